@@ -1,0 +1,99 @@
+"""Aligned blocks of memory, and the limit on them."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tensor_map.dtypes import STRING, UINT8, Array, DType
+from tensor_map.errors import MemoryLimitError
+
+ALIGNMENT = 64
+_CONTROL_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def aligned_zeros(shape: Sequence[int], dtype: DType) -> Array:
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, UINT8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % ALIGNMENT)
+
+
+def process_memory() -> int:
+    """The most that this process can have: the least of RAM, its container and its rlimit."""
+    limits = [sys.maxsize]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for path in _CONTROL_GROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.3g} PiB"
+
+
+def check_memory(nbytes: int, limit: int, what: str) -> None:
+    if nbytes > limit:
+        raise MemoryLimitError(
+            f"{what} needs {format_bytes(nbytes)}, over the memory limit of {format_bytes(limit)}"
+        )
+
+
+class Arena:
+    """A block that grows. Growing replaces it; views of the old block stay valid."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.block = aligned_zeros((0,), UINT8)
+
+    def reserve(self, nbytes: int, what: str = "the arena") -> bool:
+        """Make room for `nbytes`, and say whether that replaced the block."""
+        if nbytes <= len(self.block):
+            return False
+        check_memory(nbytes, self.limit, what)
+        self.block = aligned_zeros((min(max(nbytes, 2 * len(self.block)), self.limit),), UINT8)
+        return True
+
+
+class Scratch:
+    """Hands a NumPy step its temporaries. All steps share them, so none outlasts one call."""
+
+    def __init__(self, limit: int = sys.maxsize) -> None:
+        self.limit = limit
+        self._arena = Arena(limit)
+        self._used = 0
+
+    def __call__(self, shape: Sequence[int], dtype: DType) -> Array:
+        if dtype == STRING:
+            return np.empty(shape, STRING)
+        start = self._used
+        self._used += aligned(math.prod(shape) * dtype.itemsize)
+        self._arena.reserve(self._used, "scratch space")
+        return np.ndarray(shape, dtype, self._arena.block, start)
+
+    def like(self, array: Array) -> Array:
+        return self(array.shape, array.dtype)
+
+    def next_step(self) -> None:
+        self._used = 0

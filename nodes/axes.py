@@ -1,0 +1,37 @@
+"""Checks on axes and ranks that shape rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tensor_map.dtypes import is_integer
+from tensor_map.errors import ShapeError
+from tensor_map.specs import TensorSpec
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    normal = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normal)) != len(normal):
+        raise ShapeError(f"axes {list(normal)} name an axis twice")
+    return normal
+
+
+def require_rank(spec: TensorSpec, what: str, *ranks: int) -> None:
+    if spec.rank not in ranks:
+        raise ShapeError(f"{what} has rank {spec.rank}; expected {' or '.join(map(str, ranks))}")
+
+
+def require_integers(spec: TensorSpec, what: str) -> None:
+    if not is_integer(spec.dtype):
+        raise ShapeError(f"{what} must be integers")
+
+
+def require_one_element(spec: TensorSpec | None, what: str) -> None:
+    if spec is not None and spec.is_concrete and spec.size != 1:
+        raise ShapeError(f"{what} must have exactly one element")

@@ -1,0 +1,66 @@
+"""Nodes that stand for several others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nodes.evaluation import are_empty, bind_step, blame, output_specs
+from nodes.node import Node, Step
+from tensor_map.derived import is_constant
+from tensor_map.dtypes import Array
+from tensor_map.memory import Scratch
+from tensor_map.specs import Spec, TensorSpec, is_plannable
+
+
+class Fused(Node):
+    """A run of single-output nodes, of which only the last one's output is read elsewhere.
+
+    Its meaning is that of its members, so a subclass adds only what a kernel needs to know.
+    """
+
+    def __init__(self, op_type: str, members: Sequence[Node]) -> None:
+        inside = {member.outputs[0] for member in members}
+        read = (name for member in members for name in member.inputs)
+        inputs = dict.fromkeys(name for name in read if name and name not in inside)
+        super().__init__(op_type, list(inputs), members[-1].outputs[:1])
+        self.members = tuple(member.copy() for member in members)
+        self.names = self.inputs  # what the members call the inputs, whatever passes rename
+
+    def member_specs(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """The spec of every value that the members read or make, by their name for it."""
+        specs: dict[str, Any] = dict(zip(self.names, inputs, strict=True))
+        for member in self.members:
+            given = [specs.get(name) for name in member.inputs]
+            specs[member.outputs[0]] = output_specs(member, given)[0]
+        return specs
+
+    def determine_output_shape(self, *inputs: TensorSpec) -> Spec:
+        spec: Spec = self.member_specs(inputs)[self.members[-1].outputs[0]]
+        return spec
+
+    def bind(self, *inputs: Array, out: Array, scratch: Scratch) -> Step:
+        specs = self.member_specs(
+            [TensorSpec(x.dtype, x.shape, x if is_constant(x) else None) for x in inputs]
+        )
+        places = dict(zip(self.names, inputs, strict=True))
+        steps = []
+        for member in self.members:
+            name = member.outputs[0]
+            spec = specs[name]
+            assert is_plannable(spec)
+            places[name] = out if member is self.members[-1] else scratch(spec.shape, spec.dtype)
+            if not are_empty(member, [spec]):
+                made = output_specs(member, [specs.get(one) for one in member.inputs])
+                outputs = [places[name], *[None] * (len(made) - 1)]
+                given = [places.get(one) for one in member.inputs]
+                steps.append((member, bind_step(member, given, outputs, scratch)))
+
+        def step() -> None:
+            for member, one in steps:
+                try:
+                    one()
+                except Exception as error:
+                    raise blame(member, error) from error
+
+        return step

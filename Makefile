@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY = 1
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.base
+	$(BIN)/dataflow demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n auto
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.bench
+	$(BIN)/pytest bench
+
+$(VENV)/.base: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The tests read one model file from silero-vad, and need none of its dependencies.
+$(VENV)/.test: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --no-deps silero-vad
+	touch $@
+
+$(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.test
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,33 @@
+"""An ONNX runtime for calling a model in a tight loop. Only the names here are public."""
+
+import dataflow.shadowing  # noqa: F401
+
+# isort: split
+from dataflow.execution.bound import BoundStep
+from dataflow.loading.declarations import NodeArg
+from dataflow.session import InferenceSession
+from nodes import Node, register
+from tensor_map.errors import (
+    DataflowError,
+    ExecutionError,
+    FeedError,
+    MemoryLimitError,
+    ModelError,
+    ShapeError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoundStep",
+    "DataflowError",
+    "ExecutionError",
+    "FeedError",
+    "InferenceSession",
+    "MemoryLimitError",
+    "ModelError",
+    "Node",
+    "NodeArg",
+    "ShapeError",
+    "register",
+]

@@ -1,0 +1,1 @@
+"""Binds stages to memory, and walks them."""

@@ -1,0 +1,81 @@
+"""Runs one graph for any number of callers at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from dataflow.execution.program import Workspace
+from dataflow.graph import Graph
+from dataflow.planning.planner import Planner
+from dataflow.settings import Settings
+from nodes.subgraphs import Runner, Subgraph
+from tensor_map.mapping import detach, read
+
+_TEXT = frozenset({str})
+
+
+class Runners:
+    """An executor for each subgraph that is run by its node."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._runners: dict[Subgraph, Runner] = {}
+
+    def __call__(self, graph: Subgraph) -> Runner:
+        if graph not in self._runners:
+            assert isinstance(graph, Graph)
+            self._runners[graph] = Executor(graph, self.settings).run
+        return self._runners[graph]
+
+
+class Executor:
+    def __init__(
+        self, graph: Graph, settings: Settings, cautious: Callable[[], Graph] | None = None
+    ) -> None:
+        self.planner = Planner(graph, settings, cautious)
+        self._runners = Runners(settings)
+        self._idle: list[Workspace] = []
+
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs, in new memory, for values that fit the graph's inputs."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.planner, self._runners)
+        try:
+            first = workspace.last = workspace.enter(values)
+            return [detach(read(place)) for place in workspace.finish(first).outputs]
+        finally:
+            self._idle.append(workspace)
+
+    def repeat(self, feeds: Any) -> list[Any] | None:
+        """`run` for a dict of arrays just like the last ones, else None. Every line here counts."""
+        idle = self._idle
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            return None
+        try:
+            program = workspace.last
+            if program is None or type(feeds) is not dict or len(feeds) != len(program.feeds):
+                return None
+            for name, place, dtype, shape in program.feeds:
+                value = feeds.get(name)
+                if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                    return None
+                place[...] = value
+            for place in program.texts:
+                if not _TEXT.issuperset(map(type, place.flat)):
+                    return None
+            if not program.gives_tensors:
+                return [detach(read(place)) for place in workspace.finish(program).outputs]
+            program.walk()
+            results = []
+            for place in program.outputs:
+                results.append(place.copy())
+            return results
+        finally:
+            idle.append(workspace)

@@ -1,0 +1,107 @@
+"""A stage bound to memory, and the memory that one caller's stages share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dataflow.execution.chain import Binder
+from dataflow.planning.planner import PLAN_BUDGET, Planner, Signature
+from dataflow.planning.stage import Stage
+from dataflow.planning.tracer import look_up
+from nodes.evaluation import evaluate
+from nodes.subgraphs import Runner, Subgraph
+from tensor_map.dtypes import STRING
+from tensor_map.mapping import TensorMap, read, write
+from tensor_map.memory import Arena, Scratch
+from tensor_map.specs import TensorSpec, spec_of
+
+
+class Program:
+    def __init__(self, binder: Binder) -> None:
+        stage, place = binder.stage, binder.tensors.place
+        self.stage: Stage = stage
+        self.tensors = binder.tensors
+        self.walk = binder.chain(stage.actions)
+        self.inputs: list[Any] = [None if entry is None else place(entry) for entry in stage.inputs]
+        self.outputs = [place(entry) for entry in stage.outputs]
+        self.following: dict[Signature, Program] = {}
+        self.barrier = stage.barrier and binder.runnable(stage.barrier)
+        self.barrier_inputs = [
+            place(look_up(stage.graph, stage.entries, name)) if name else None
+            for name in (self.barrier.inputs if self.barrier else ())
+        ]
+        # What `Executor.repeat` needs, laid out for speed.
+        self.feeds = [
+            (name, array, entry.dtype if isinstance(entry.spec, TensorSpec) else None, entry.shape)
+            for (name, entry), array in zip(stage.fed.items(), self.inputs, strict=False)
+        ]
+        self.texts = [array for _, array, dtype, _ in self.feeds if dtype is STRING]
+        self.gives_tensors = self.barrier is None and all(
+            isinstance(entry.spec, TensorSpec) for entry in stage.outputs
+        )
+
+    def feed(self, values: Sequence[Any]) -> None:
+        for place, value in zip(self.inputs, values, strict=False):
+            if place is not None:
+                write(place, value)
+
+
+class Workspace:
+    """One caller's arenas, one for each depth of stage, and the programs bound to them."""
+
+    def __init__(self, planner: Planner, make_runner: Callable[[Subgraph], Runner]) -> None:
+        self.planner = planner
+        self.make_runner = make_runner
+        self.limit = planner.settings.memory_limit
+        self.arenas: list[Arena] = []
+        self.scratch = Scratch(self.limit)
+        self.programs: dict[Signature, Program] = {}
+        self.last: Program | None = None
+        self._bound: list[Program] = []
+        self._cost = 0
+
+    def enter(self, values: Sequence[Any], previous: Program | None = None) -> Program:
+        """The program that takes such values next, with them copied in."""
+        signature = tuple(map(spec_of, values))
+        known = self.programs if previous is None else previous.following
+        program = known.get(signature)
+        if program is None:
+            program = known[signature] = self._bind(signature, previous)
+        program.feed(values)
+        return program
+
+    def finish(self, program: Program) -> Program:
+        """Walk a program and those that follow it. Returns the last, which holds the outputs."""
+        program.walk()
+        while program.barrier is not None:
+            inputs = [read(place) for place in program.barrier_inputs]
+            program = self.enter(evaluate(program.barrier, inputs, self.limit), program)
+            program.walk()
+        return program
+
+    def _bind(self, signature: Signature, previous: Program | None) -> Program:
+        stage = self.planner.stage(None if previous is None else previous.stage, signature)
+        if stage.depth == len(self.arenas):
+            self.arenas.append(Arena(self.limit))
+        arena = self.arenas[stage.depth]
+        had_memory = len(arena.block) > 0
+        grew = arena.reserve(stage.layout.nbytes) and had_memory
+        if grew or (self._cost > PLAN_BUDGET and stage.depth <= 1):
+            self._forget()
+        tensors = TensorMap(
+            stage.entries, arena.block, None if previous is None else previous.tensors
+        )
+        program = Program(Binder(stage, tensors, self.scratch, self.make_runner))
+        self._bound += [program, previous] if previous else [program]
+        self._cost += stage.cost
+        return program
+
+    def _forget(self) -> None:
+        """Programs keep the blocks that they were bound to alive."""
+        for program in self._bound:
+            program.following.clear()
+        self._bound.clear()
+        self.programs.clear()
+        self.last = None
+        self._cost = 0

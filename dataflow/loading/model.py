@@ -1,0 +1,61 @@
+"""A loaded model: its raw graph, and what the file declares about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dataflow.graph import Graph
+from dataflow.loading.declarations import NodeArg, declared_spec, describe
+from dataflow.loading.files import Source, read_proto
+from dataflow.loading.graphs import GraphReader, Scope
+from dataflow.loading.schemas import read_opsets
+from tensor_map.errors import ModelError
+from tensor_map.specs import Spec
+
+
+@dataclass(frozen=True)
+class Metadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    inputs: list[NodeArg]
+    outputs: list[NodeArg]
+    #: The initializers that are also listed as inputs, which a feed may replace.
+    overridable: list[NodeArg]
+    overridable_specs: dict[str, Spec]
+    metadata: Metadata
+
+
+def load_model(source: Source, memory_limit: int) -> Model:
+    proto, folder = read_proto(source)
+    if not proto.opset_import:
+        raise ModelError("the model imports no opset: it is cut off, or was built without one")
+    reader = GraphReader(proto.functions, folder, memory_limit)
+    body = reader.read_body(proto.graph, Scope(read_opsets(proto.opset_import)))
+    reader.check_all_known()
+    overridable = [one for one in proto.graph.input if one.name in body.constants]
+    return Model(
+        body.close(),
+        [describe(one) for one in proto.graph.input if one.name in body.inputs],
+        [describe(one) for one in proto.graph.output],
+        [describe(one) for one in overridable],
+        {one.name: declared_spec(one.type) for one in overridable},
+        Metadata(
+            proto.producer_name,
+            proto.graph.name,
+            proto.graph.doc_string,
+            proto.domain,
+            proto.doc_string,
+            proto.model_version,
+            {entry.key: entry.value for entry in proto.metadata_props},
+        ),
+    )

@@ -1,0 +1,1 @@
+"""The native engine: kernels that Python code generates through llvmlite, and their walk."""

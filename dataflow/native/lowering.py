@@ -1,0 +1,30 @@
+"""Gives an operation its kernel calls, where there are kernels for it."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+
+from dataflow.native import kernels
+from dataflow.native.site import Site
+from dataflow.planning.stage import Operation
+from dataflow.settings import Settings
+from tensor_map.dtypes import STRING
+
+for _module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+    importlib.import_module(_module.name)
+
+
+def lower(operation: Operation, depth: int, settings: Settings) -> None:
+    for entry in (*operation.inputs, *operation.outputs):
+        if entry is not None and entry.dtype == STRING:
+            return
+    if not any(entry and entry.size for entry in operation.outputs) and operation.inputs:
+        operation.calls = []
+        return
+    if any(entry and not entry.size and entry.value is None for entry in operation.inputs):
+        return
+    site = Site(operation.outputs, depth, settings.threads)
+    calls = site.lower(operation.node, operation.inputs, operation.outputs)
+    if calls is not None:
+        operation.calls, operation.scratch = calls, site.temporaries

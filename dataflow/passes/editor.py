@@ -1,0 +1,145 @@
+"""A graph that passes can change."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from dataflow.graph import Graph
+from dataflow.shapes import determine_specs
+from nodes.node import Node
+from tensor_map.assumptions import Assumptions
+from tensor_map.dtypes import Array
+from tensor_map.specs import Spec, TensorSpec, freeze
+
+Kind = TypeVar("Kind", bound=Node)
+
+
+class Editor:
+    """Nodes are replaced, never changed, so the graph that it started from stays as it is."""
+
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], memory_limit: int
+    ) -> None:
+        self.inputs = dict(inputs)
+        self.outputs = tuple(outputs)
+        self.constants = {name: one for name, one in graph.constants.items() if name not in inputs}
+        self.specs: dict[str, Spec] = {}
+        self.memory_limit = memory_limit
+        self._declared_outputs = graph.declared_outputs if self.outputs == graph.outputs else ()
+        self._is_output = frozenset(outputs)
+        self._places: dict[Node, tuple[int, ...]] = {}  # sorted, they give the order of the chain
+        self._producers: dict[str, Node] = {}
+        self._readers: dict[str, dict[Node, None]] = defaultdict(dict)
+        self._names = {*graph.producers, *graph.constants, *graph.inputs, *inputs}
+        for position, node in enumerate(graph):
+            self._add(node, (position,))
+
+    @property
+    def nodes(self) -> list[Node]:
+        return sorted(self._places, key=self._places.__getitem__)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._places
+
+    def each(self, kind: type[Kind], *op_types: str) -> Iterator[Kind]:
+        """The nodes of a kind, in order, leaving out those that are removed on the way."""
+        for node in self.nodes:
+            if (
+                isinstance(node, kind)
+                and node in self
+                and (not op_types or node.op_type in op_types)
+            ):
+                yield node
+
+    def comes_before(self, first: Node, second: Node) -> bool:
+        return self._places[first] < self._places[second]
+
+    def producer(self, name: str) -> Node | None:
+        return self._producers.get(name)
+
+    def readers(self, name: str) -> list[Node]:
+        return list(self._readers.get(name, ()))
+
+    def is_output(self, name: str) -> bool:
+        return name in self._is_output
+
+    def is_used(self, name: str) -> bool:
+        return bool(name) and (bool(self._readers.get(name)) or name in self._is_output)
+
+    def only_reader(self, name: str) -> Node | None:
+        """The one node that reads the value, unless the caller of the graph does too."""
+        readers = self._readers.get(name, {})
+        return next(iter(readers)) if len(readers) == 1 and name not in self._is_output else None
+
+    def tensor(self, name: str) -> TensorSpec | None:
+        spec = self.specs.get(name)
+        return spec if isinstance(spec, TensorSpec) else None
+
+    def input_specs(self, node: Node) -> list[Spec | None]:
+        return [self.specs[name] if name else None for name in node.inputs]
+
+    def determine_specs(self, *, lenient: bool = True) -> None:
+        self.specs = determine_specs(self.nodes, self.inputs, self.constants, lenient=lenient)
+
+    def new_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self._names:
+            name = f"{wanted}~{len(self._names)}" if name == wanted else f"{name}'"
+        self._names.add(name)
+        return name
+
+    def set_constant(self, name: str, value: Array) -> str:
+        self.constants[name] = freeze(value)
+        self.specs[name] = TensorSpec.of(self.constants[name])
+        return name
+
+    def new_constant(self, wanted: str, value: Array) -> str:
+        return self.set_constant(self.new_name(wanted), value)
+
+    def remove(self, node: Node) -> None:
+        del self._places[node]
+        for name in node.inputs:
+            self._readers[name].pop(node, None)
+        for name in node.outputs:
+            self._producers.pop(name, None)
+
+    def replace(self, old: Sequence[Node], *new: Node, at: Node | None = None) -> None:
+        """Put `new` where `at` was, or else the last of `old`. They record what they replace."""
+        old = sorted(dict.fromkeys(old), key=self._places.__getitem__)
+        place = self._places[at or old[-1]]
+        originals = tuple(dict.fromkeys(one for node in old for one in node.originals or (node,)))
+        for node in old:
+            self.remove(node)
+        for index, node in enumerate(new):
+            node.originals = node.originals or originals
+            self._add(node, (*place, index) if len(new) > 1 else place)
+
+    def redirect(self, old: str, new: str) -> None:
+        """Make every node that reads `old` read `new`."""
+        for node in self.readers(old):
+            changed = node.copy(inputs=tuple(new if name == old else name for name in node.inputs))
+            place = self._places[node]
+            self.remove(node)
+            self._add(changed, place)
+
+    def graph(self, assumptions: Assumptions | None = None) -> Graph:
+        constants = {name: value for name, value in self.constants.items() if self.is_used(name)}
+        alive = (*self.inputs, *constants, *self._producers)
+        return Graph(
+            self.nodes,
+            self.inputs,
+            self.outputs,
+            constants,
+            declared_outputs=self._declared_outputs,
+            specs={name: self.specs[name] for name in alive if name in self.specs},
+            assumptions=assumptions,
+        )
+
+    def _add(self, node: Node, place: tuple[int, ...]) -> None:
+        self._places[node] = place
+        for name in filter(None, node.inputs):
+            self._readers[name][node] = None
+        for name in filter(None, node.outputs):
+            self._producers[name] = node

@@ -1,0 +1,143 @@
+"""Plans a graph's stages, and keeps the plans that were used last."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeAlias
+
+from dataflow.graph import Graph
+from dataflow.planning.lifetimes import place_buffers
+from dataflow.planning.stage import Action, Stage
+from dataflow.planning.tracer import Scope, Tracer, look_up
+from dataflow.settings import Settings
+from tensor_map.dimensions import Size, Symbol, as_symbol
+from tensor_map.entries import Entry
+from tensor_map.errors import FeedError
+from tensor_map.memory import check_memory
+from tensor_map.specs import Spec, TensorSpec
+
+PLAN_BUDGET = 24 << 20  # bytes of plans kept for each graph
+
+Signature: TypeAlias = tuple[Spec, ...]
+
+
+class Planner:
+    """With `carry`, it plans for a bound step: inputs are kept, and carried outputs copied back.
+
+    `cautious` gives the graph to use where the inputs do not meet `graph`'s assumptions.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        cautious: Callable[[], Graph] | None = None,
+        carry: Mapping[str, str] | None = None,
+    ) -> None:
+        self.graph = graph
+        self.settings = settings
+        self.cautious = cautious
+        self.carry = carry
+        self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
+        self._cost = 0
+        self._lock = threading.Lock()
+
+    def stage(self, previous: Stage | None, signature: Signature) -> Stage:
+        """The first stage for such inputs, or the one after `previous` for such barrier outputs."""
+        key = (previous, signature)
+        stage = self._stages.get(key) or self._plan(previous, signature)
+        if self._lock.acquire(blocking=False):  # never waited for, so a fork cannot strand anyone
+            try:
+                self._remember(key, stage)
+            finally:
+                self._lock.release()
+        return stage
+
+    def _remember(self, key: Hashable, stage: Stage) -> None:
+        if key not in self._stages:
+            self._stages[key] = stage
+            self._cost += stage.cost
+        self._stages.move_to_end(key)
+        while self._cost > PLAN_BUDGET and len(self._stages) > 1:
+            self._cost -= self._stages.popitem(last=False)[1].cost
+
+    def _plan(self, previous: Stage | None, signature: Signature) -> Stage:
+        scope: Scope = {}
+        if previous is None:
+            graph, depth = self._graph_for(signature), 0
+            start, names = graph.first, tuple(graph.inputs)
+        else:
+            assert previous.barrier is not None
+            graph, depth = previous.graph, previous.depth + 1
+            start, names = previous.barrier.next, previous.barrier.outputs
+            scope = _still_needed(graph, previous.entries, graph.positions[previous.barrier] + 1)
+        inputs = [
+            Entry(spec, depth, graph.specs.get(name)) if name else None
+            for name, spec in zip(names, signature, strict=False)
+        ]
+        arriving = {name: entry for name, entry in zip(names, inputs, strict=False) if entry}
+        fed = arriving if previous is None else previous.fed
+        scope |= arriving
+
+        tracer = Tracer(self.settings, depth)
+        actions: list[Action] = []
+        barrier = tracer.follow(graph, start, scope, actions)
+        outputs: list[Entry] = []
+        if barrier is None:
+            outputs = [look_up(graph, scope, name) for name in graph.outputs]
+            if self.carry is not None:
+                outputs = self._carry_over(tracer, fed, outputs, actions)
+            kept = list(outputs)
+        else:
+            kept = list(_still_needed(graph, scope, graph.positions[barrier]).values())
+        kept += () if self.carry is None else fed.values()
+        layout = place_buffers(depth, arriving.values(), actions, kept, self.settings.reuse_memory)
+        check_memory(layout.nbytes, self.settings.memory_limit, "the arena for these inputs")
+        stage = Stage(graph, depth, inputs, fed, scope, actions, barrier, outputs, layout)
+        if self.settings.engine == "native":
+            from dataflow.native.tables import tables_for
+
+            stage.tables = tables_for(actions)
+        return stage
+
+    def _graph_for(self, signature: Signature) -> Graph:
+        return (
+            self.graph if self.cautious is None or _fits(self.graph, signature) else self.cautious()
+        )
+
+    def _carry_over(
+        self, tracer: Tracer, fed: Scope, outputs: Sequence[Entry], actions: list[Action]
+    ) -> list[Entry]:
+        """Outputs first leave the inputs' buffers, so no carry changes what another one reads."""
+        buffers = {entry.buffer for entry in fed.values()}
+        own = {}
+        for name, entry in zip(self.graph.outputs, outputs, strict=True):
+            own[name] = tracer.like(entry) if entry.buffer in buffers else entry
+            if own[name] is not entry:
+                actions.append(tracer.copy(entry, own[name], name))
+        for output, name in (self.carry or {}).items():
+            made, taken = own[output].spec, fed[name].spec
+            if type(made) is not type(taken) or (isinstance(made, TensorSpec) and made != taken):
+                raise FeedError(
+                    f"output {output!r} is {made}, so it cannot be carried to {name!r}, {taken}"
+                )
+            actions.append(tracer.copy(own[output], fed[name], name))
+        return [own[name] for name in self.graph.outputs]
+
+
+def _still_needed(graph: Graph, scope: Scope, position: int) -> Scope:
+    reads = graph.last_reads
+    return {name: entry for name, entry in scope.items() if reads.get(name, -1) >= position}
+
+
+def _fits(graph: Graph, signature: Signature) -> bool:
+    sizes: dict[Symbol, Size] = {}
+    for declared, given in zip(graph.inputs.values(), signature, strict=True):
+        if isinstance(declared, TensorSpec) and isinstance(given, TensorSpec):
+            for size, actual in zip(declared.shape, given.shape, strict=True):
+                one = as_symbol(size)
+                if one is not None and (actual == 0 or sizes.setdefault(one, actual) != actual):
+                    return False
+    return graph.assumptions.hold(sizes)

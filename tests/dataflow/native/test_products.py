@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from tests.support import check, check_node, model, node, normal
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (3, 5), (16, 16), (7, 64), (33, 150)])
+def test_packed_weights_at_every_count_of_rows(dtype, depth, columns):
+    constants = {"w": normal(depth, columns, dtype=dtype), "b": normal(columns, dtype=dtype)}
+    proto = model(node("Gemm", "x w b"), {"x": (dtype, ["n", depth])}, constants=constants)
+    feeds = [{"x": normal(rows, depth, dtype=dtype)} for rows in (*range(1, 14), 100)]
+    check(proto, *feeds, native=True)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((5,), (2, 5, 3)),
+        ((2, 3, 5), (5,)),
+        ((2, 3, 5), (5, 19)),
+        ((2, 1, 7, 5), (3, 5, 17)),
+        ((7, 5), (2, 3, 5, 33)),
+    ],
+)
+def test_matmul_broadcasts(left, right, constant):
+    a, b = {"a": normal(*left)}, {"b": normal(*right, seed=1)}
+    check_node("MatMul", *((a, b) if constant else (a | b,)), native=True)
+
+
+@pytest.mark.parametrize("c", [(), (9,), (4, 1), (4, 9)])
+@pytest.mark.parametrize(("turn_a", "turn_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_gemm_with_every_option(turn_a, turn_b, c):
+    feeds = {
+        "a": normal(*((6, 4) if turn_a else (4, 6))),
+        "b": normal(*((9, 6) if turn_b else (6, 9))),
+        "c": normal(*c),
+    }
+    check_node("Gemm", feeds, transA=turn_a, transB=turn_b, alpha=0.5, beta=2.0, native=True)

@@ -1,0 +1,131 @@
+"""Builds small models, and checks them on both engines against onnxruntime or given values."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import dataflow
+from dataflow.planning.stage import Operation, flatten
+
+ENGINES = ("native", "numpy")
+OPSET = 21
+
+
+def node(op_type, inputs, outputs="y", **attributes):
+    """Names are separated by spaces, and `-` is an omitted one. Arrays become tensors."""
+    names = [["" if n == "-" else n for n in text.split()] for text in (inputs, outputs)]
+    for key, value in attributes.items():
+        if isinstance(value, np.ndarray):
+            attributes[key] = numpy_helper.from_array(value)
+    return helper.make_node(op_type, *names, **attributes)
+
+
+def declare(name, like):
+    """`like` is an example array, a float32 shape such as ["n", 3], or (dtype, shape)."""
+    if isinstance(like, np.ndarray | np.generic):
+        like = (like.dtype, like.shape)
+    dtype, shape = (np.float32, like) if isinstance(like, list) else like
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, code, shape)
+
+
+def graph(nodes, inputs=None, outputs="y", constants=None):
+    return helper.make_graph(
+        nodes if isinstance(nodes, list) else [nodes],
+        "test",
+        [declare(name, like) for name, like in (inputs or {}).items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs.split()],
+        [numpy_helper.from_array(np.asarray(v), name) for name, v in (constants or {}).items()],
+    )
+
+
+def model(nodes, inputs=None, outputs="y", constants=None, opset=OPSET, domains=None, **fields):
+    opsets = {"": opset, **(domains or {})}
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    body = graph(nodes, inputs, outputs, constants)
+    return helper.make_model(body, opset_imports=imports, ir_version=10, **fields)
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
+
+
+def reference_session(source):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+    return onnxruntime.InferenceSession(source, options)
+
+
+def assert_same(got, want, tolerance=1e-5):
+    if isinstance(want, dict):
+        assert list(got) == list(want)
+        assert list(got.values()) == pytest.approx(list(want.values()), tolerance, tolerance)
+    elif isinstance(want, list):
+        assert len(got) == len(want)
+        for pair in zip(got, want, strict=True):
+            assert_same(*pair, tolerance)
+    elif "float" in want.dtype.name:
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        np.testing.assert_allclose(got.astype(float), want.astype(float), tolerance, tolerance)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def operations(session, feeds):
+    """The steps of the first stage for these feeds."""
+    actions = flatten(session.bind(feeds)._program.stage.actions)
+    return [action for action in actions if isinstance(action, Operation)]
+
+
+def assert_one_native_call(session, feeds):
+    stage = session.bind(feeds)._program.stage
+    assert stage.barrier is None
+    assert [action.node for action in stage.actions if not action.is_native] == []
+
+
+def check(proto, *feed_sets, want=None, tolerance=1e-5, native=False):
+    """Each set of feeds, twice, on both engines. `want` defaults to onnxruntime's outputs."""
+    reference = reference_session(proto) if want is None else None
+    sessions = [dataflow.InferenceSession(proto, engine=engine) for engine in ENGINES]
+    for feeds in feed_sets * 2:
+        expected = reference.run(None, feeds) if reference else want
+        for session in sessions:
+            assert_same(session.run(None, feeds), expected, tolerance)
+    for feeds in feed_sets if native else ():
+        assert_one_native_call(sessions[0], feeds)
+    return sessions[0]
+
+
+def check_node(op_type, feeds, constants=None, *, opset=OPSET, native=False, **attributes):
+    """One node that reads the feeds, then the constants, against onnxruntime."""
+    one = node(op_type, " ".join([*feeds, *(constants or {})]), **attributes)
+    return check(model(one, feeds, "y", constants, opset), feeds, native=native)
+
+
+def op_types(session):
+    return [one.op_type for one in session.graph]
+
+
+def download(repository, file):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, file)
+    except Exception as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+def bert_feeds(*lengths, seed=0):
+    """A batch padded to its longest sequence."""
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    ids = np.random.default_rng(seed).integers(1000, 30000, mask.shape) * mask
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}

@@ -1,9 +1,39 @@
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.support")
+
+TESTS = Path(__file__).parent
+KERNEL_TESTS, OPERATOR_TESTS = TESTS / "dataflow" / "native", TESTS / "nodes"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unguarded: needs the arena's real layout")
+
+
+def is_guarded(test, folder):
+    return test.path.is_relative_to(folder) and not test.get_closest_marker("unguarded")
+
+
+def pytest_generate_tests(metafunc):
+    if is_guarded(metafunc.definition, KERNEL_TESTS):
+        metafunc.parametrize("hostile_memory", ["start", "end"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def hostile_memory(request):
+    """Every arena is poisoned. Kernel tests run against each guard page; operator tests, one."""
+    from tests import guards
+
+    side = "end" if is_guarded(request.node, OPERATOR_TESTS) else getattr(request, "param", None)
+    with pytest.MonkeyPatch.context() as patch:
+        guards.poison_arenas(patch)
+        if side:
+            guards.guard_buffers(patch, side)
+        yield
 
 
 @pytest.fixture(params=["native", "numpy"])

@@ -11,9 +11,9 @@ from dataflow.planning.stage import Stage
 from dataflow.planning.tracer import look_up
 from nodes.evaluation import evaluate
 from nodes.subgraphs import Runner, Subgraph
-from tensor_map.dtypes import STRING
+from tensor_map.dtypes import STRING, Array
 from tensor_map.mapping import TensorMap, read, write
-from tensor_map.memory import Arena, Scratch
+from tensor_map.memory import Arena, Scratch, check_memory
 from tensor_map.specs import TensorSpec, spec_of
 
 
@@ -26,6 +26,7 @@ class Program:
         self.inputs: list[Any] = [None if entry is None else place(entry) for entry in stage.inputs]
         self.outputs = [place(entry) for entry in stage.outputs]
         self.following: dict[Signature, Program] = {}
+        self.nbytes_so_far = self.cost_so_far = 0  # of this stage and those before it
         self.barrier = stage.barrier and binder.runnable(stage.barrier)
         self.barrier_inputs = [
             place(look_up(stage.graph, stage.entries, name)) if name else None
@@ -59,7 +60,7 @@ class Workspace:
         self.programs: dict[Signature, Program] = {}
         self.last: Program | None = None
         self._bound: list[Program] = []
-        self._cost = 0
+        self._cost = self._costliest_run = 0
 
     def enter(self, values: Sequence[Any], previous: Program | None = None) -> Program:
         """The program that takes such values next, with them copied in."""
@@ -82,20 +83,30 @@ class Workspace:
 
     def _bind(self, signature: Signature, previous: Program | None) -> Program:
         stage = self.planner.stage(None if previous is None else previous.stage, signature)
+        nbytes, cost = stage.layout.nbytes, stage.cost
+        if previous is not None:
+            nbytes, cost = nbytes + previous.nbytes_so_far, cost + previous.cost_so_far
+        check_memory(nbytes, self.limit, "the arena for these inputs")
+        self._costliest_run = max(self._costliest_run, cost)
+        if self._cost > PLAN_BUDGET + self._costliest_run:
+            self._forget()
+        tensors = TensorMap(
+            stage.entries, self.block_for(stage), None if previous is None else previous.tensors
+        )
+        program = Program(Binder(stage, tensors, self.scratch, self.make_runner))
+        program.nbytes_so_far, program.cost_so_far = nbytes, cost
+        self._bound += [program, previous] if previous else [program]
+        self._cost += stage.cost
+        return program
+
+    def block_for(self, stage: Stage) -> Array:
         if stage.depth == len(self.arenas):
             self.arenas.append(Arena(self.limit))
         arena = self.arenas[stage.depth]
         had_memory = len(arena.block) > 0
-        grew = arena.reserve(stage.layout.nbytes) and had_memory
-        if grew or (self._cost > PLAN_BUDGET and stage.depth <= 1):
+        if arena.reserve(stage.layout.nbytes) and had_memory:
             self._forget()
-        tensors = TensorMap(
-            stage.entries, arena.block, None if previous is None else previous.tensors
-        )
-        program = Program(Binder(stage, tensors, self.scratch, self.make_runner))
-        self._bound += [program, previous] if previous else [program]
-        self._cost += stage.cost
-        return program
+        return arena.block
 
     def _forget(self) -> None:
         """Programs keep the blocks that they were bound to alive."""

@@ -1,0 +1,63 @@
+"""The guards that kernel tests rely on do catch a kernel that strays."""
+
+import faulthandler
+import multiprocessing
+import signal
+
+import numpy as np
+import pytest
+
+import dataflow.native.lowering
+from dataflow.native.compiler import kernel
+from dataflow.native.site import _lowerings
+from nodes import registry
+from tensor_map.dtypes import FLOAT32
+from tests import guards
+from tests.support import model, node, normal
+
+SIZE = 5
+PLACES = ["input", "constant", "packed", "scratch", "output"]
+
+
+@kernel
+def move_one(k):
+    (source, target), (read, written) = k.pointers(FLOAT32, 2), k.integers(2)
+    target[written] = source[read]
+
+
+def run_with_a_kernel_that_touches(patch, place, index):
+    def lower(one, site, x, w):
+        if place == "output":
+            return move_one()(x, site.out, 0, index)
+        scratch = site.scratch((SIZE,), FLOAT32)
+        sources = {"input": x, "constant": w, "packed": normal(SIZE), "scratch": scratch}
+        return move_one()(sources[place], site.out, index, 0)
+
+    patch.setitem(_lowerings, registry.find("", "Add", 21), lower)
+    proto = model(node("Add", "x w"), {"x": [SIZE]}, constants={"w": normal(SIZE)})
+    session = dataflow.InferenceSession(proto, engine="native", optimize=False)
+    return session.run(None, {"x": normal(SIZE)})[0]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(("side", "inside", "outside"), [("start", 0, -1), ("end", SIZE - 1, SIZE)])
+def test_one_element_out_of_bounds_ends_the_process(monkeypatch, place, side, inside, outside):
+    def stray():
+        faulthandler.disable()
+        run_with_a_kernel_that_touches(monkeypatch, place, outside)
+
+    guards.guard_buffers(monkeypatch, side)
+    run_with_a_kernel_that_touches(monkeypatch, place, inside)
+    child = multiprocessing.get_context("fork").Process(target=stray)
+    child.start()
+    child.join()
+    assert -child.exitcode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.parametrize("side", [None, *guards.SIDES])
+def test_what_a_kernel_leaves_unwritten_is_poison(monkeypatch, side):
+    if side:
+        guards.guard_buffers(monkeypatch, side)
+    monkeypatch.setattr(registry.find("", "Add", 21), "overwritable", ())
+    y = run_with_a_kernel_that_touches(monkeypatch, "input", 0)
+    assert np.isnan(y).tolist() == [False] + [True] * (SIZE - 1)

@@ -1,0 +1,1 @@
+"""Operators on text. A string tensor is an object array of `str`."""

@@ -1,0 +1,107 @@
+"""The regular expressions in models, which are RE2's.
+
+Python's `re` has other classes, prefers the first match to the longest, and can take exponential
+time. It is much quicker to call, though, so it serves the few forms on which the two must agree.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tensor_map.errors import ModelError
+
+_ESCAPED = r"\\[!-/:-@\[-^`{-~dwnrt]"
+_MEMBER = rf"""(?:a-z|A-Z|0-9|[\w !"#$%'()*+,./:;<=>?@{{}}]|{_ESCAPED})"""
+_CHARACTER = rf"""(?:\[\^?{_MEMBER}+-?\]|{_ESCAPED}|[\w\t\n\r !"#%&',/:;<=>@`~-])"""
+# A run of characters from one class. Greedy is longest there, and nothing backtracks far.
+_RUN = re.compile(
+    rf"({_CHARACTER})\1?(?:\+|\{{[1-9],\}})|\\b\\w(?:\\w)?(?:\+|\{{[1-9],\}})\\b", re.ASCII
+)
+_SEPARATOR = re.compile(rf"{_CHARACTER}\+?", re.ASCII)
+
+
+def compile_re2(pattern: str, *, longest: bool = False) -> Any:
+    """The pattern, for matching UTF-8 bytes."""
+    try:
+        import re2
+    except ImportError:
+        raise ModelError(
+            "its pattern needs google-re2: pip install 'onnx-dataflow[regex]'"
+        ) from None
+    options = re2.Options()
+    options.longest_match = longest
+    options.never_capture = True
+    options.log_errors = False
+    try:
+        return re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        (reason,) = error.args
+        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else reason
+        raise ModelError(f"{pattern!r} is not a valid RE2 pattern: {reason!r}") from None
+
+
+class Matches:
+    """Finds the leftmost longest matches that have at least `shortest` characters."""
+
+    def __init__(self, pattern: str, shortest: int) -> None:
+        self.shortest = shortest
+        self.run = re.compile(pattern, re.ASCII) if _RUN.fullmatch(pattern) else None
+        self.general = None if self.run else compile_re2(pattern, longest=True)
+
+    def __call__(self, text: str) -> list[str]:
+        if self.run is None:
+            return list(self._search(text.encode()))
+        tokens = self.run.findall(text)
+        return tokens if self.shortest == 1 else _at_least(self.shortest, tokens)
+
+    def _search(self, data: bytes) -> Iterator[str]:
+        general: Any = self.general
+        position = 0
+        while position < len(data) and (match := general.search(data, position)):
+            start, position = match.span()
+            token = data[start:position].decode()
+            if len(token) >= self.shortest:
+                yield token
+            else:
+                position = _after_character(data, start)
+
+
+class Pieces:
+    """Cuts text at each separator in turn, and keeps pieces of at least `shortest` characters."""
+
+    def __init__(self, separators: Sequence[str], shortest: int) -> None:
+        self.shortest = shortest
+        simple = all(map(_SEPARATOR.fullmatch, separators))
+        self.any_separator = re.compile("|".join(separators), re.ASCII) if simple else None
+        self.general = [] if simple else [compile_re2(one, longest=True) for one in separators]
+
+    def __call__(self, text: str) -> list[str]:
+        if self.any_separator is not None:
+            return _at_least(self.shortest, self.any_separator.split(text))
+        pieces = [text]
+        for separator in self.general:
+            cut = [piece for whole in pieces for piece in _cut(whole.encode(), separator)]
+            pieces = _at_least(self.shortest, cut)
+        return pieces
+
+
+def _cut(data: bytes, separator: Any) -> Iterator[str]:
+    position = 0
+    while position < len(data) and (match := separator.search(data, position)):
+        start, end = match.span()
+        yield data[position:start].decode()
+        position = end if end > start else _after_character(data, start)
+    yield data[position:].decode()
+
+
+def _after_character(data: bytes, position: int) -> int:
+    position += 1
+    while position < len(data) and data[position] & 0xC0 == 0x80:
+        position += 1
+    return position
+
+
+def _at_least(shortest: int, tokens: list[str]) -> list[str]:
+    return [token for token in tokens if len(token) >= shortest]

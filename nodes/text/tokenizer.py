@@ -1,0 +1,52 @@
+"""onnxruntime's Tokenizer, which skl2onnx writes for scikit-learn's text vectorisers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nodes.axes import require_rank
+from nodes.node import Node
+from nodes.registry import register
+from nodes.text.patterns import Matches, Pieces
+from nodes.text.strings import MICROSOFT_DOMAIN, padded, require_strings
+from tensor_map.dimensions import size_from_data
+from tensor_map.dtypes import Array
+from tensor_map.errors import ModelError
+from tensor_map.specs import TensorSpec
+
+_START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+
+
+@register("Tokenizer", domain=MICROSOFT_DOMAIN)
+class Tokenizer(Node):
+    mark: bool
+    mincharnum: int
+    pad_value: str
+    separators: tuple[str, ...] = ()
+    tokenexp: str = ""
+
+    def prepare(self) -> None:
+        if bool(self.separators) == bool(self.tokenexp):
+            raise ModelError("it needs exactly one of separators and tokenexp")
+        if self.mincharnum < 1:
+            raise ModelError("mincharnum must be positive")
+        self.tokens: Callable[[str], list[str]]
+        if self.tokenexp == "." or self.separators == ("",):
+            if self.mincharnum > 1:
+                raise ModelError("mincharnum must be 1 where each character is a token")
+            self.tokens = list
+        elif self.tokenexp:
+            self.tokens = Matches(self.tokenexp, self.mincharnum)
+        else:
+            self.tokens = Pieces(self.separators, self.mincharnum)
+
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        require_strings(x)
+        require_rank(x, "its input", 1, 2)
+        return x.with_shape((*x.shape, size_from_data() if x.size != 0 else 0))
+
+    def compute(self, x: Array) -> Array:
+        rows = list(map(self.tokens, x.flat))
+        if self.mark and any(rows):
+            rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
+        return padded(rows, x.shape, self.pad_value)

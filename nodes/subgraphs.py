@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from nodes.node import Node
+from tensor_map.errors import ModelError
 from tensor_map.specs import Spec, UnknownSpec
 
 Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
@@ -28,9 +30,11 @@ class SubgraphNode(Node):
     """Its last `captured` inputs are the outer values that its subgraphs read."""
 
     accepts_unknown: ClassVar[bool] = True
+    deterministic: ClassVar[bool] = False  # a subgraph may draw random numbers
 
     _captured: int = 0
     _make_runner: Callable[[Subgraph], Runner] | None = None
+    _memory_limit: int = sys.maxsize
 
     @property
     def captured(self) -> int:
@@ -41,10 +45,28 @@ class SubgraphNode(Node):
         return {name: one for name, one in self.attributes.items() if isinstance(one, Subgraph)}
 
     def capturing(self, names: Sequence[str]) -> SubgraphNode:
-        return self.copy(inputs=(*self.inputs, *names), _captured=len(names))
+        node = self.copy(inputs=(*self.inputs, *names), _captured=len(names))
+        try:
+            node.check_subgraphs(self.inputs)
+        except ModelError as error:
+            raise ModelError(f"{self}: {error}") from error
+        return node
 
-    def running_with(self, make_runner: Callable[[Subgraph], Runner]) -> SubgraphNode:
-        return self.copy(_make_runner=make_runner)
+    def check_subgraphs(self, inputs: Sequence[str]) -> None:
+        """Check at load that the subgraphs fit the node's own inputs and outputs."""
+
+    def require_counts(self, name: str, inputs: int, outputs: int) -> None:
+        subgraph = self.subgraphs[name]
+        own = len(subgraph.inputs) - self._captured
+        if own != inputs:
+            raise ModelError(f"its {name} has {own} inputs; expected {inputs}")
+        if len(subgraph.outputs) != outputs:
+            raise ModelError(f"its {name} has {len(subgraph.outputs)} outputs; expected {outputs}")
+
+    def running_with(
+        self, make_runner: Callable[[Subgraph], Runner], memory_limit: int = sys.maxsize
+    ) -> SubgraphNode:
+        return self.copy(_make_runner=make_runner, _memory_limit=memory_limit)
 
     def runner(self, subgraph: Subgraph) -> Runner:
         """Runs the subgraph on a list of values, and returns new ones."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nodes.evaluation import are_empty, bind_step, blame, output_specs
 from nodes.node import Node, Step
-from tensor_map.derived import is_constant
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import INT32, INT64, Array
 from tensor_map.memory import Scratch
 from tensor_map.specs import Spec, TensorSpec, is_plannable
 
@@ -26,13 +26,18 @@ class Fused(Node):
         super().__init__(op_type, list(inputs), members[-1].outputs[:1])
         self.members = tuple(member.copy() for member in members)
         self.names = self.inputs  # what the members call the inputs, whatever passes rename
+        self._last: tuple[Sequence[Any], dict[str, Any]] | None = None
 
     def member_specs(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """The spec of every value that the members read or make, by their name for it."""
+        last = self._last  # a plan asks twice: for the shape, then for the step
+        if last is not None and all(map(operator.is_, last[0], inputs)):
+            return last[1]
         specs: dict[str, Any] = dict(zip(self.names, inputs, strict=True))
         for member in self.members:
             given = [specs.get(name) for name in member.inputs]
             specs[member.outputs[0]] = output_specs(member, given)[0]
+        self._last = (inputs, specs)
         return specs
 
     def determine_output_shape(self, *inputs: TensorSpec) -> Spec:
@@ -40,8 +45,9 @@ class Fused(Node):
         return spec
 
     def bind(self, *inputs: Array, out: Array, scratch: Scratch) -> Step:
+        # Shapes that only the run can tell are read too: the node is then bound on each run.
         specs = self.member_specs(
-            [TensorSpec(x.dtype, x.shape, x if is_constant(x) else None) for x in inputs]
+            [TensorSpec(x.dtype, x.shape, x if x.dtype in (INT32, INT64) else None) for x in inputs]
         )
         places = dict(zip(self.names, inputs, strict=True))
         steps = []
@@ -64,3 +70,42 @@ class Fused(Node):
                     raise blame(member, error) from error
 
         return step
+
+
+class ElementwiseRun(Fused):
+    """Elementwise nodes that one loop computes."""
+
+    def __init__(self, members: Sequence[Node]) -> None:
+        super().__init__(_joined(members), members)
+        last = members[-1]
+        kept = {name for index, name in enumerate(last.inputs) if index not in last.overwritable}
+        vars(self)["overwritable"] = tuple(i for i, n in enumerate(self.names) if n not in kept)
+
+
+class WithEpilogue(Fused):
+    """A product or convolution, then elementwise nodes that keep its shape and dtype."""
+
+    def __init__(self, members: Sequence[Node]) -> None:
+        super().__init__(_joined(members), members)
+
+
+class AttentionParts(NamedTuple):
+    """Positions among the members."""
+
+    scores: int  # queries times keys; the members before it only move or scale elements
+    softmax: int  # elementwise members stand between the two
+    mix: int  # weights times values; a last member may transpose it
+    zeroes_nan: bool  # whether the members between those two turn NaN weights to zero
+
+
+class FusedAttention(Fused):
+    """softmax(f(queries @ keys)) @ values, with the reshapes and transposes around it."""
+
+    def __init__(self, members: Sequence[Node], parts: AttentionParts) -> None:
+        super().__init__("FusedAttention", members)
+        self.parts = parts
+
+
+def _joined(members: Sequence[Node]) -> str:
+    names = [member.op_type for member in members]
+    return "+".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])

@@ -7,6 +7,7 @@ import pkgutil
 
 from dataflow.native import kernels
 from dataflow.native.site import Site
+from dataflow.native.threads import spread
 from dataflow.planning.stage import Operation
 from dataflow.settings import Settings
 from tensor_map.dtypes import STRING
@@ -27,4 +28,5 @@ def lower(operation: Operation, depth: int, settings: Settings) -> None:
     site = Site(operation.outputs, depth, settings.threads)
     calls = site.lower(operation.node, operation.inputs, operation.outputs)
     if calls is not None:
-        operation.calls, operation.scratch = calls, site.temporaries
+        operation.calls = [spread(call, settings.threads) for call in calls]
+        operation.scratch = site.temporaries

@@ -53,6 +53,10 @@ class Editor:
             ):
                 yield node
 
+    def place(self, node: Node) -> tuple[int, ...]:
+        """A key that sorts nodes into the order of the chain."""
+        return self._places[node]
+
     def comes_before(self, first: Node, second: Node) -> bool:
         return self._places[first] < self._places[second]
 
@@ -61,6 +65,9 @@ class Editor:
 
     def readers(self, name: str) -> list[Node]:
         return list(self._readers.get(name, ()))
+
+    def reader_count(self, name: str) -> int:
+        return len(self._readers.get(name, ()))
 
     def is_output(self, name: str) -> bool:
         return name in self._is_output
@@ -119,10 +126,12 @@ class Editor:
     def redirect(self, old: str, new: str) -> None:
         """Make every node that reads `old` read `new`."""
         for node in self.readers(old):
-            changed = node.copy(inputs=tuple(new if name == old else name for name in node.inputs))
-            place = self._places[node]
-            self.remove(node)
-            self._add(changed, place)
+            self.rewire(node, [new if name == old else name for name in node.inputs])
+
+    def rewire(self, node: Node, inputs: Sequence[str]) -> None:
+        place = self._places[node]
+        self.remove(node)
+        self._add(node.copy(inputs=tuple(inputs)), place)
 
     def graph(self, assumptions: Assumptions | None = None) -> Graph:
         constants = {name: value for name, value in self.constants.items() if self.is_used(name)}

@@ -81,7 +81,7 @@ class Planner:
         fed = arriving if previous is None else previous.fed
         scope |= arriving
 
-        tracer = Tracer(self.settings, depth)
+        tracer = Tracer(self.settings, depth, warms_up=not self._stages)
         actions: list[Action] = []
         barrier = tracer.follow(graph, start, scope, actions)
         outputs: list[Entry] = []

@@ -13,7 +13,7 @@ from nodes.conditional import If, check_condition
 from nodes.evaluation import are_empty, check_size, is_wanted, output_specs
 from nodes.node import Node, Step
 from nodes.subgraphs import Subgraph, SubgraphNode
-from nodes.views import Copy
+from nodes.views import Copy, View
 from tensor_map.dimensions import Expression, depends_on_data
 from tensor_map.entries import Entry
 from tensor_map.errors import DataflowError
@@ -39,7 +39,8 @@ class Refusal(Node):
 
 
 class Tracer:
-    def __init__(self, settings: Settings, depth: int) -> None:
+    def __init__(self, settings: Settings, depth: int, warms_up: bool = False) -> None:
+        self.warms_up = warms_up
         self.settings = settings
         self.depth = depth
         self.lower: Lower | None = None
@@ -98,6 +99,8 @@ class Tracer:
             return [Entry(spec, general=wide) for spec, wide in zip(specs, general, strict=False)]
         starts = node.view_starts(*given)
         if starts is not None and inputs[0] is not None:
+            if self.warms_up and not isinstance(node, View) and _follows_input_sizes(general[0]):
+                self.operation(node, inputs, [*map(Entry, specs)])  # other sizes need its kernel
             return list(map(inputs[0].view, specs, starts, general))
         outputs: list[Entry | None] = []
         for position, spec in enumerate(specs):

@@ -26,6 +26,7 @@ from dataflow.native.kernels.multiply import (
 from dataflow.native.site import FLOATS, Epilogue, Lowered, Site, lowers
 from dataflow.native.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.values import Pointer
+from nodes.dense import Dense
 from nodes.products import Gemm, MatMul
 from tensor_map.derived import derived
 from tensor_map.dtypes import DType
@@ -143,6 +144,11 @@ def lower_matmul(node: MatMul, site: Site, a: Entry, b: Entry) -> Lowered:
     if a.dtype not in FLOATS:
         return None
     return product_calls(site, a, b, False, None, site.take_epilogue())
+
+
+@lowers(Dense)
+def lower_dense(node: Dense, site: Site, a: Entry, b: Entry, bias: Entry) -> Lowered:
+    return product_calls(site, a, b, False, bias, site.take_epilogue())
 
 
 @lowers(Gemm)

@@ -1,0 +1,153 @@
+"""Scaled dot-product attention, a head at a time, reading its operands where they lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Argument, Call
+from dataflow.native.compiler import kernel
+from dataflow.native.formulas import Formula, emit_formula
+from dataflow.native.kernels.elementwise import Operand
+from dataflow.native.kernels.multiply import TILE_ROWS, multiply, pack_panels, padded, panel_width
+from dataflow.native.site import Epilogue, Site
+from dataflow.native.strides import strides_of
+from dataflow.native.values import Pointer, Value
+from dataflow.native.vector_math import across, exp
+from tensor_map.dtypes import DType
+
+_QUERY_BLOCK = 8 * TILE_ROWS
+_SOFTMAX_WORK = 24
+
+
+class Heads(NamedTuple):
+    """Elements as [batch, head, position, feature], with strides that count elements."""
+
+    start: Argument
+    strides: Sequence[int]
+
+
+class Extent(NamedTuple):
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    depth: int  # features of a query or key
+    width: int  # features of a value
+    group: int = 1  # query heads for each head of keys and values
+
+
+class Weighting(NamedTuple):
+    """How scores become weights: times `scale`, then `masking`, the causal mask and softmax."""
+
+    scale: float
+    masking: Epilogue = Epilogue()  # its inputs broadcast to [batch, head, query, key]
+    causal_offset: int | None = None  # query i sees the keys up to i plus this
+    zeroes_nan: bool = False
+
+
+@kernel
+def attend(
+    k: Builder,
+    dtype: DType,
+    formula: Formula,
+    operands: tuple[Operand, ...],
+    causal: bool,
+    zeroes_nan: bool,
+) -> None:
+    tensors = [*k.pointers(dtype, 4), *(k.pointer(operand.dtype) for operand in operands)]
+    strides = [k.integers(4) for _ in tensors]
+    batch, heads, queries, keys, depth, width, group = k.integers(7)
+    scratch, (share, offset), scale = k.pointer(dtype), k.integers(2), k.number(dtype)
+    lanes, panel = k.target.lanes(dtype), panel_width(dtype, k.target)
+    span = (keys + panel - 1) & -panel
+    packed_keys = scratch + k.part * share
+    packed_values = packed_keys + span * depth
+    scores = packed_values + keys * ((width + panel - 1) & -panel)
+    query_row, key_row, value_row, out_row, *mask_rows = (one[2] for one in strides)
+
+    def weigh(line: Pointer, masks: Sequence[Pointer], query: Value) -> None:
+        peaks = k.variable(k.constant(-math.inf, dtype, lanes))
+        for chunk in k.chunks(keys, lanes):
+            given = [
+                chunk.load(mask) if operand.runs else mask[0].splat(lanes)
+                for mask, operand in zip(masks, operands, strict=True)
+            ]
+            score = emit_formula(formula, [(line + chunk.start).load(lanes) * scale, *given])
+            if causal:
+                seen = (query + offset + 1 - chunk.start).at_least(0).at_most(lanes)
+                score = k.first_lanes(seen, lanes).where(score, -math.inf)
+            score = chunk.only(score, -math.inf)
+            (line + chunk.start).store(score)
+            peaks.value = peaks.value.at_least(score)
+        peak, totals = across(peaks.value, Value.at_least), k.variable(k.constant(0, dtype, lanes))
+        with k.loop(0, keys, lanes) as start:
+            powers = exp((line + start).load(lanes) - peak)
+            (line + start).store(powers)
+            totals.value += powers
+        factor = 1 / across(totals.value)
+        with k.loop(0, keys, lanes) as start:
+            weights = (line + start).load(lanes) * factor
+            (line + start).store((weights != weights).where(0, weights) if zeroes_nan else weights)
+
+    with k.loop(*k.share(batch * heads)) as index:
+        item, head = index // heads, index % heads
+        shared = head // group
+        query, key, value, out, *masks = (
+            tensor + (item * one[0] + (shared if position in (1, 2) else head) * one[1])
+            for position, (tensor, one) in enumerate(zip(tensors, strides, strict=True))
+        )
+        k.call(pack_panels(dtype), key, packed_keys, depth, keys, strides[1][3], key_row)
+        k.call(pack_panels(dtype), value, packed_values, keys, width, value_row, strides[2][3])
+        with k.loop(0, queries, _QUERY_BLOCK) as top:
+            rows = (queries - top).at_most(_QUERY_BLOCK)
+            places = (query + top * query_row, packed_keys, scores, 0)
+            k.call(
+                multiply(dtype),
+                *places,
+                rows,
+                depth,
+                span,
+                query_row,
+                panel,
+                panel * depth,
+                span,
+                0,
+            )
+            with k.loop(rows) as row:
+                lines = [
+                    mask + (top + row) * one for mask, one in zip(masks, mask_rows, strict=True)
+                ]
+                weigh(scores + row * span, lines, top + row)
+            places = (scores, packed_values, out + top * out_row, 0)
+            k.call(
+                multiply(dtype), *places, rows, keys, width, span, panel, panel * keys, out_row, 0
+            )
+
+
+def attention_call(
+    site: Site, dtype: DType, tensors: Sequence[Heads], extent: Extent, weighting: Weighting
+) -> Call:
+    """`tensors` are queries, keys, values and output; the first and last have feature stride 1."""
+    batch, heads, queries, keys, depth, width, _ = extent
+    formula, masks = weighting.masking
+    operands = tuple(
+        Operand(m.dtype, m.rank > 0 and (m.shape[-1] != 1 or (keys == 1 and m.varies[-1])))
+        for m in masks
+    )
+    tensors = [*tensors, *(Heads(mask, strides_of(mask.shape, 4)) for mask in masks)]
+    span = padded(keys, dtype)
+    share = span * (depth + min(queries, _QUERY_BLOCK)) + keys * padded(width, dtype)
+    is_causal = weighting.causal_offset is not None
+    return attend(dtype, formula, operands, is_causal, weighting.zeroes_nan)(
+        *[tensor.start for tensor in tensors],
+        *[stride for tensor in tensors for stride in tensor.strides],
+        *extent,
+        site.scratch((site.threads, share), dtype),
+        share,
+        weighting.causal_offset or 0,
+        float(weighting.scale),
+        work=batch * heads * queries * keys * (depth + width + _SOFTMAX_WORK),
+    )

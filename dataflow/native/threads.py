@@ -1,0 +1,144 @@
+"""The process's pool of native workers, which share one large step at a time.
+
+The caller claims parts just as workers do, so a step never waits for a worker to wake. Workers
+start with the first step that wants them, spin briefly after each, and then sleep on a lock.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Call
+from dataflow.native.compiler import kernel
+from dataflow.native.values import WORD, Operand, Pointer, Value, intrinsic, word
+from tensor_map.dtypes import INT64
+from tensor_map.memory import address_of, aligned_zeros
+
+WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
+_MOST_THREADS = 256
+_SPINS = 6000
+
+# Positions in the pool. Words that different threads write lie in different cache lines.
+_BUSY, STARTED = 0, 1
+_UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS = 8, 9, 10, 11
+_DONE, _FAILED = 16, 17
+_WORKERS, _WORKER_WORDS = 24, 8
+_ASLEEP, _LOCK = 0, 1
+
+pool = aligned_zeros((_WORKERS + _MOST_THREADS * _WORKER_WORDS,), INT64)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))  # workers read it until the process ends
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: pool.fill(0))
+
+
+def spread(call: Call, threads: int) -> Call:
+    """`call`, shared between threads if it is large enough to gain."""
+    if threads == 1 or not call.work:
+        return call
+    parts = min(threads, _MOST_THREADS, call.work // WORK_PER_THREAD)
+    if parts > 1:
+        return dispatch()(call.kernel.address, parts, *call.arguments, work=call.work)
+    if call.work * 64 > WORK_PER_THREAD:
+        dispatch()  # so that a larger input compiles nothing
+    return call
+
+
+@kernel
+def dispatch(k: Builder) -> None:
+    inner, parts = k.integers(2)
+    shared = _pool(k)
+    with k.when(_exchange(k, shared + _BUSY, 1) != 0):
+        k.leave_if(parts > 0, k.call_address(inner, k.rest(), 0, 1))
+    with k.loop(shared[STARTED], parts - 1) as index:
+        state = _worker(shared, index)
+        state[_LOCK] = k.call_address(_python("PyThread_allocate_lock"))
+        with k.when(state[_LOCK] != 0):
+            k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
+            k.call_address(_python("PyThread_start_new_thread"), work().address, state)
+        shared[STARTED] = index + 1
+    shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, k.rest().address, parts
+    shared[_DONE] = shared[_FAILED] = 0
+    _exchange(k, shared + _UNCLAIMED, parts - 1)
+    with k.loop(parts - 1) as index:
+        state = _worker(shared, index)
+        with k.when(_load(k, state + _ASLEEP) != 0), k.when(_exchange(k, state + _ASLEEP, 0) != 0):
+            k.call_address(_python("PyThread_release_lock"), state[_LOCK])
+    _run_part(k, shared, k.constant(0))
+    _run_unclaimed(k, shared)
+    spins = k.variable(0)
+    with k.while_(lambda: _load(k, shared + _DONE) < parts):
+        _pause(k)
+        spins.value += 1
+        if give_way := llvm.address_of_symbol("sched_yield"):
+            with k.when(spins.value > _SPINS):  # the worker may be waiting for this core
+                k.call_address(give_way)
+    failed = shared[_FAILED]
+    _exchange(k, shared + _BUSY, 0)
+    k.leave_if(failed != 0)
+
+
+@kernel
+def work(k: Builder) -> None:
+    shared, state, spins = _pool(k), k.arguments, k.variable(0)
+    with k.while_(lambda: k.constant(1) > 0):
+        for has_work in k.either(_load(k, shared + _UNCLAIMED) > 0):
+            if has_work:
+                _run_unclaimed(k, shared)
+                spins.value = 0
+            else:
+                _pause(k)
+                spins.value += 1
+        with k.when(spins.value > _SPINS):
+            _exchange(k, state + _ASLEEP, 1)
+            k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
+            spins.value = 0
+
+
+def _run_unclaimed(k: Builder, shared: Pointer) -> None:
+    left = k.variable(_load(k, shared + _UNCLAIMED))
+    with k.while_(lambda: left.value > 0):
+        place, seen = (shared + _UNCLAIMED).raw, left.value
+        outcome = k.emit.cmpxchg(place, seen.raw, (seen - 1).raw, "seq_cst")
+        with k.when(seen.like(k.emit.extract_value(outcome, 0)) == seen):
+            _run_part(k, shared, shared[_PARTS] - seen)  # the step cannot end before this part
+        left.value = _load(k, shared + _UNCLAIMED)
+
+
+def _run_part(k: Builder, shared: Pointer, part: Value) -> None:
+    with k.when(k.call_address(shared[_KERNEL], shared[_ARGUMENTS], part, shared[_PARTS]) != 0):
+        _exchange(k, shared + _FAILED, 1)
+    k.emit.atomic_rmw("add", (shared + _DONE).raw, k.constant(1).raw, "seq_cst")
+
+
+def _pool(k: Builder) -> Pointer:
+    return Pointer.at(k.constant(address_of(pool)), INT64)
+
+
+def _worker(shared: Pointer, index: Value) -> Pointer:
+    return shared + (index * _WORKER_WORDS + _WORKERS)
+
+
+def _load(k: Builder, place: Pointer) -> Value:
+    return Value(k.emit, k.emit.load_atomic(place.raw, "acquire", 8, typ=WORD), INT64)
+
+
+def _exchange(k: Builder, place: Pointer, value: Operand) -> Value:
+    old = k.emit.atomic_rmw("xchg", place.raw, word(k.emit, value).raw, "seq_cst")
+    return Value(k.emit, old, INT64)
+
+
+def _pause(k: Builder) -> None:
+    if k.target.triple.startswith("x86_64"):
+        intrinsic(k.emit, "llvm.x86.sse2.pause", ir.VoidType())
+    elif k.target.triple.startswith(("aarch64", "arm64")):
+        intrinsic(k.emit, "llvm.aarch64.isb", ir.VoidType(), ir.Constant(ir.IntType(32), 15))
+
+
+def _python(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0

@@ -1,0 +1,198 @@
+import math
+
+import numpy as np
+import pytest
+
+from tests.support import check, model, node, normal, op_types
+
+X = {"x": normal(2, 5, 12)}
+
+
+def fused(nodes, constants, outputs="y", feeds=X, native=True):
+    """The operators that are left, after checking the answers on both engines."""
+    constants = {n: np.float32(v) if isinstance(v, float) else v for n, v in constants.items()}
+    proto = model(nodes, feeds, outputs, constants)
+    return op_types(check(proto, feeds, native=native, tolerance=2e-5))
+
+
+def layer_norm(outputs="y", keepdims=1, centred="x", **changes):
+    nodes = [
+        node("ReduceMean", "x axes", "mean"),
+        node("Sub", f"{centred} mean", "d"),
+        node("Pow", "d two", "square"),
+        node("ReduceMean", "square variance_axes", "variance", keepdims=keepdims),
+        node("Add", "variance epsilon", "shifted"),
+        node("Sqrt", "shifted", "deviation"),
+        node("Div", "d deviation", "normal"),
+        node("Mul", "scale normal", "scaled"),
+        node("Add", "scaled bias"),
+    ]
+    constants = {"axes": [-1], "variance_axes": [2], "two": 2.0, "epsilon": 1e-3}
+    constants |= {
+        "scale": normal(12),
+        "bias": normal(12, seed=1),
+        "other": normal(2, 5, 12, seed=2),
+    }
+    return fused(nodes, constants | changes, outputs)
+
+
+def test_layer_normalization_is_fused():
+    assert layer_norm() == ["LayerNormalization"]
+    assert layer_norm(axes=[1, 2], variance_axes=[-2, -1]) == ["LayerNormalization", "Mul+Add"]
+    assert layer_norm(scale=normal(5, 1)) == ["LayerNormalization", "Mul+Add"]
+    assert layer_norm("y scaled") == ["LayerNormalization", "Add"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"axes": [1], "variance_axes": [1]},
+        {"variance_axes": [1, 2]},
+        {"two": 4.0},
+        {"epsilon": np.abs(normal(5, 1))},
+        {"epsilon": np.ones((1, 1, 1, 1), np.float32)},
+        {"centred": "other"},
+        {"outputs": "y deviation"},
+    ],
+)
+def test_near_layer_normalization_is_left_alone(change):
+    assert "LayerNormalization" not in layer_norm(**change)
+
+
+GELU_ENDINGS = [
+    [node("Mul", "x gate", "p"), node("Mul", "p half")],
+    [node("Mul", "half gate", "p"), node("Mul", "p x")],
+    [node("Mul", "x half", "p"), node("Mul", "gate p")],
+]
+
+
+def gelu(ending, outputs="y", **changes):
+    nodes = [node("Div", "x root", "s"), node("Erf", "s", "e"), node("Add", "one e", "gate")]
+    return fused(nodes + ending, {"root": math.sqrt(2), "one": 1.0, "half": 0.5} | changes, outputs)
+
+
+@pytest.mark.parametrize("ending", GELU_ENDINGS)
+def test_gelu_is_fused(ending):
+    assert gelu(ending) == ["Gelu"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"root": 1.414}, {"one": 2.0}, {"half": 0.6}, {"outputs": "y e"}]
+)
+@pytest.mark.parametrize("ending", GELU_ENDINGS)
+def test_near_gelu_is_left_alone(ending, change):
+    assert "Gelu" not in " ".join(gelu(ending, **change))
+
+
+def dense(outputs="y", **changes):
+    nodes = [
+        node("MatMul", "x w", "p"),
+        node("Add", "b p", "s"),
+        node("Sigmoid", "s", "gate"),
+        node("Mul", "s gate", "h"),
+        node("Add", "h x"),
+    ]
+    return fused(nodes, {"w": normal(12, 12), "b": normal(12)} | changes, outputs)
+
+
+def test_bias_activation_and_residual_join_the_product():
+    assert dense() == ["Dense+Sigmoid+Mul+Add"]
+    assert dense(b=normal(5, 1)) == ["MatMul+Add+...+Add"]
+    assert dense(b=normal(2, 1, 12)) == ["MatMul+Add+...+Add"]
+
+
+def test_a_value_that_is_read_elsewhere_or_broadcast_ends_an_epilogue():
+    assert dense("y p")[0] == "MatMul"
+    assert dense("y gate") == ["Dense", "Sigmoid", "Mul+Add"]
+    assert dense(b=normal(3, 1, 1, 12))[0] == "MatMul"
+
+
+def test_elementwise_runs_become_one_loop_but_do_not_repeat_a_broadcast():
+    nodes = [node("Less", "x c", "low"), node("Exp", "x", "e"), node("Where", "low e x", "w")]
+    assert fused([*nodes, node("Neg", "w")], {"c": 0.3}) == ["Exp", "Less+Where+Neg"]
+    nodes = [node("Exp", "x", "e"), node("Add", "e c")]
+    assert fused(nodes, {"c": normal(3, 1, 1, 1)}) == ["Exp", "Add"]
+
+
+def test_transposes_merge_cancel_and_join_gemm():
+    def twice(second):
+        nodes = [
+            node("Transpose", "x", "a", perm=[1, 2, 0]),
+            node("Transpose", "a", "b", perm=second),
+        ]
+        return fused([*nodes, node("Neg", "b")], {})
+
+    assert twice([2, 0, 1]) == ["Neg"]
+    assert twice([1, 2, 0]) == ["Transpose", "Neg"]
+    feeds = {"a": normal(3, 4), "b": normal(5, 4)}
+    nodes = [node("Transpose", "b", "t"), node("MatMul", "a t")]
+    assert fused(nodes, {}, feeds=feeds) == ["Gemm"]
+    assert fused(nodes, {}, "y t", feeds) == ["Transpose", "MatMul"]
+
+
+def test_duplicates_merge_only_when_their_attributes_do():
+    def both(alpha):
+        nodes = [node("Elu", "x", "a", alpha=1.0), node("Elu", "x", "b", alpha=alpha)]
+        return fused([*nodes, node("Concat", "a b", axis=0)], {})
+
+    assert both(1.0) == ["Elu", "Concat"]
+    assert both(2.0) == ["Elu", "Elu", "Concat"]
+
+
+MASKINGS = {
+    "added": [node("Div", "scores scale", "s"), node("Add", "s mask", "masked")],
+    "chosen": [node("Less", "mask zero", "off"), node("Where", "off lowest scores", "masked")],
+    "none": [node("Identity", "scores", "masked")],
+}
+GUARD = [node("IsNaN", "soft", "lost"), node("Where", "lost zero soft", "weights")]
+
+
+def attention(masking, shapes, outputs="y", axis=-1, guard=False, turn=(0, 2, 1, 3), zero=0.0):
+    nodes = []
+    for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
+        nodes += [
+            node("Reshape", f"{name} heads", f"{name}4"),
+            node("Transpose", f"{name}4", f"{name}t", perm=order),
+        ]
+    nodes += [node("Mul", "qt scale", "qs"), node("MatMul", "qs kt", "scores"), *MASKINGS[masking]]
+    nodes += [node("Softmax", "masked", "soft", axis=axis)]
+    nodes += GUARD if guard else [node("Identity", "soft", "weights")]
+    nodes += [node("MatMul", "weights vt", "mixed"), node("Transpose", "mixed", perm=turn)]
+    numbers = {"scale": 0.7, "zero": zero, "lowest": -np.inf}
+    constants = {"heads": [0, 0, 3, -1]} | {name: np.float32(n) for name, n in numbers.items()}
+    inputs = {
+        "q": ["b", "n", 15],
+        "k": ["b", "m", 15],
+        "v": ["b", "m", 57],
+        "mask": ["b", 1, 1, "m"],
+    }
+    feed_sets = [
+        {"q": normal(b, n, 15), "k": normal(b, m, 15, seed=1), "v": normal(b, m, 57)}
+        | {"mask": normal(b, 1, 1, m)}
+        for b, n, m in shapes
+    ]
+    proto = model(nodes, inputs, outputs, constants)
+    return op_types(check(proto, *feed_sets, native=True))
+
+
+SHAPES = [(1, 1, 1), (2, 7, 7), (1, 3, 16), (3, 55, 33), (4, 2, 1)]
+
+
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_is_fused(masking, guard):
+    left = attention(masking, SHAPES, guard=guard)
+    assert [one for one in left if one != "Less"] == ["FusedAttention"]
+
+
+def test_attention_leaves_what_it_cannot_stand_for():
+    assert attention("added", SHAPES, turn=(0, 1, 3, 2)) == ["FusedAttention", "Transpose"]
+    assert attention("added", SHAPES, "y kt") == ["Reshape", "Transpose", "FusedAttention"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"axis": 2}, {"outputs": "y soft"}, {"outputs": "y scores"}, {"guard": True, "zero": 1.0}],
+)
+def test_near_attention_is_left_alone(change):
+    assert "FusedAttention" not in attention("added", SHAPES[1:3], **change)

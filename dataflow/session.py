@@ -107,6 +107,33 @@ class InferenceSession:
         planner = Planner(shared.graph, self._settings, shared.cautious, carry)
         return bind(planner, convert_feeds(inputs, input_feed))
 
+    def read_feeds(self, *sources):
+        from dataflow.debug.value_files import FeedReader
+
+        raw = self._model.graph
+        reader = FeedReader(
+            raw.inputs | self._model.overridable_specs, raw.inputs, self._settings.memory_limit
+        )
+        for source in sources:
+            reader.read(source)
+        return reader.feeds
+
+    def random_feeds(self, dims=None, seed=0, *, given=None):
+        from dataflow.debug.random_feeds import choose_sizes, random_feeds
+
+        raw = self._model.graph
+        return random_feeds(
+            raw, choose_sizes(raw, dims or {})[0], seed, self._settings.memory_limit
+        )
+
+    def profile(self, input_feed, *, runs=None):
+        from dataflow.debug.profile import profile
+
+        executor, inputs = self._executor_for(None, input_feed)
+        values = convert_feeds(inputs, input_feed)
+        feeds = dict(zip(inputs, values, strict=True))
+        return profile(executor.planner, values, lambda: self.run(None, feeds), runs)
+
     def __str__(self) -> str:
         return format_chain(self.graph)
 

@@ -1,23 +1,37 @@
-"""Parses the command line, and turns our errors into one line and an exit code."""
+"""Runs a command, and turns its errors into a line of text and an exit code."""
 
 from __future__ import annotations
 
-import argparse
+import io
+import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from dataflow.debug.listing import printable
-from dataflow.demo.digits import run_demo
+from dataflow.cli.arguments import make_parser
+from dataflow.cli.commands import note
 from tensor_map.errors import DataflowError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="dataflow", description="Run and inspect ONNX models.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="classify handwritten digits").set_defaults(run=run_demo)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = make_parser().parse_options(sys.argv[1:] if arguments is None else arguments)
     try:
-        parser.parse_args(arguments).run()
-    except DataflowError as error:
-        print(f"dataflow: {printable(str(error))}", file=sys.stderr)
-        return 1
-    return 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            status: int = options.command(options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (DataflowError, MemoryError) as error:
+        note(str(error) or "out of memory")
+    except OSError as error:
+        note(f"{error.filename!r}: {error.strerror}" if error.filename else str(error))
+    return 1

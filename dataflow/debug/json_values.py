@@ -1,0 +1,101 @@
+"""Values to and from JSON: strict when written, and as editors save it when read."""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tensor_map.dtypes import STRING, is_float, is_integer
+from tensor_map.errors import FeedError
+from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
+
+#: JSON has no such numbers, so they travel as text.
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(_plain(value), allow_nan=False)
+
+
+def parse_json(data: bytes | str, what: str) -> Any:
+    text = data if isinstance(data, str) else _decoded(data, what)
+    if not text.strip():
+        raise FeedError(f"{what} is empty")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in members:
+                raise FeedError(f"{what} gives {key!r} twice")
+            members[key] = value
+        return members
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 10, 0) : error.pos + 10]
+        raise FeedError(
+            f"{what} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
+            f"column {error.colno}, near {near!r}"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise FeedError(f"{what} cannot be read as JSON: {error}") from None
+
+
+def from_json(value: Any, spec: Spec) -> Any:
+    """Restores what JSON cannot say: integer keys, NaN and infinity. Raises ValueError."""
+    if isinstance(spec, OptionalSpec):
+        return None if value is None else from_json(value, spec.element)
+    if isinstance(spec, SequenceSpec):
+        return [from_json(one, spec.element) for one in value] if type(value) is list else value
+    if isinstance(spec, MapSpec):
+        if type(value) is list:
+            return [from_json(one, spec) for one in value]
+        if type(value) is dict and spec.key is not None and is_integer(spec.key):
+            return {int(key): one for key, one in value.items()}
+        return value
+    return value if spec.dtype is None or spec.dtype == STRING else _numbers(value)
+
+
+def _numbers(value: Any) -> Any:
+    if type(value) is list:
+        return [one if type(one) is float else _numbers(one) for one in value]
+    if type(value) is str and value in _NOT_FINITE:
+        return _NOT_FINITE[value]
+    if not isinstance(value, int | float):
+        raise ValueError(f"expected a number, got {json.dumps(value, ensure_ascii=False)[:40]}")
+    return value
+
+
+def _decoded(data: bytes, what: str) -> str:
+    """UTF-8, -16 or -32, with a byte-order mark or without; failing that, Windows' "ANSI"."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8":
+            raise FeedError(f"{what} is not valid {encoding}: {error.reason}") from None
+        warnings.warn(f"{what} is not UTF-8; reading it as Windows-1252", UserWarning, 1)
+        text = data.decode("cp1252", "replace")
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        if not is_float(value.dtype):
+            return _plain(value.tolist()) if value.dtype.kind == "c" else value.tolist()
+        wide = value.astype(np.float64)
+        return wide.tolist() if np.isfinite(wide).all() else _plain(wide.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(one) for one in value]
+    if isinstance(value, complex):
+        return [_plain(value.real), _plain(value.imag)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return value

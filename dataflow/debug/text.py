@@ -1,0 +1,182 @@
+"""Fits text from a model into lines and columns that are safe to print."""
+
+from __future__ import annotations
+
+import bisect
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from nodes.node import Node
+
+WIDTH = 100
+BOLD, DIM, RED, CYAN = "1", "2", "31", "36"
+
+#: Text, or a function that gives its best spelling in so many columns.
+Cell: TypeAlias = str | Callable[[int], str]
+
+_GAP = "  "
+
+
+class Page(NamedTuple):
+    width: int = WIDTH
+    colour: bool = False
+
+    @staticmethod
+    def of_terminal(colour: bool) -> Page:
+        return Page(max(shutil.get_terminal_size().columns, 60), colour)
+
+    def paint(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self.colour and style and text.strip() else text
+
+    def wrap(self, text: str, label: str = "") -> list[str]:
+        """Lines that continue under the end of `label`."""
+        return textwrap.wrap(
+            printable(text),
+            self.width,
+            initial_indent=label,
+            subsequent_indent=" " * len(label),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+
+class Column(NamedTuple):
+    """Where room is short, columns give way down to `least`, those of little `worth` first."""
+
+    title: str
+    least: int = sys.maxsize
+    worth: float = 1
+    right: bool = False
+    style: str = ""
+
+
+class Report:
+    """A result that prints itself, at a prompt too."""
+
+    def format(self, page: Page) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.format(Page())
+
+
+def printable(text: str) -> str:
+    """Text from a model, with its control characters escaped."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.{1 if seconds * scale >= 100 else 2}f} {unit}"
+
+
+def shorten(name: str, width: int) -> str:
+    """Drops a path's leading parts first, but keeps the numbered ones, which tell layers apart."""
+    if len(name) <= width:
+        return name
+    parts = name.strip("/").split("/")
+    plain_first = sorted(range(len(parts) - 1), key=lambda i: any(map(str.isdigit, parts[i])))
+    for index in [None, *plain_first]:
+        if index is not None:
+            parts[index] = "…"
+        name = re.sub(r"…(/…)+", "…", "/".join(parts)).removeprefix("…/")
+        if len(name) <= width:
+            return name
+    return f"{name[: (width - 1) // 2]}…{name[len(name) - width // 2 :]}"
+
+
+def name_of(node: Node) -> str:
+    """The name in the model of the node, or of the first one that it replaces."""
+    return next((one.name for one in (*node.originals, node) if one.name), "")
+
+
+def name_cell(name: str, *shown_elsewhere: str) -> Cell:
+    """Exporters end a name with its operator, which is the first thing to go."""
+    name = printable(name)
+    folder, _, last = name.rpartition("/")
+    brief = folder if folder.strip("/") and last in shown_elsewhere else name
+    return lambda width: name if len(name) <= width else shorten(brief, width)
+
+
+def node_cell(node: Node) -> Cell:
+    return name_cell(name_of(node), *(one.op_type for one in (*node.originals, node)))
+
+
+def first_that_fits(*spellings: str) -> Cell:
+    return lambda width: next((one for one in spellings if len(one) <= width), spellings[-1])
+
+
+def listed(items: Sequence[str], separator: str = ", ") -> Cell:
+    """As many as fit, and a count of the rest."""
+
+    def spell(width: int) -> str:
+        text, shown = separator.join(items), min(len(items), width + 1)
+        while len(text) > width and shown > 1:
+            shown -= 1
+            text = f"{separator.join(items[:shown])} +{len(items) - shown}"
+        return text
+
+    return spell
+
+
+def spelled(cell: Cell, width: int = sys.maxsize) -> str:
+    text = printable(cell if isinstance(cell, str) else cell(width))
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def natural_width(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> int:
+    longest = [lengths[-1] for lengths in _lengths(columns, rows)]
+    return sum(longest) + len(_GAP) * (len(columns) - 1)
+
+
+def format_table(
+    columns: Sequence[Column], rows: Sequence[Sequence[Cell]], page: Page
+) -> list[str]:
+    """A line of titles, then a line for each row. A column with nothing in it is left out."""
+    used = [i for i in range(len(columns)) if any(spelled(row[i]) for row in rows)]
+    columns, rows = [columns[i] for i in used], [[row[i] for i in used] for row in rows]
+    widths = _widths(columns, rows, page.width)
+
+    def line(cells: Iterable[Cell], style: str = "") -> str:
+        texts = []
+        for cell, column, width in zip(cells, columns, widths, strict=True):
+            text = spelled(cell, width)
+            painted, space = page.paint(text, style or column.style), " " * (width - len(text))
+            texts.append(space + painted if column.right else painted + space)
+        return _GAP.join(texts).rstrip()
+
+    return [line((column.title for column in columns), BOLD), *map(line, rows)]
+
+
+def _lengths(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[list[int]]:
+    return [
+        sorted([len(column.title), *(len(spelled(row[i])) for row in rows)])
+        for i, column in enumerate(columns)
+    ]
+
+
+def _widths(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], room: int) -> list[int]:
+    """Narrows the column where that cuts the fewest cells, until the table fits."""
+    lengths = _lengths(columns, rows)
+    widths = [min(one[-1], room) for one in lengths]
+
+    def harm(i: int) -> float:
+        cut = len(lengths[i]) - bisect.bisect_left(lengths[i], widths[i])
+        return columns[i].worth * cut / widths[i]
+
+    while sum(widths) + len(_GAP) * (len(columns) - 1) > room:
+        yielding = [i for i, column in enumerate(columns) if widths[i] > column.least]
+        if not yielding:
+            break
+        widths[min(yielding, key=harm)] -= 1
+    return widths

@@ -12,8 +12,9 @@ from nodes.elementwise import Elementwise, require_floats
 from nodes.error_function import erf
 from nodes.node import Step
 from nodes.registry import register
-from nodes.steps import call, copy, in_float32, in_order
+from nodes.steps import assign, call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
+from tensor_map.errors import ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -144,11 +145,31 @@ class LeakyRelu(Activation):
 @register("PRelu")
 class PRelu(Elementwise):
     def determine_output_shape(self, x: TensorSpec, slope: TensorSpec) -> TensorSpec:
+        if self.opset < 7 and x.rank > 2 and slope.rank == 1 and slope.size != 1:
+            raise ShapeError(
+                "a slope for each channel is not supported before opset 7; convert the model"
+            )
         return self.result(x, slope)
 
     @in_float32
     def bind(self, x: Array, slope: Array, *, out: Array, scratch: Scratch) -> Step:
         return _scale_negatives(x, slope, out, scratch)
+
+
+@register("Shrink")
+class Shrink(Elementwise):
+    bias: float = 0.0
+    lambd: float = 0.5
+
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        return x.without_value()
+
+    @in_float32
+    def bind(self, x: Array, *, out: Array) -> Step:
+        def shrunk() -> Array:
+            return np.select([x < -self.lambd, x > self.lambd], [x + self.bias, x - self.bias])
+
+        return assign(out, shrunk)
 
 
 @register("Erf")

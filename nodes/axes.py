@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tensor_map.assumptions import same_size
+from tensor_map.dimensions import Shape, Size, size_from_data
 from tensor_map.dtypes import is_integer
 from tensor_map.errors import ShapeError
 from tensor_map.specs import TensorSpec
@@ -27,6 +29,19 @@ def require_rank(spec: TensorSpec, what: str, *ranks: int) -> None:
         raise ShapeError(f"{what} has rank {spec.rank}; expected {' or '.join(map(str, ranks))}")
 
 
+def require_least_rank(spec: TensorSpec, what: str, rank: int) -> None:
+    if spec.rank < rank:
+        raise ShapeError(f"{what} has rank {spec.rank}; expected at least {rank}")
+
+
+def same_shape(left: Shape, right: Shape, what: str) -> Shape:
+    """The shape that both must be. `what` names them, in the plural, for the error."""
+    try:
+        return tuple(same_size(a, b, what) for a, b in zip(left, right, strict=True))
+    except (ShapeError, ValueError):
+        raise ShapeError(f"{what} differ: {list(left)} and {list(right)}") from None
+
+
 def require_integers(spec: TensorSpec, what: str) -> None:
     if not is_integer(spec.dtype):
         raise ShapeError(f"{what} must be integers")
@@ -35,3 +50,11 @@ def require_integers(spec: TensorSpec, what: str) -> None:
 def require_one_element(spec: TensorSpec | None, what: str) -> None:
     if spec is not None and spec.is_concrete and spec.size != 1:
         raise ShapeError(f"{what} must have exactly one element")
+
+
+def one_size(spec: TensorSpec, what: str) -> Size:
+    """The size that a tensor of one element holds. Where it is not known, it depends on data."""
+    require_one_element(spec, what)
+    if spec.value is not None:
+        return int(spec.value.item())
+    return size_from_data() if spec.symbols is None else spec.symbols.item()

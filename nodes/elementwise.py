@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from nodes.axes import require_integers
 from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import call, copy, in_float32, in_order
@@ -37,8 +38,10 @@ UNARY_ON_FLOATS: dict[str, np.ufunc] = {
     "Cos": np.cos,
     "Cosh": np.cosh,
     "Exp": np.exp,
+    "Expm1": np.expm1,
     "Floor": np.floor,
     "Log": np.log,
+    "Log1p": np.log1p,
     "Reciprocal": np.reciprocal,
     "Round": np.rint,
     "Sin": np.sin,
@@ -84,6 +87,21 @@ class Elementwise(Node):
         return TensorSpec(given[0].dtype, broadcast_shapes(*[spec.shape for spec in given]))
 
 
+class Pairwise(Elementwise):
+    """Before opset 7, `axis` placed B's axes among A's. Only NumPy's placing is implemented."""
+
+    broadcast: bool = False
+    axis: int | None = None
+
+    def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
+        if self.axis not in (None, a.rank - b.rank, -b.rank) and b.size != 1:
+            raise ShapeError(
+                f"broadcasting from axis {self.axis} is not supported; "
+                "convert the model to opset 7 or later"
+            )
+        return self.result(a, b)
+
+
 def require_floats(x: TensorSpec) -> None:
     if not is_float(x.dtype):
         raise ShapeError("its input must be floating point")
@@ -107,10 +125,7 @@ class Unary(Elementwise):
 
 
 @register(*BINARY)
-class Binary(Elementwise):
-    def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-        return self.result(a, b)
-
+class Binary(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         function = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}.get(self.op_type)
         return None if function is None else _on_sizes(function, a, b)
@@ -120,9 +135,9 @@ class Binary(Elementwise):
 
 
 @register(*COMPARISONS)
-class Comparison(Elementwise):
+class Comparison(Pairwise):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-        return self.result(a, b).with_dtype(BOOL)
+        return super().determine_output_shape(a, b).with_dtype(BOOL)
 
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         return _on_sizes(_equal_sizes, a, b) if self.op_type == "Equal" else None
@@ -153,10 +168,7 @@ def _on_natural_sizes(function: Callable[[Any, Any], Any], *inputs: TensorSpec) 
 
 
 @register("Div")
-class Div(Elementwise):
-    def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-        return self.result(a, b)
-
+class Div(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         return _on_natural_sizes(operator.floordiv, a, b)
 
@@ -173,11 +185,8 @@ class Div(Elementwise):
 
 
 @register("Mod")
-class Mod(Elementwise):
+class Mod(Pairwise):
     fmod: bool = False
-
-    def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-        return self.result(a, b)
 
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         return _on_natural_sizes(operator.mod, a, b)
@@ -189,10 +198,7 @@ class Mod(Elementwise):
 
 
 @register("Pow")
-class Pow(Elementwise):
-    def determine_output_shape(self, base: TensorSpec, exponent: TensorSpec) -> TensorSpec:
-        return self.result(base, exponent)
-
+class Pow(Pairwise):
     @in_float32
     def bind(self, base: Array, exponent: Array, *, out: Array, scratch: Scratch) -> Step:
         if is_integer(base.dtype) and is_integer(exponent.dtype):
@@ -205,8 +211,9 @@ class Pow(Elementwise):
 
 def _integer_power(base: Array, exponent: Array, out: Array) -> None:
     negative = exponent < 0
-    powers = np.power(base.astype(np.int64), np.where(negative, exponent & 1, exponent).astype(int))
-    out[...] = np.where(negative & (np.abs(base) != 1), 0, powers)
+    natural = np.where(negative, exponent & 1, exponent).astype(np.uint64)
+    powers = np.power(base.astype(np.uint64), natural)  # modulo 2**64, which is right for any sign
+    out[...] = np.where(negative & (np.abs(base) != 1), 0, powers.astype(out.dtype))
 
 
 @register(*VARIADIC)
@@ -251,3 +258,33 @@ class IsNaN(Elementwise):
     @in_float32
     def bind(self, x: Array, *, out: Array) -> Step:
         return call(np.isnan, x, out)
+
+
+@register("IsInf")
+class IsInf(Elementwise):
+    detect_negative: bool = True
+    detect_positive: bool = True
+
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        require_floats(x)
+        return x.with_dtype(BOOL)
+
+    @in_float32
+    def bind(self, x: Array, *, out: Array) -> Step:
+        if self.detect_negative != self.detect_positive:
+            return call(np.equal, x, np.inf if self.detect_positive else -np.inf, out)
+        return call(np.isinf, x, out) if self.detect_positive else copy(False, out)
+
+
+@register("BitShift")
+class BitShift(Elementwise):
+    """NumPy agrees with the standard on shifts that are negative or wider than the type."""
+
+    direction: Literal["LEFT", "RIGHT"]
+
+    def determine_output_shape(self, x: TensorSpec, amount: TensorSpec) -> TensorSpec:
+        require_integers(x, "its inputs")
+        return self.result(x, amount)
+
+    def bind(self, x: Array, amount: Array, *, out: Array) -> Step:
+        return call(np.left_shift if self.direction == "LEFT" else np.right_shift, x, amount, out)

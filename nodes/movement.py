@@ -1,4 +1,4 @@
-"""Operators that rearrange elements by strides alone: Transpose, Expand, Slice, Concat, Split."""
+"""Operators that rearrange elements by strides alone, such as Transpose, Slice and Concat."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nodes.axes import normalize_axes, normalize_axis, require_integers
 from nodes.generators import shape_from
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import copy, in_order
+from nodes.steps import copy, in_order, known
 from tensor_map.assumptions import assume_at_least, broadcast_shapes, same_size
 from tensor_map.dimensions import (
     Expression,
@@ -68,6 +68,34 @@ class Expand(Node):
 
     def bind(self, x: Array, shape: Array, *, out: Array) -> Step:
         return copy(x, out)
+
+
+@register("Tile", since=6)
+class Tile(Node):
+    def determine_output_shape(self, x: TensorSpec, repeats: TensorSpec) -> Spec:
+        same_size(repeats.size, x.rank, "the count of repeats and the rank")
+        counts = shape_from(repeats)
+        if counts is None:
+            return sized_by_data(x.dtype, x.rank)
+        if any(isinstance(count, int) and count < 0 for count in counts):
+            raise ShapeError(f"the repeats {list(counts)} hold a negative one")
+        return x.with_shape([size * count for size, count in zip(x.shape, counts, strict=True)])
+
+    def view_starts(self, x: TensorSpec, repeats: TensorSpec) -> Sequence[int] | None:
+        return (0,) if set(repeats.integers() or ()) <= {1} else None
+
+    @staticmethod
+    def as_broadcast(shape: Sequence[int], tiled: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Shapes for the input and the output under which one is a broadcast of the other."""
+        pairs = list(zip(shape, tiled, strict=True))
+        return (
+            [n for size in shape for n in (1, size)],
+            [n for size, whole in pairs for n in (whole // size, size)],
+        )
+
+    def bind(self, x: Array, repeats: Array, *, out: Array) -> Step:
+        source, target = self.as_broadcast(x.shape, out.shape)
+        return copy(x.reshape(source), out.reshape(target))
 
 
 @register("Slice")
@@ -125,8 +153,7 @@ class Slice(Node):
         return None if x.elements is None else self._select(x.elements, bounds)
 
     def bind(self, x: Array, *bounds: Array | None, out: Array) -> Step:
-        specs = [None if one is None else TensorSpec.of(one) for one in bounds]
-        return copy(self._select(x, specs), out)
+        return copy(self._select(x, list(map(known, bounds))), out)
 
     def _select(self, x: Array, bounds: Sequence[TensorSpec | None]) -> Array:
         ranges = self.ranges(x.shape, *bounds) or []
@@ -233,9 +260,7 @@ class Split(Node):
     def bind(
         self, x: Array, split: Array | None = None, *, outputs: tuple[Array | None, ...]
     ) -> Step:
-        specs = self.determine_output_shape(
-            TensorSpec(x.dtype, x.shape), None if split is None else TensorSpec.of(split)
-        )
+        specs = self.determine_output_shape(TensorSpec(x.dtype, x.shape), known(split))
         pairs = zip(_pieces(x, specs, self.axis), outputs, strict=True)
         return in_order(*(copy(piece, out) for piece, out in pairs if out is not None))
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from nodes.axes import require_rank
+from nodes.axes import require_integers, require_rank, same_shape
 from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import call, in_float32, in_order
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import Shape
 from tensor_map.dtypes import Array
-from tensor_map.errors import ShapeError
+from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -71,3 +71,40 @@ class Gemm(Node):
                 steps.append(call(np.multiply, c, self.beta, scaled, casting="unsafe"))
             steps.append(call(np.add, out, scaled, out))
         return in_order(*steps)
+
+
+@register("GroupedMatMul")
+class GroupedMatMul(Node):
+    """The standard's own body would copy a weight matrix for every token."""
+
+    transB: bool = False
+
+    def determine_output_shape(
+        self, x: TensorSpec, weights: TensorSpec, groups: TensorSpec, bias: TensorSpec | None = None
+    ) -> TensorSpec:
+        require_rank(x, "the input", 2)
+        require_rank(weights, "the weight tensor", 3)
+        require_rank(groups, "group_indices", 2)
+        require_integers(groups, "the group indices")
+        matrix = weights.shape[:0:-1] if self.transB else weights.shape[1:]
+        rows, width = product_shape(x.shape, matrix)
+        rows = same_size(rows, groups.shape[0], "the counts of tokens")
+        if bias is not None:
+            same_shape(bias.shape, (weights.shape[0], width), "the bias's shape and (groups, N)")
+        return x.with_shape((rows, groups.shape[1], width))
+
+    @in_float32
+    def bind(
+        self, x: Array, weights: Array, groups: Array, bias: Array | None = None, *, out: Array
+    ) -> Step:
+        matrices = weights.swapaxes(1, 2) if self.transB else weights
+
+        def step() -> None:
+            for group in np.unique(groups):
+                if not 0 <= group < len(matrices):
+                    raise ExecutionError(f"group {group} is out of range for {len(matrices)}")
+                rows, choices = np.nonzero(groups == group)
+                product = x[rows] @ matrices[group]
+                out[rows, choices] = product if bias is None else product + bias[group]
+
+        return step

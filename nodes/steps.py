@@ -11,9 +11,9 @@ import numpy as np
 
 from nodes.node import Node, Step
 from tensor_map.derived import derived, is_constant
-from tensor_map.dtypes import FLOAT32, Array, is_narrow_float
+from tensor_map.dtypes import FLOAT32, STRING, Array, DType, is_narrow_float
 from tensor_map.memory import Scratch
-from tensor_map.specs import freeze
+from tensor_map.specs import TensorSpec, freeze
 
 Bind = TypeVar("Bind", bound=Callable[..., Step])
 
@@ -36,6 +36,20 @@ def call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Step
 def copy(source: Any, target: Array) -> Step:
     """Broadcasts and converts."""
     return call(np.copyto, target, source, "unsafe")
+
+
+def assign(out: Array, function: Callable[..., Any], *arguments: Any) -> Step:
+    """For a function that cannot write in place."""
+    return lambda: np.copyto(out, function(*arguments), "unsafe")
+
+
+def known(array: Array | None) -> TensorSpec | None:
+    """The spec, with its value, of an input whose elements the shape rule has read."""
+    return None if array is None else TensorSpec.of(array)
+
+
+def zero_of(dtype: DType) -> Array:
+    return np.full((), "", STRING) if dtype == STRING else np.zeros((), dtype)
 
 
 def in_float32(bind: Bind) -> Bind:

@@ -13,11 +13,12 @@ from dataflow.native.target import Target, host
 from dataflow.native.values import Pointer, Value
 from dataflow.native.vector_math import multiply_add
 from tensor_map.dtypes import UINT8, Array, DType
-from tensor_map.memory import aligned_zeros
+from tensor_map.memory import address_of, aligned_zeros
 
 TILE_ROWS = 6
 PANELS_AT_ONCE = 4  # for one row, which needs that many sums in flight
-_UNROLL = 4
+_FEW_TILES = 10  # with more, a tile's share of the next panel is small enough to fetch at once
+_ZEROS = aligned_zeros((PANELS_AT_ONCE * 128,), UINT8)  # the start of a tile that is given none
 
 
 def panel_width(dtype: DType, target: Target | None = None) -> int:
@@ -76,54 +77,68 @@ def multiply(k: Builder, dtype: DType) -> None:
     a, b, out, start = k.pointers(dtype, 4)
     rows, depth, columns, a_row, b_row, b_panel, out_row, start_row = k.integers(8)
     lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
+    shift = width.bit_length() - 1
     spill = k.local(dtype, TILE_ROWS * width)
-    ahead = k.variable(0)
+    from_zero = start.address == 0
+    start = Pointer.at(from_zero.where(address_of(_ZEROS), start.address), dtype)
+    start_step, start_row = from_zero.where(0, 1), from_zero.where(0, start_row)
     # While one panel is in use, its tiles each fetch a share of the next.
-    half_share = (b_row * (_UNROLL * dtype.itemsize // 2)) // ((rows + TILE_ROWS - 1) // TILE_ROWS)
+    tiles = (rows + TILE_ROWS - 1).at_least(TILE_ROWS) // TILE_ROWS
+    ahead, share = k.variable(0), b_row * dtype.itemsize // tiles
 
     def tile(
-        row: Value, column: Value, height: int, panels: int, to: Pointer, to_row: Value
+        row: Value,
+        column: Value,
+        to: Pointer,
+        to_row: Value,
+        height: int,
+        panels: int,
+        fetches: bool,
     ) -> None:
-        places = [(i, j) for i in range(height) for j in range(2 * panels)]
-        sums = {place: k.variable(k.constant(0, dtype, lanes)) for place in places}
-        with k.when(start.address != 0):
-            for (i, j), total in sums.items():
-                total.value = (start + ((row + i) * start_row + column + j * lanes)).load(lanes)
-        lefts = [a + (row + i) * a_row for i in range(height)]
-        rights = [b + (column // width + panel) * b_panel for panel in range(panels)]
-
-        def accumulate(index: Value) -> None:
+        lefts, sums = [a + row * a_row], []
+        first = start + (row * start_row + column * start_step)
+        for _ in range(height):
+            sums.append([k.variable((first + j * lanes).load(lanes)) for j in range(2 * panels)])
+            lefts.append(lefts[-1] + a_row)
+            first += start_row
+        rights = [b + ((column >> shift) + panel) * b_panel for panel in range(panels)]
+        with k.loop(depth) as index:  # unrolled, it runs no faster, and LLVM spills the sums
             at = [right + index * b_row for right in rights]
             vectors = [(at[j // 2] + j % 2 * lanes).load(lanes) for j in range(2 * panels)]
-            for i, left in enumerate(lefts):
+            for left, totals in zip(lefts, sums, strict=False):
                 factor = left[index].splat(lanes)
-                for j, vector in enumerate(vectors):
-                    sums[i, j].value = multiply_add(factor, vector, sums[i, j].value)
-
-        unrolled = depth & -_UNROLL if height > 3 else k.constant(0)
-        if height > 3:
-            with k.loop(0, unrolled, _UNROLL) as index:
-                for step in range(_UNROLL):
-                    if step % 2 == 0:
-                        Pointer.at(ahead.value, UINT8).prefetch(2)
-                        ahead.value += half_share
-                    accumulate(index + step)
-        with k.loop(unrolled, depth) as index:
-            accumulate(index)
-        for (i, j), total in sums.items():
-            (to + (i * to_row + j * lanes)).store(total.value)
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.value = multiply_add(factor, vector, total.value)
+            if fetches:
+                Pointer.at(ahead.value, UINT8).prefetch(2)
+                ahead.value += share
+        for totals in sums:
+            for j, total in enumerate(totals):
+                (to + j * lanes).store(total.value)
+            to += to_row
 
     wide = (rows == 1).where(columns & -(PANELS_AT_ONCE * width), 0)
     with k.loop(0, wide, PANELS_AT_ONCE * width) as column:
-        tile(k.constant(0), column, 1, PANELS_AT_ONCE, out + column, out_row)
+        tile(k.constant(0), column, out + column, out_row, 1, PANELS_AT_ONCE, False)
     with k.loop(wide, columns, width) as column:
         count = columns - column
-        ahead.value = (b + (column // width + 1) * b_panel).address
+        ahead.value = (b + ((column >> shift) + 1) * b_panel).address
         with k.loop(0, rows, TILE_ROWS) as row:
             corner, height = out + (row * out_row + column), (rows - row).at_most(TILE_ROWS)
             to = Pointer.at((count < width).where(spill.address, corner.address), dtype)
-            for each in range(1, TILE_ROWS + 1):
-                with k.when(height == each):
-                    tile(row, column, each, 1, to, (count < width).where(width, out_row))
+            place = (row, column, to, (count < width).where(width, out_row))
+            for small_share in k.either((height == TILE_ROWS) & (tiles > _FEW_TILES)):
+                if small_share:
+                    fetched = ahead.value + share * depth
+                    with k.loop(
+                        ahead.value, fetched, (b_row > width).where(b_row * dtype.itemsize, 64)
+                    ) as line:
+                        Pointer.at(line, UINT8).prefetch(2)
+                    ahead.value = fetched
+                    tile(*place, TILE_ROWS, 1, False)
+                    continue
+                for each in range(1, TILE_ROWS + 1):
+                    with k.when(height == each):
+                        tile(*place, each, 1, True)
             with k.when(count < width), k.loop(height) as i, k.loop(count) as j:
                 corner[i * out_row + j] = spill[i * width + j]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import networkx as nx
 
@@ -15,6 +15,21 @@ from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
 from tensor_map.errors import ModelError
 from tensor_map.specs import Spec, TensorSpec
+
+Value = TypeVar("Value")
+
+
+class _Lazy(Generic[Value]):
+    """`cached_property` without the lock that it has in Python 3.11, which a fork can strand."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: Value = vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+        return value
 
 
 class Graph(Subgraph):
@@ -61,15 +76,15 @@ class Graph(Subgraph):
         specs = determine_specs(self, dict(zip(self.inputs, inputs, strict=True)), self.constants)
         return [specs[name] for name in self.outputs]
 
-    @cached_property
+    @_Lazy
     def constant_entries(self) -> dict[str, Entry]:
         return {name: Entry(TensorSpec.of(value)) for name, value in self.constants.items()}
 
-    @cached_property
+    @_Lazy
     def positions(self) -> dict[Node, int]:
         return {node: position for position, node in enumerate(self)}
 
-    @cached_property
+    @_Lazy
     def last_reads(self) -> dict[str, int]:
         """The position in the chain of each value's last reader; past the end for an output."""
         reads = {name: position for position, node in enumerate(self) for name in node.inputs}
@@ -82,12 +97,13 @@ class Graph(Subgraph):
                     raise ModelError(f"{node} makes {name!r}, which is already defined")
                 self.producers[name] = node
         self.digraph.add_nodes_from(nodes)
-        self.digraph.add_edges_from(self._edges(nodes))
+        edges = list(self._edges(nodes))
+        self.digraph.add_edges_from(edges)
         for name in self.outputs:
             if not self.defines(name):
                 raise ModelError(f"output {name!r} is never defined")
         following = None
-        for node in reversed(self._in_order(nodes)):
+        for node in reversed(self._in_order(nodes, edges)):
             node.successors = tuple(self.digraph.successors(node))
             node.next, following = following, node
         return following
@@ -100,9 +116,9 @@ class Graph(Subgraph):
                 elif not self.defines(name):
                     raise ModelError(f"{node} reads {name!r}, which is never defined")
 
-    def _in_order(self, nodes: list[Node]) -> list[Node]:
+    def _in_order(self, nodes: list[Node], edges: list[tuple[Node, Node]]) -> list[Node]:
         places = {node: place for place, node in enumerate(nodes)}
-        if all(places[source] < places[target] for source, target in self.digraph.edges):
+        if all(places[source] < places[target] for source, target in edges):
             return nodes
         try:
             return list(nx.lexicographical_topological_sort(self.digraph, places.__getitem__))

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import math
+import numbers
 import os
+import sys
 import warnings
 from dataclasses import dataclass
 
@@ -28,13 +33,19 @@ def choose_settings(
     engine = engine or os.environ.get("DATAFLOW_ENGINE") or ENGINES[0]
     if engine not in ENGINES:
         raise FeedError(f"the engine is {engine!r}; expected 'native' or 'numpy'")
-    for name, number in (("threads", threads), ("memory_limit", memory_limit)):
-        if number is not None and not (hasattr(number, "__index__") and number >= 0):
-            raise FeedError(f"{name} is {number!r}; expected a whole number, not below zero")
+    threads = _whole_number("threads", threads or 0) or usable_cores()
+    limit = (
+        process_memory() if memory_limit is None else _whole_number("memory_limit", memory_limit)
+    )
     if engine == "native" and not _native_engine_loads():
         engine = "numpy"
-    limit = process_memory() if memory_limit is None else int(memory_limit)
-    return Settings(engine, int(threads or usable_cores()), bool(optimize), limit)
+    return Settings(engine, threads, bool(optimize), min(limit, sys.maxsize))
+
+
+def _whole_number(name: str, number: float) -> int:
+    if not (isinstance(number, numbers.Real) and 0 <= number < math.inf and number % 1 == 0):
+        raise FeedError(f"{name} is {number!r}; expected a whole number, not below zero")
+    return int(number)
 
 
 def usable_cores() -> int:
@@ -43,12 +54,15 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@functools.cache  # so that a process is warned once
 def _native_engine_loads() -> bool:
     try:
         from dataflow.native import compiler
 
         compiler.start()
-    except (ImportError, OSError, RuntimeError) as error:
-        warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 1)
+    except Exception as error:  # a broken llvmlite fails in many ways
+        warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 4)
         return False
+    # Now, because a child that is forked while a thread's first run imports it would hang.
+    importlib.import_module("dataflow.native.lowering")
     return True

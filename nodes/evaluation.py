@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nodes.input_types import check_types
 from nodes.node import Node, Step
 from nodes.signature import signature_of
-from tensor_map.dimensions import UndecidedError
+from tensor_map.dimensions import Expression, UndecidedError
+from tensor_map.dtypes import Array
 from tensor_map.entries import Cell
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import read
 from tensor_map.memory import Scratch, check_memory
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, is_plannable, spec_of
+
+_MOST_LISTED = 12
+_MOST_AXES = 64  # NumPy's limits
+_LARGEST_EXTENT = sys.maxsize // 16
 
 
 def output_specs(node: Node, inputs: Sequence[Spec | None]) -> tuple[Spec, ...]:
@@ -22,24 +29,20 @@ def output_specs(node: Node, inputs: Sequence[Spec | None]) -> tuple[Spec, ...]:
     if not node.accepts_unknown and UnknownSpec in map(type, inputs):
         return (UnknownSpec(),) * len(node.outputs)
     try:
-        for group in node.same_types:
-            _check_same_type(inputs, group)
+        check_types(node.input_types, inputs)
         result = node.determine_output_shape(*inputs)
         specs: tuple[Spec, ...] = result if isinstance(result, tuple) else (result,)
         if any(node.outputs[len(specs) :]):
             raise ShapeError(f"it has {len(node.outputs)} outputs but makes {len(specs)}")
         for spec in specs:
             if isinstance(spec, TensorSpec):
-                for size in spec.shape:
-                    if isinstance(size, int) and size < 0:
-                        raise ShapeError(f"its output would have a negative size: {spec}")
+                _check_shape(spec)
     except UndecidedError:
         return (UnknownSpec(),) * len(node.outputs)
     except Exception as error:
-        given = ", ".join(
-            f"{name!r} {spec}" for name, spec in zip(node.inputs, inputs, strict=False) if name
-        )
-        kind = type(error) if isinstance(error, DataflowError) else ShapeError
+        pairs = zip(node.inputs[:_MOST_LISTED], inputs, strict=False)
+        given = ", ".join(f"{name!r} {spec}" for name, spec in pairs if name)
+        kind = _kind_of(error, ShapeError)
         raise kind(f"{node}: {error}" + (f" (inputs: {given})" if given else "")) from error
     return specs
 
@@ -77,10 +80,13 @@ def evaluate(node: Node, inputs: Sequence[Any], memory_limit: int) -> list[Any]:
 
 def blame(node: Node, error: Exception) -> DataflowError:
     """`error` as one of ours that names the node."""
+    return _kind_of(error, ExecutionError)(f"{node}: {str(error) or type(error).__name__}")
+
+
+def _kind_of(error: Exception, otherwise: type[DataflowError]) -> type[DataflowError]:
     if isinstance(error, MemoryError):
-        return MemoryLimitError(f"{node}: {error or 'out of memory'}")
-    kind = type(error) if isinstance(error, DataflowError) else ExecutionError
-    return kind(f"{node}: {error}")
+        return MemoryLimitError
+    return type(error) if isinstance(error, DataflowError) else otherwise
 
 
 def check_size(node: Node, spec: Spec, memory_limit: int) -> None:
@@ -108,8 +114,7 @@ def _plan_and_run(node: Node, values: Sequence[Any], memory_limit: int) -> list[
             run = values[0].reshape(-1)[starts[position] :][: spec.size]
             outputs.append(run.reshape(spec.shape))
         else:
-            wanted = is_wanted(node, position)
-            outputs.append(np.empty(spec.concrete_shape, spec.dtype) if wanted else None)
+            outputs.append(_allocate(node, spec) if is_wanted(node, position) else None)
     if starts is None and not are_empty(node, specs):
         places = [
             value if spec is None or isinstance(spec, TensorSpec) else Cell(value)
@@ -123,6 +128,13 @@ def _plan_and_run(node: Node, values: Sequence[Any], memory_limit: int) -> list[
     return [read(output) for output in outputs]
 
 
+def _allocate(node: Node, spec: TensorSpec) -> Array:
+    try:
+        return np.empty(spec.concrete_shape, spec.dtype)
+    except MemoryError as error:
+        raise blame(node, error) from error
+
+
 def are_empty(node: Node, specs: Sequence[Spec]) -> bool:
     """Whether no output has an element, so that the node need not be bound."""
     return all(
@@ -131,12 +143,14 @@ def are_empty(node: Node, specs: Sequence[Spec]) -> bool:
     )
 
 
-def _check_same_type(inputs: Sequence[Spec | None], group: tuple[int, ...]) -> None:
-    first = None
-    for position in group:
-        spec = inputs[position]
-        if isinstance(spec, TensorSpec):
-            if first is None:
-                first = spec
-            elif spec.dtype != first.dtype:
-                raise ShapeError("inputs that must have one element type differ")
+def _check_shape(spec: TensorSpec) -> None:
+    if spec.rank > _MOST_AXES:
+        raise ShapeError(f"its output would have {spec.rank} axes; at most {_MOST_AXES} fit")
+    extent, is_empty = 1, False
+    for size in spec.shape:
+        if type(size) is not Expression:
+            if size < 0:
+                raise ShapeError(f"its output would have a negative size: {spec}")
+            extent, is_empty = extent * (size or 1), is_empty or size == 0
+    if is_empty and extent > _LARGEST_EXTENT:  # others meet the memory limit
+        raise ShapeError(f"its output would have sizes too large to index: {spec}")

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from nodes.input_types import InputType
 from nodes.signature import convert_attribute, signature_of
 from tensor_map.dtypes import Array
-from tensor_map.errors import ExecutionError, ModelError
+from tensor_map.errors import ExecutionError, MemoryLimitError, ModelError
 from tensor_map.mapping import read, write
 
 Step: TypeAlias = Callable[[], object]
@@ -52,12 +53,14 @@ class Node:
         self.successors: tuple[Node, ...] = ()
         self.next: Node | None = None
         self.originals: tuple[Node, ...] = ()  # the model's own nodes that this one replaces
-        self.same_types: tuple[tuple[int, ...], ...] = ()  # groups of inputs with one dtype
+        self.input_types: tuple[InputType, ...] = ()  # as the standard has them
         try:
             self._set_attributes(attributes or {})
             self._check_inputs()
             self.prepare()
-        except (ModelError, ValueError, TypeError, LookupError, ArithmeticError) as error:
+        except MemoryError as error:
+            raise MemoryLimitError(f"{self}: {str(error) or 'out of memory'}") from error
+        except Exception as error:
             raise ModelError(f"{self}: {error}") from error
 
     def prepare(self) -> None:

@@ -15,7 +15,7 @@ from tensor_map.dtypes import STRING, UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
 
 ALIGNMENT = 64
-_CONTROL_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
 
 
 def aligned(nbytes: int) -> int:
@@ -39,13 +39,25 @@ def process_memory() -> int:
 
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for path in _CONTROL_GROUP_LIMITS:
+    for path in _control_group_limits():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limit for limit in limits if limit > 0)
 
 
+def _control_group_limits() -> list[Path]:
+    """A container sees its own group as the root; a service's is further down."""
+    paths = [_CONTROL_GROUPS / "memory.max", _CONTROL_GROUPS / "memory" / "memory.limit_in_bytes"]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                group = Path(line.removeprefix("0::/"))
+                paths += [_CONTROL_GROUPS / one / "memory.max" for one in (group, *group.parents)]
+    return paths
+
+
 def format_bytes(count: float) -> str:
+    count = min(count, 1e300)
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if count < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
@@ -72,8 +84,13 @@ class Arena:
         if nbytes <= len(self.block):
             return False
         check_memory(nbytes, self.limit, what)
-        self.block = aligned_zeros((min(max(nbytes, 2 * len(self.block)), self.limit),), UINT8)
-        return True
+        for size in (min(max(nbytes, 2 * len(self.block)), self.limit), nbytes):
+            with suppress(MemoryError, ValueError):
+                self.block = aligned_zeros((size,), UINT8)
+                return True
+        raise MemoryLimitError(
+            f"{what} needs {format_bytes(nbytes)}: the system has no such memory"
+        )
 
 
 class Scratch:
@@ -86,6 +103,7 @@ class Scratch:
 
     def __call__(self, shape: Sequence[int], dtype: DType) -> Array:
         if dtype == STRING:
+            check_memory(math.prod(shape) * dtype.itemsize, self.limit, "scratch space")
             return np.empty(shape, STRING)
         start = self._used
         self._used += aligned(math.prod(shape) * dtype.itemsize)

@@ -64,7 +64,9 @@ class Executor:
                 return None
             for name, place, dtype, shape in program.feeds:
                 value = feeds.get(name)
-                if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                if type(value) is not ndarray or value.shape != shape:
+                    return None
+                if value.dtype is not dtype and value.dtype != dtype:  # unpickled ones are copies
                     return None
                 place[...] = value
             for place in program.texts:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dataflow.execution.chain import Binder
+from dataflow.failures import reported_as
 from dataflow.planning.planner import PLAN_BUDGET, Planner, Signature
 from dataflow.planning.stage import Stage
 from dataflow.planning.tracer import look_up
 from nodes.evaluation import evaluate
 from nodes.subgraphs import Runner, Subgraph
 from tensor_map.dtypes import STRING, Array
+from tensor_map.errors import ExecutionError
 from tensor_map.mapping import TensorMap, read, write
 from tensor_map.memory import Arena, Scratch, check_memory
 from tensor_map.specs import TensorSpec, spec_of
@@ -34,10 +36,10 @@ class Program:
         ]
         # What `Executor.repeat` needs, laid out for speed.
         self.feeds = [
-            (name, array, entry.dtype if isinstance(entry.spec, TensorSpec) else None, entry.shape)
+            (name, array, entry.dtype, entry.shape if isinstance(entry.spec, TensorSpec) else None)
             for (name, entry), array in zip(stage.fed.items(), self.inputs, strict=False)
         ]
-        self.texts = [array for _, array, dtype, _ in self.feeds if dtype is STRING]
+        self.texts = [array for _, array, dtype, _ in self.feeds if dtype == STRING]
         self.gives_tensors = self.barrier is None and all(
             isinstance(entry.spec, TensorSpec) for entry in stage.outputs
         )
@@ -81,6 +83,7 @@ class Workspace:
             program.walk()
         return program
 
+    @reported_as(ExecutionError, "planning for these inputs")
     def _bind(self, signature: Signature, previous: Program | None) -> Program:
         stage = self.planner.stage(None if previous is None else previous.stage, signature)
         nbytes, cost = stage.layout.nbytes, stage.cost

@@ -8,6 +8,7 @@ from onnx import TypeProto, ValueInfoProto
 
 from tensor_map.dimensions import symbol
 from tensor_map.dtypes import dtype_from_code, onnx_name
+from tensor_map.errors import ModelError
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 
@@ -30,7 +31,14 @@ def describe(proto: ValueInfoProto) -> NodeArg:
         else axis.dim_param or None
         for axis in held.tensor_type.shape.dim
     ]
-    return NodeArg(proto.name, _type_string(proto.type), shape)
+    return NodeArg(str(proto.name), _type_string(proto.type), shape)
+
+
+def spec_of_declared(proto: ValueInfoProto) -> Spec:
+    try:
+        return declared_spec(proto.type)
+    except ModelError as error:
+        raise ModelError(f"the type of {proto.name!r}: {error}") from error
 
 
 def declared_spec(proto: TypeProto) -> Spec:
@@ -46,7 +54,9 @@ def declared_spec(proto: TypeProto) -> Spec:
             sizes = [
                 axis.dim_value
                 if axis.HasField("dim_value") and axis.dim_value >= 0
-                else symbol(str(axis.dim_param or ("batch" if index == 0 else f"axis{index}")))
+                else symbol(
+                    _printable(axis.dim_param) or ("batch" if index == 0 else f"axis{index}")
+                )
                 for index, axis in enumerate(tensor.shape.dim)
             ]
             return TensorSpec(dtype, tuple(sizes))
@@ -58,6 +68,11 @@ def declared_spec(proto: TypeProto) -> Spec:
         case "optional_type":
             return OptionalSpec(_held(proto.optional_type.elem_type))
     return UnknownSpec()
+
+
+def _printable(name: str) -> str:
+    """A size's name appears bare in errors, so it may hold no control character."""
+    return name if isinstance(name, str) and name.isprintable() else repr(name)
 
 
 def _held(proto: TypeProto) -> Spec:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,49 +11,69 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from tensor_map.errors import ModelError
+from tensor_map.memory import format_bytes
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
+_LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
+_BLANK = rb"(\xef\xbb\xbf)?\s*"
+_EXPORT = "not an ONNX model: export it to ONNX"
 _IMPOSTORS = (
-    (b"version https://git-lfs", "a Git LFS pointer, not the model: run `git lfs pull`"),
-    (b"<!doctype", "a web page, not an ONNX model: download the raw file"),
-    (b"<html", "a web page, not an ONNX model: download the raw file"),
-    (b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint, not an ONNX model: export it"),
-    (b"\x80\x02", "a pickle, such as a PyTorch checkpoint, not an ONNX model: export it"),
+    (_BLANK + rb"version https://git-lfs", "a Git LFS pointer, not the model: run `git lfs pull`"),
+    (_BLANK + rb"<[!?a-zA-Z]", "a web page (HTML), not an ONNX model: download the raw file"),
+    (_BLANK + rb'\{\s*"', "JSON, not an ONNX model"),
+    (rb"PK\x03\x04", f"a zip archive, such as a PyTorch checkpoint, {_EXPORT}"),
+    (rb"\x80[\x02-\x05]", f"a pickle, such as a PyTorch checkpoint, {_EXPORT}"),
+    (rb'.{4}\0{4}\{"', f"a safetensors file, {_EXPORT}"),
+    (rb"GGUF", f"a GGUF file, {_EXPORT}"),
+    (rb"\x89HDF", f"an HDF5 file, such as Keras saves, {_EXPORT}"),
+    (rb".{4}TFL3", f"a TensorFlow Lite file, {_EXPORT}"),
+    (rb".{4}ORTM", "in onnxruntime's own format: load the .onnx file that it was made from"),
+    (rb"\x1f\x8b", "compressed with gzip, not an ONNX model: unpack it"),
+    (rb"\0{16}", "filled with zeros, as an incomplete download can be, not an ONNX model"),
 )
 
 
 def read_proto(source: Source) -> tuple[ModelProto, Path | None]:
     """The model, and the folder that holds its external data if it came from a file."""
     if isinstance(source, ModelProto):
-        return _checked(source, "the model"), None
+        if not source.HasField("graph"):
+            raise ModelError("the model has no graph")
+        return source, None
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(bytes(source), "the model"), None
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
-    path = Path(source)
+    path = Path(os.fsdecode(source))
+    what = repr(str(path))
     try:
-        data = path.read_bytes()
+        if (size := path.stat().st_size) > _LARGEST_FILE:
+            with path.open("rb") as file:
+                too_large = f"is {format_bytes(size)}, but an ONNX file holds at most 2 GiB"
+                raise _refusal(file.read(256), what, too_large)
+        data, folder = path.read_bytes(), path.parent.resolve()
     except (OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot read {str(path)!r}: {getattr(error, 'strerror', error)}"
-        ) from error
-    return _parse(data, repr(str(path))), path.absolute().parent
+        raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
+    return _parse(data, what), folder
 
 
 def _parse(data: bytes, what: str) -> ModelProto:
     if not data:
         raise ModelError(f"{what} is empty (0 bytes)")
-    for start, verdict in _IMPOSTORS:
-        if data[:200].lstrip().lower().startswith(start):
-            raise ModelError(f"{what} is {verdict}")
     try:
-        return _checked(ModelProto.FromString(data), what)
-    except DecodeError:
-        raise ModelError(f"{what} cannot be parsed: it is cut off, or not an ONNX model") from None
-
-
-def _checked(proto: ModelProto, what: str) -> ModelProto:
+        proto = ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        if "depth" in str(error).lower():
+            raise _refusal(data, what, "has subgraphs or types that nest too deep") from None
+        cause = "cannot be parsed: it is cut off (truncated), corrupt, or not an ONNX model"
+        raise _refusal(data, what, cause) from None
     if not proto.HasField("graph"):
-        raise ModelError(f"{what} has no graph: it is cut off, or not an ONNX model")
+        raise _refusal(data, what, "has no graph: it is cut off (truncated), or not an ONNX model")
     return proto
+
+
+def _refusal(data: bytes, what: str, otherwise: str) -> ModelError:
+    for pattern, verdict in _IMPOSTORS:
+        if re.match(pattern, data[:256], re.DOTALL):
+            return ModelError(f"{what} is {verdict}")
+    return ModelError(f"{what} {otherwise}")

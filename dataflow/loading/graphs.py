@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from dataflow.graph import Graph
-from dataflow.loading.declarations import declared_spec
+from dataflow.loading.attributes import attributes_of, read_attribute
+from dataflow.loading.declarations import spec_of_declared
 from dataflow.loading.expansion import Expansion, has_body
-from dataflow.loading.schemas import NEWEST, read_opsets, same_types, schema_of
-from dataflow.loading.tensors import read_sparse_tensor, read_tensor
+from dataflow.loading.schemas import NEWEST, apply_schema, read_opsets, schema_of
+from dataflow.loading.tensors import TensorReader
 from nodes import registry
-from nodes.generators import Constant
 from nodes.node import Node
 from nodes.subgraphs import SubgraphNode
-from tensor_map.dtypes import FLOAT32, INT64, STRING, Array
-from tensor_map.errors import ModelError
-from tensor_map.specs import Spec, UnknownSpec, freeze
+from tensor_map.dtypes import Array
+from tensor_map.errors import DataflowError, ModelError
+from tensor_map.specs import Spec, UnknownSpec
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls together
 MOST_INLINED_NODES = 1_000_000
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,7 @@ class Scope:
     depth: int = 0
 
     def deeper(self, **changes: Any) -> Scope:
-        if self.depth >= DEEPEST_NESTING:
-            raise ModelError(
-                f"subgraphs and functions nest more than {DEEPEST_NESTING} deep, "
-                "or a function calls itself"
-            )
+        _check_depth(self.depth + 1)
         return replace(self, depth=self.depth + 1, **changes)
 
 
@@ -85,52 +83,55 @@ class GraphReader:
     def __init__(
         self, functions: Iterable[FunctionProto], folder: Path | None, memory_limit: int
     ) -> None:
-        self.functions = {
-            (registry.canonical_domain(one.domain), one.name, one.overload): one
-            for one in functions
-        }
-        self.folder = folder
-        self.memory_limit = memory_limit
+        self.functions = {_key(one.domain, one.name, one.overload): one for one in functions}
+        self.tensors = TensorReader(folder, memory_limit)
+        self._sizes: dict[FunctionKey, int] = {}
         self.unknown: dict[str, list[str]] = {}
         self.calls = 0
         self.inlined = 0
 
     def read_body(self, proto: GraphProto, scope: Scope) -> Body:
-        where = (self.folder, self.memory_limit)
-        constants = {scope.rename(one.name): read_tensor(one, *where) for one in proto.initializer}
+        constants = {scope.rename(one.name): self.tensors.dense(one) for one in proto.initializer}
         for sparse in proto.sparse_initializer:
-            constants[scope.rename(sparse.values.name)] = read_sparse_tensor(sparse, *where)
-        inputs = {scope.rename(one.name): declared_spec(one.type) for one in proto.input}
+            constants[scope.rename(sparse.values.name)] = self.tensors.sparse(sparse)
+        constants.pop("", None)  # nothing can read it
+        _unique((scope.rename(one.name) for one in proto.input), "input")
+        inputs = {scope.rename(one.name): spec_of_declared(one) for one in proto.input}
         nodes = list(self.read_nodes(proto.node, scope))
         return Body(
             nodes,
             {name: spec for name, spec in inputs.items() if name not in constants},
             [scope.rename(one.name) for one in proto.output],
             constants,
-            [declared_spec(one.type) for one in proto.output],
+            [spec_of_declared(one) for one in proto.output],
         )
 
     def read_nodes(self, protos: Iterable[NodeProto], scope: Scope) -> Iterator[Node]:
         for proto in protos:
-            domain, op_type = registry.canonical_domain(proto.domain), proto.op_type
+            if not any(map(scope.rename, proto.output)):
+                continue  # nothing can depend on it
+            key = domain, op_type, _ = _key(proto.domain, proto.op_type, proto.overload)
             opset = scope.opsets.get(domain, NEWEST.get(domain, 1))
-            function = self.functions.get((domain, op_type, proto.overload))
+            function = self.functions.get(key)
             node_class = registry.find(domain, op_type, opset)
             if function is not None and (domain or node_class is None):
                 yield from self.inline(proto, function, scope)
             elif node_class is not None:
                 yield self._read_node(proto, node_class, domain, opset, scope)
             elif has_body(schema_of(domain, op_type, opset)):
-                read = functools.partial(_read_schema_body, scope.opsets, self.memory_limit)
-                yield Expansion(_resolved(proto, scope), domain, opset, read)
+                read = functools.partial(_read_schema_body, scope.opsets, self.tensors.memory_limit)
+                expansion = Expansion(_resolved(proto, scope), domain, opset, read)
+                apply_schema(expansion)
+                yield expansion
             else:
                 label = f"{domain}.{op_type}" if domain else op_type
-                self.unknown.setdefault(label, []).append(proto.name)
+                self.unknown.setdefault(label, []).append(str(proto.name))
 
     def inline(self, call: NodeProto, function: FunctionProto, scope: Scope) -> Iterator[Node]:
         self.calls += 1
         self.inlined += len(function.node) + 1
-        if self.inlined > MOST_INLINED_NODES:
+        foreseen = 0 if scope.prefix else self._count_nodes([call], scope.depth)
+        if self.inlined + foreseen > MOST_INLINED_NODES:
             raise ModelError(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             raise ModelError(f"function {function.name!r} is called with too many values")
@@ -145,7 +146,7 @@ class GraphReader:
             opsets={**scope.opsets, **read_opsets(function.opset_import)},
             rename=lambda name: names.get(name, prefix + name),
             attributes={one.name: one for one in function.attribute_proto}
-            | dict(_attributes(call, scope)),
+            | attributes_of(call, scope.attributes),
             prefix=prefix,
         )
         yield from self.read_nodes(function.node, inner)
@@ -164,7 +165,8 @@ class GraphReader:
     def _read_node(
         self, proto: NodeProto, node_class: type[Node], domain: str, opset: int, scope: Scope
     ) -> Node:
-        values = {name: self._value(one, scope) for name, one in _attributes(proto, scope)}
+        attributes = attributes_of(proto, scope.attributes)
+        values = {name: self._value(proto, one, scope) for name, one in attributes.items()}
         bodies = {name: value for name, value in values.items() if isinstance(value, Body)}
         captures = list(dict.fromkeys(n for body in bodies.values() for n in body.free_names()))
         node = node_class(
@@ -176,60 +178,66 @@ class GraphReader:
             domain=domain,
             opset=opset,
         )
-        node.same_types = same_types(domain, proto.op_type, opset, len(node.inputs))
-        if isinstance(node, Constant) and len(node.outputs) != 1:
-            raise ModelError(f"{node} must have one output")
+        if node_class.__module__.startswith("nodes."):  # a user's own class decides for itself
+            apply_schema(node)
         return node.capturing(captures) if isinstance(node, SubgraphNode) else node
 
-    def _value(self, proto: AttributeProto, scope: Scope) -> Any:
-        match proto.type:
-            case AttributeProto.FLOAT:
-                return proto.f
-            case AttributeProto.INT:
-                return proto.i
-            case AttributeProto.STRING:
-                return _text(proto.s)
-            case AttributeProto.FLOATS:
-                return freeze(np.array(proto.floats, FLOAT32))
-            case AttributeProto.INTS:
-                return freeze(np.array(proto.ints, INT64))
-            case AttributeProto.STRINGS:
-                texts = {one: _text(one) for one in set(proto.strings)}
-                return freeze(np.fromiter(map(texts.get, proto.strings), STRING))
-            case AttributeProto.TENSOR:
-                return read_tensor(proto.t, self.folder, self.memory_limit)
-            case AttributeProto.SPARSE_TENSOR:
-                return read_sparse_tensor(proto.sparse_tensor, self.folder, self.memory_limit)
-            case AttributeProto.GRAPH:
-                return self.read_body(proto.g, scope.deeper())
-            case AttributeProto.TYPE_PROTO:
-                return declared_spec(proto.tp)
-        raise ModelError(f"attribute {proto.name!r} has a type that no operator takes")
+    def _value(self, node: NodeProto, proto: AttributeProto, scope: Scope) -> Any:
+        if proto.type == AttributeProto.GRAPH:
+            return self.read_body(proto.g, scope.deeper())
+        try:
+            return read_attribute(proto, self.tensors)
+        except DataflowError as error:
+            label = node.name or next(iter(node.output), "")
+            raise type(error)(
+                f"{node.op_type} node {label!r}: attribute {proto.name!r}: {error}"
+            ) from error
+
+    def _count_nodes(self, protos: Iterable[NodeProto], depth: int) -> int:
+        """How many they are with all calls inlined, found without inlining any."""
+        _check_depth(depth)
+        count = 0
+        for proto in protos:
+            count += 1
+            for attribute in proto.attribute:
+                if attribute.type == AttributeProto.GRAPH:
+                    count += self._count_nodes(attribute.g.node, depth + 1)
+            key = _key(proto.domain, proto.op_type, proto.overload)
+            if key in self.functions and key[0]:
+                if key not in self._sizes:
+                    self._sizes[key] = self._count_nodes(self.functions[key].node, depth + 1)
+                count += self._sizes[key]
+        return count
 
 
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
+def _key(domain: str, name: str, overload: str) -> FunctionKey:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return registry.canonical_domain(str(domain)), str(name), str(overload)
 
 
-def _attributes(proto: NodeProto, scope: Scope) -> Iterator[tuple[str, AttributeProto]]:
-    for attribute in proto.attribute:
-        if attribute.name == "consumed_inputs":  # a hint from before opset 6, with no meaning
-            continue
-        if not attribute.ref_attr_name:
-            yield attribute.name, attribute
-        elif attribute.ref_attr_name in scope.attributes:
-            yield attribute.name, scope.attributes[attribute.ref_attr_name]
+def _check_depth(depth: int) -> None:
+    if depth > DEEPEST_NESTING:
+        raise ModelError(
+            f"subgraphs and functions nest more than {DEEPEST_NESTING} deep, "
+            "or a function calls itself"
+        )
+
+
+def _unique(names: Iterable[str], what: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1 or not name:
+            raise ModelError(f"{what} {name!r} is {'defined twice' if name else 'without a name'}")
 
 
 def _resolved(proto: NodeProto, scope: Scope) -> NodeProto:
     resolved = NodeProto(
         op_type=proto.op_type,
         domain=proto.domain,
-        name=proto.name and scope.prefix + proto.name,
+        name=proto.name and scope.prefix + str(proto.name),
         input=map(scope.rename, proto.input),
         output=map(scope.rename, proto.output),
     )
-    for name, attribute in _attributes(proto, scope):
+    for name, attribute in attributes_of(proto, scope.attributes).items():
         resolved.attribute.add().CopyFrom(attribute)
         resolved.attribute[-1].name = name
     return resolved

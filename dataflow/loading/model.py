@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dataflow.failures import reported_as
 from dataflow.graph import Graph
-from dataflow.loading.declarations import NodeArg, declared_spec, describe
+from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
 from dataflow.loading.files import Source, read_proto
 from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.schemas import read_opsets
@@ -35,20 +36,23 @@ class Model:
     metadata: Metadata
 
 
+@reported_as(ModelError, "reading the model")
 def load_model(source: Source, memory_limit: int) -> Model:
     proto, folder = read_proto(source)
     if not proto.opset_import:
         raise ModelError("the model imports no opset: it is cut off, or was built without one")
+    if not proto.graph.output:
+        raise ModelError("the model's graph has no outputs")
     reader = GraphReader(proto.functions, folder, memory_limit)
     body = reader.read_body(proto.graph, Scope(read_opsets(proto.opset_import)))
     reader.check_all_known()
-    overridable = [one for one in proto.graph.input if one.name in body.constants]
+    overridable = [one for one in proto.graph.input if str(one.name) in body.constants]
     return Model(
         body.close(),
-        [describe(one) for one in proto.graph.input if one.name in body.inputs],
+        [describe(one) for one in proto.graph.input if str(one.name) in body.inputs],
         [describe(one) for one in proto.graph.output],
         [describe(one) for one in overridable],
-        {one.name: declared_spec(one.type) for one in overridable},
+        {str(one.name): spec_of_declared(one) for one in overridable},
         Metadata(
             proto.producer_name,
             proto.graph.name,

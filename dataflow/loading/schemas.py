@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from onnx import OperatorSetIdProto, defs
+from onnx import OperatorSetIdProto, TensorProto, defs
 
+from nodes.input_types import InputType
+from nodes.node import Node
 from nodes.registry import ML_DOMAIN, canonical_domain
+from tensor_map.dtypes import DType, dtype_from_code
 from tensor_map.errors import ModelError
 
 NEWEST = {"": defs.onnx_opset_version(), ML_DOMAIN: defs.onnx_ml_opset_version()}
+
+_VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
+_TENSOR = re.compile(r"(optional\()?tensor\((\w+)\)")
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     """The version of each domain. Of several imports of one domain, the highest counts."""
     opsets: dict[str, int] = {}
     for one in imports:
-        domain = canonical_domain(one.domain)
+        domain = canonical_domain(str(one.domain))
         opsets[domain] = max(one.version, opsets.get(domain, 1))
         if one.version > NEWEST.get(domain, one.version):
             raise ModelError(
@@ -35,15 +42,43 @@ def schema_of(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
+def apply_schema(node: Node) -> None:
+    """Hold a node to what the standard says of its inputs, where it is a standard operator."""
+    node.input_types = input_types(node.domain, node.op_type, node.opset, len(node.inputs))
+    if "" in node.inputs and (schema := schema_of(node.domain, node.op_type, node.opset)):
+        last = len(schema.inputs) - 1
+        if last >= 0 and schema.inputs[last].option == _VARIADIC and "" in node.inputs[last:]:
+            raise ModelError(f"{node}: one of its inputs ({schema.inputs[last].name}) is omitted")
+
+
 @lru_cache(maxsize=4096)
-def same_types(domain: str, op_type: str, opset: int, count: int) -> tuple[tuple[int, ...], ...]:
-    """The groups of input positions that must have one element type."""
+def input_types(domain: str, op_type: str, opset: int, count: int) -> tuple[InputType, ...]:
+    """A type that only a later opset allows is taken too, since its meaning is plain."""
     schema = schema_of(domain, op_type, opset)
     formals = [] if schema is None else list(schema.inputs)
-    groups: dict[str, list[int]] = {}
-    for position in range(count if formals else 0):
-        formal = formals[min(position, len(formals) - 1)]
-        variadic = formal.option == defs.OpSchema.FormalParameterOption.Variadic
-        if formal.is_homogeneous if variadic else position < len(formals):
-            groups.setdefault(formal.type_str, []).append(position)
-    return tuple(tuple(group) for group in groups.values() if len(group) > 1)
+    if not formals or formals[-1].option != _VARIADIC:
+        count = min(count, len(formals))
+    types: list[InputType] = []
+    firsts: dict[str, int] = {}
+    for position in range(count):
+        index = min(position, len(formals) - 1)
+        formal = formals[index]
+        alike = formal.is_homogeneous or formal.option != _VARIADIC
+        like = firsts.setdefault(formal.type_str, position) if alike else position
+        types.append(InputType(formal.name, *_allowed(domain, op_type, opset, index), like))
+    return tuple(types)
+
+
+@lru_cache(maxsize=4096)
+def _allowed(domain: str, op_type: str, opset: int, index: int) -> tuple[frozenset[DType], bool]:
+    """The dtypes of a formal input, and whether it takes nothing but tensors."""
+    texts: set[str] = set()
+    for version in (opset, NEWEST.get(domain, opset)):
+        schema = schema_of(domain, op_type, version)
+        for position, formal in enumerate(schema.inputs if schema else ()):
+            if position == index:
+                texts |= set(formal.types)
+    names = {found[2] for text in texts if (found := _TENSOR.match(text))}
+    names |= {"bfloat16"} if "float16" in names else set()
+    dtypes = frozenset(dtype_from_code(TensorProto.DataType.Value(name.upper())) for name in names)
+    return dtypes, all(text.startswith("tensor(") for text in texts)

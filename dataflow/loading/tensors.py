@@ -3,85 +3,110 @@
 from __future__ import annotations
 
 import math
-import os
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from tensor_map.dtypes import STRING, Array, dtype_from_code, dtype_name
+from dataflow.loading.external import read_external_data
+from tensor_map.dtypes import (
+    BOOL,
+    INT64,
+    STRING,
+    UINT8,
+    Array,
+    DType,
+    dtype_from_code,
+    dtype_name,
+    is_float,
+)
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.memory import check_memory
 from tensor_map.specs import freeze
 
 
-def read_tensor(proto: TensorProto, folder: Path | None, memory_limit: int) -> Array:
-    what = f"tensor {proto.name!r}" if proto.name else "a tensor attribute"
-    try:
-        dtype, shape = dtype_from_code(proto.data_type), list(proto.dims)
+class TensorReader:
+    """Reads one model's tensors, which together must fit in `memory_limit`."""
+
+    def __init__(self, folder: Path | None, memory_limit: int) -> None:
+        self.folder = folder
+        self.memory_limit = memory_limit
+        self.nbytes = 0
+
+    def dense(self, proto: TensorProto) -> Array:
+        what = f"tensor {proto.name!r}" if proto.name else "a tensor"
+        try:
+            dtype, shape = dtype_from_code(proto.data_type), list(proto.dims)
+            self._make_room(shape, dtype)
+            return freeze(self._elements(proto, dtype, shape))
+        except DataflowError as error:
+            raise type(error)(f"{what}: {error}") from error
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise ModelError(
+                f"{what}: its data does not fit its type and shape, {dtype_name(dtype)}{shape}"
+            ) from error
+
+    def sparse(self, proto: SparseTensorProto) -> Array:
+        try:
+            values, indices = self.dense(proto.values), self.dense(proto.indices)
+            shape = list(proto.dims)
+            self._make_room(shape, values.dtype)
+            return freeze(_scattered(values, indices, shape))
+        except DataflowError as error:
+            raise type(error)(f"sparse tensor {proto.values.name!r}: {error}") from error
+
+    def _make_room(self, shape: list[int], dtype: DType) -> None:
         if any(size < 0 for size in shape):
             raise ModelError(f"its shape is {shape}")
-        nbytes = math.prod(shape) * dtype.itemsize
-        check_memory(nbytes, memory_limit, "it")
+        self.nbytes += math.prod(shape) * dtype.itemsize
+        check_memory(self.nbytes, self.memory_limit, "with the tensors before it, it")
+
+    def _elements(self, proto: TensorProto, dtype: DType, shape: list[int]) -> Array:
+        if dtype == STRING:
+            texts = (one.decode("utf-8", "surrogateescape") for one in proto.string_data)
+            return np.fromiter(texts, STRING).reshape(shape)
+        nbytes = -(-math.prod(shape) * _bits(dtype) // 8)
         if proto.data_location == TensorProto.EXTERNAL:
-            data = _external_data(proto, folder, nbytes)
+            data = read_external_data(proto, self.folder, nbytes)
         elif proto.HasField("raw_data"):
             data = proto.raw_data
         else:
-            return freeze(numpy_helper.to_array(proto))
-        if dtype.kind not in "biufc" or dtype.isbuiltin != 1:  # these may pack several to a byte
-            packed = TensorProto(dims=shape, data_type=proto.data_type, raw_data=data)
-            return freeze(numpy_helper.to_array(packed))
+            return _tidy(numpy_helper.to_array(proto), dtype)
         if len(data) != nbytes:
             raise ModelError(
                 f"it holds {len(data)} bytes, but {dtype_name(dtype)}{shape} takes {nbytes} bytes"
             )
-        stored = np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
-        return freeze(stored.astype(dtype, copy=False).view(dtype))
-    except DataflowError as error:
-        raise type(error)(f"{what}: {error}") from error
-    except (ValueError, TypeError, IndexError, OverflowError) as error:
-        raise ModelError(f"{what}: its data does not fit its type and shape ({error})") from error
+        if dtype.isbuiltin != 1:  # these may pack several to a byte
+            packed = TensorProto(dims=shape, data_type=proto.data_type, raw_data=data)
+            return numpy_helper.to_array(packed)
+        return _tidy(np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape), dtype)
 
 
-def read_sparse_tensor(proto: SparseTensorProto, folder: Path | None, memory_limit: int) -> Array:
-    values = read_tensor(proto.values, folder, memory_limit)
-    indices = read_tensor(proto.indices, folder, memory_limit)
-    what = f"sparse tensor {proto.values.name!r}"
-    check_memory(math.prod(proto.dims) * values.itemsize, memory_limit, what)
+def _bits(dtype: DType) -> int:
+    if dtype.isbuiltin == 1:
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+
+
+def _tidy(array: Array, dtype: DType) -> Array:
+    """In the machine's byte order, and with no bool other than 0 and 1."""
+    if dtype == BOOL:
+        return array.view(UINT8).astype(BOOL)
+    return array.astype(dtype, copy=False).view(dtype)
+
+
+def _scattered(values: Array, indices: Array, shape: list[int]) -> Array:
+    count = values.size
+    if values.ndim != 1 or indices.shape not in ((count,), (count, len(shape))):
+        raise ModelError(f"it has {list(values.shape)} values for {list(indices.shape)} indices")
     try:
-        dense = np.full(tuple(proto.dims), "" if values.dtype == STRING else 0, values.dtype)
-        if indices.ndim == 2:
-            dense[tuple(indices.T)] = values
-        else:
-            dense.reshape(-1)[indices] = values
-    except (ValueError, IndexError) as error:
-        raise ModelError(f"{what}: its indices do not fit its shape ({error})") from error
-    return freeze(dense)
-
-
-def _external_data(proto: TensorProto, folder: Path | None, most: int) -> bytes:
-    fields = {entry.key: entry.value for entry in proto.external_data}
-    location = fields.get("location", "")
-    if folder is None:
-        raise ModelError(f"its external data is in {location!r}: load the model from its path")
-    path = Path(os.path.normpath(folder / location))
-    if not _is_inside(path, Path(os.path.normpath(folder))):
-        raise ModelError(f"its external data {location!r} lies outside the model's folder")
-    if not path.is_file():
-        raise ModelError(f"its external data file {location!r} is missing from {str(folder)!r}")
-    try:
-        with path.open("rb") as file:
-            file.seek(int(fields.get("offset", 0)))
-            return file.read(min(max(int(fields.get("length", most)), 0), most + 1))
-    except OSError as error:
-        raise ModelError(f"cannot read its external data {location!r}: {error.strerror}") from error
-
-
-def _is_inside(path: Path, folder: Path) -> bool:
-    """Links may not leave the folder, except for a Hugging Face snapshot's own blobs."""
-    if not path.is_relative_to(folder):
-        return False
-    folder, target = folder.resolve(), path.resolve()
-    blobs = [one.parent / "blobs" for one in folder.parents if one.name == "snapshots"]
-    return target.is_relative_to(folder) or target.parent in blobs
+        dense = np.full(shape, "" if values.dtype == STRING else 0, values.dtype)
+        coordinates = indices.astype(INT64, casting="safe").reshape(count, -1 if count else 1).T
+        places = np.ravel_multi_index(
+            tuple(coordinates), shape if indices.ndim == 2 and count else [dense.size or 1]
+        )
+        dense.reshape(-1)[places] = values
+    except (ValueError, TypeError, IndexError) as error:
+        raise ModelError(f"its indices do not fit its shape, {shape}") from error
+    return dense

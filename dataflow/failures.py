@@ -1,0 +1,20 @@
+"""The last line of defence: a fault that no check foresaw still reaches the caller as our error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensor_map.errors import DataflowError, MemoryLimitError
+
+
+@contextmanager
+def reported_as(kind: type[DataflowError], doing: str) -> Iterator[None]:
+    try:
+        yield
+    except DataflowError:
+        raise
+    except MemoryError as error:
+        raise MemoryLimitError(f"the process ran out of memory while {doing}") from error
+    except Exception as error:
+        raise kind(f"unexpected {type(error).__name__} while {doing}: {error}") from error

@@ -73,7 +73,7 @@ def _convert(value: Any, spec: Spec) -> Any:
 
 
 def _as_map(value: Any, spec: MapSpec) -> dict[Any, Any]:
-    if isinstance(value, list | tuple | np.ndarray) and np.shape(value)[:1] == (1,):
+    if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]  # onnxruntime takes a list of one
     if not isinstance(value, Mapping):
         raise _Misfit(f"{type(value).__name__}, which is no dict")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
 
 from dataflow.graph import Graph
-from dataflow.loading.schemas import same_types, schema_of
+from dataflow.loading.schemas import schema_of
 from nodes.evaluation import output_specs
 from nodes.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import dtype_code
@@ -32,7 +32,6 @@ class Expansion(SubgraphNode):
         super().__init__(
             proto.op_type, proto.input, proto.output, name=proto.name, domain=domain, opset=opset
         )
-        self.same_types = same_types(domain, self.op_type, opset, len(self.inputs))
         self._check_call(proto)
         call = NodeProto()
         call.CopyFrom(proto)

@@ -1,0 +1,122 @@
+import os
+
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import dataflow
+from tests.support import assert_same, model, node
+
+WEIGHTS = np.float32([1, 2, 3])
+
+
+def outside_the_file(name, **fields):
+    tensor = TensorProto(name=name, dims=[3], data_type=TensorProto.FLOAT)
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in fields.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def write(path, data=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(WEIGHTS.tobytes() if data is None else data)
+    return path
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+    return path
+
+
+def save(path, **fields):
+    proto = model(node("Neg", "w"))
+    proto.graph.initializer.append(outside_the_file("w", **fields))
+    return write(path, proto.SerializeToString())
+
+
+def assert_loads(path):
+    assert_same(dataflow.InferenceSession(path).run(None, {}), [-WEIGHTS])
+
+
+def assert_refused(source, cause):
+    with pytest.raises(dataflow.ModelError, match=f"tensor 'w': .*{cause}"):
+        dataflow.InferenceSession(source)
+
+
+def test_data_may_lie_in_a_subfolder_at_an_offset_or_behind_a_link_inside(tmp_path, monkeypatch):
+    folder = tmp_path / "model"
+    link(folder / "alias", write(folder / "deep" / "w.bin", b"12345" + WEIGHTS.tobytes() + b"67"))
+    assert_loads(save(folder / "a.onnx", location="deep/w.bin", offset=5, length=12))
+    assert_loads(save(folder / "a.onnx", location="./alias", offset=5))
+    assert_loads(link(tmp_path / "linked", folder) / "a.onnx")
+    monkeypatch.chdir(folder / "deep")
+    assert_loads("../a.onnx")
+
+
+@pytest.mark.parametrize(
+    "location",
+    ["../w.bin", "deep/../../w.bin", "../model2/w.bin", "{root}/w.bin", "file", "folder/w.bin"],
+)
+def test_data_outside_the_folder_is_not_read(location, tmp_path):
+    write(tmp_path / "model2" / "w.bin")
+    link(tmp_path / "model" / "file", write(tmp_path / "w.bin"))
+    link(tmp_path / "model" / "folder", tmp_path)
+    path = save(tmp_path / "model" / "a.onnx", location=location.format(root=tmp_path))
+    assert_refused(path, "outside the model's folder")
+
+
+def test_a_tensor_in_an_attribute_is_confined_too(tmp_path):
+    write(tmp_path / "w.bin")
+    proto = model(node("Constant", "", value=outside_the_file("w", location="../w.bin")))
+    assert_refused(write(tmp_path / "model" / "a.onnx", proto.SerializeToString()), "outside")
+
+
+@pytest.mark.parametrize("store", ["models--acme--net/blobs", "blobs/4f"])
+def test_a_hugging_face_cache_loads_but_opens_no_other_door(store, tmp_path):
+    repository = tmp_path / "models--acme--net"
+    snapshot = repository / "snapshots" / "0a1b" / "onnx"
+    link(snapshot / "w.bin", link(repository / "blobs" / "1", write(tmp_path / store / "4f00")))
+    assert_loads(link(snapshot / "a.onnx", save(repository / "blobs" / "2", location="w.bin")))
+    link(snapshot / "other", write(tmp_path / "models--acme--other" / "blobs" / "3"))
+    for location in ("other", "../../../blobs/1"):
+        assert_refused(save(snapshot / "b.onnx", location=location), "outside")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"location": "absent.bin"}, "'absent.bin' is missing"),
+        ({"location": ""}, "is missing"),
+        ({"location": "loop"}, "is missing"),
+        ({"location": "pipe"}, "is missing"),
+        ({"location": "a\0b"}, "cannot be read"),
+        ({"location": "pointer"}, "Git LFS pointer"),
+        ({"location": "w.bin", "offset": 4}, "cut off: it has 12 bytes of 16"),
+        ({"location": "w.bin", "offset": -4}, "offset of its external data is '-4'"),
+        ({"location": "w.bin", "length": 8}, "8 bytes long, but it takes 12"),
+    ],
+)
+def test_data_that_cannot_be_had_is_explained(fields, cause, tmp_path):
+    write(tmp_path / "w.bin")
+    write(tmp_path / "pointer", b"version https://git-lfs.github.com/spec/v1\n")
+    link(tmp_path / "loop", tmp_path / "loop")
+    os.mkfifo(tmp_path / "pipe")
+    assert_refused(save(tmp_path / "a.onnx", **fields), cause)
+
+
+def test_a_model_from_memory_reads_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "w.bin").parent)
+    data = save(tmp_path / "a.onnx", location="w.bin").read_bytes()
+    assert_refused(data, "load the model from its path")
+
+
+def test_packed_data_takes_only_its_own_bytes(tmp_path):
+    proto = model(node("Identity", "w"))
+    proto.graph.initializer.append(outside_the_file("w", location="w.bin"))
+    proto.graph.initializer[0].data_type = TensorProto.UINT4
+    write(tmp_path / "w.bin", b"\x21\x03")
+    path = write(tmp_path / "a.onnx", proto.SerializeToString())
+    (got,) = dataflow.InferenceSession(path).run(None, {})
+    assert (numpy_helper.from_array(got).data_type, got.tolist()) == (TensorProto.UINT4, [1, 2, 3])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nodes.registry import register
 from nodes.partial_specs import either, require_scalar, unvalued
+from nodes.registry import register
 from nodes.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import DataflowError, ModelError

@@ -63,6 +63,8 @@ class Loop(Iteration):
             if count == next_check:
                 next_check += 1 + self._check_sequences(carried) // _CHECKS_PER_DOUBLING
             count += 1
+        if not count:  # an optional must not hold on to the arena
+            carried = [one.copy() if isinstance(one, np.ndarray) else one for one in carried]
         if count or not scanned.items:
             return (*carried, *map(stack, scanned.items))
         specs = self._body_specs(list(map(spec_of, carried)), list(map(known_spec, captures)))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nodes.axes import require_one_element
-from tensor_map.dimensions import Size, size_from_data
+from tensor_map.assumptions import same_size
+from tensor_map.dimensions import Shape, Size, size_from_data
 from tensor_map.dtypes import DType, dtype_name
 from tensor_map.errors import ShapeError
 from tensor_map.specs import OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
@@ -43,6 +44,18 @@ def require_scalar(spec: Spec | None, what: str, *dtypes: DType) -> None:
         raise ShapeError(f"{what} must be {' or '.join(map(dtype_name, dtypes))}")
     if isinstance(spec, TensorSpec):
         require_one_element(spec, what)
+
+
+def require_shape(spec: TensorSpec | None, what: str, shape: Shape) -> None:
+    """If the input is given."""
+    if spec is not None:
+        try:
+            for size, wanted in zip(spec.shape, shape, strict=True):
+                same_size(size, wanted, "sizes")
+        except (ShapeError, ValueError):
+            raise ShapeError(
+                f"{what} has shape {list(spec.shape)}; expected {list(shape)}"
+            ) from None
 
 
 def either(left: Spec, right: Spec, differing: Callable[[Size], Size] | None = None) -> Spec:

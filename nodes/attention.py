@@ -102,7 +102,7 @@ class Attention(Node):
             [_grouped_product(scaled, k.swapaxes(2, 3), scores)],
             [call(_cap, scores, self.softcap)] if self.softcap else [],
             [
-                *[] if mask is None else self._apply_mask(mask, scores, scratch),
+                *([] if mask is None else self._apply_mask(mask, scores, scratch)),
                 *self._hide(scores, 0 if past_key is None else past_key.shape[2], lengths, scratch),
             ],
             [_softmax(scores, self.softmax_precision, scratch)],

@@ -183,7 +183,10 @@ def _require_bytes(*specs: TensorSpec) -> None:
 
 
 def _checked_product(
-    a: TensorSpec, b: TensorSpec, by_row: list[TensorSpec | None], by_column: list[TensorSpec | None]
+    a: TensorSpec,
+    b: TensorSpec,
+    by_row: list[TensorSpec | None],
+    by_column: list[TensorSpec | None],
 ) -> Shape:
     shape = product_shape(a.shape, b.shape)
     rows = (*a.shape[:-1], 1)

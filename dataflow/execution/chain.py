@@ -59,7 +59,9 @@ class Binder:
         )
 
     def runnable(self, node: Node) -> Node:
-        return node.running_with(self.make_runner) if isinstance(node, SubgraphNode) else node
+        if isinstance(node, SubgraphNode):
+            return node.running_with(self.make_runner, self.scratch.limit)
+        return node
 
     def _branch(self, branch: Branch) -> Step:
         condition = self.tensors.place(branch.condition)

@@ -27,7 +27,7 @@ class Runners:
     def __call__(self, graph: Subgraph) -> Runner:
         if graph not in self._runners:
             assert isinstance(graph, Graph)
-            self._runners[graph] = Executor(graph, self.settings).run
+            self._runners[graph] = Executor(graph, self.settings).run_inside
         return self._runners[graph]
 
 
@@ -48,6 +48,21 @@ class Executor:
         try:
             first = workspace.last = workspace.enter(values)
             return [detach(read(place)) for place in workspace.finish(first).outputs]
+        finally:
+            self._idle.append(workspace)
+
+    def run_inside(self, values: Sequence[Any]) -> list[Any]:
+        """`run` for a subgraph, whose node changes no list or dict, and may call again at once."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.planner, self._runners)
+        try:
+            program = workspace.last
+            if program is None or not program.take_arrays(values):
+                program = workspace.last = workspace.enter(values)
+            outputs = workspace.finish(program).outputs
+            return [place.copy() if type(place) is ndarray else read(place) for place in outputs]
         finally:
             self._idle.append(workspace)
 

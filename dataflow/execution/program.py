@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from dataflow.execution.chain import Binder
 from dataflow.failures import reported_as
 from dataflow.planning.planner import PLAN_BUDGET, Planner, Signature
@@ -43,6 +45,14 @@ class Program:
         self.gives_tensors = self.barrier is None and all(
             isinstance(entry.spec, TensorSpec) for entry in stage.outputs
         )
+
+    def take_arrays(self, values: Sequence[Any]) -> bool:
+        """Copy in a graph's inputs, if they are arrays like those that it was planned for."""
+        for (_, place, dtype, shape), value in zip(self.feeds, values, strict=False):
+            if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:
+                return False
+            place[...] = value
+        return True
 
     def feed(self, values: Sequence[Any]) -> None:
         for place, value in zip(self.inputs, values, strict=False):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from dataflow.graph import Graph
@@ -21,9 +22,9 @@ from dataflow.loading.tensors import TensorReader
 from nodes import registry
 from nodes.node import Node
 from nodes.subgraphs import SubgraphNode
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.errors import DataflowError, ModelError
-from tensor_map.specs import Spec, UnknownSpec
+from tensor_map.specs import Spec, UnknownSpec, freeze
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls together
 MOST_INLINED_NODES = 1_000_000
@@ -247,8 +248,9 @@ def _read_schema_body(
     opsets: Mapping[str, int], memory_limit: int, call: NodeProto, function: FunctionProto
 ) -> Graph:
     reader = GraphReader((), None, memory_limit)
-    call.output[:] = [name or f"unused{i}" for i, name in enumerate(call.output)]
     del call.output[len(function.output) :]
     nodes = list(reader.inline(call, function, Scope(opsets)))
     reader.check_all_known()
-    return Graph(nodes, {name: UnknownSpec() for name in call.input if name}, call.output, {})
+    inputs = {name: UnknownSpec() for name in call.input if name}
+    outputs = [name or "omitted" for name in call.output]  # a body need not make such an output
+    return Graph(nodes, inputs, outputs, {"omitted": freeze(np.empty(0, FLOAT32))})

@@ -9,6 +9,7 @@ from dataflow.graph import Graph
 from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
 from dataflow.loading.files import Source, read_proto
 from dataflow.loading.graphs import GraphReader, Scope
+from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
 from tensor_map.errors import ModelError
 from tensor_map.specs import Spec
@@ -34,6 +35,8 @@ class Model:
     overridable: list[NodeArg]
     overridable_specs: dict[str, Spec]
     metadata: Metadata
+    #: The file without its weights, from which `outline.filled_in` writes it again.
+    outline: bytes
 
 
 @reported_as(ModelError, "reading the model")
@@ -62,4 +65,5 @@ def load_model(source: Source, memory_limit: int) -> Model:
             proto.model_version,
             {entry.key: entry.value for entry in proto.metadata_props},
         ),
+        outline_of(proto, folder, memory_limit),
     )

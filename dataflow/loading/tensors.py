@@ -26,6 +26,10 @@ from tensor_map.memory import check_memory
 from tensor_map.specs import freeze
 
 
+def read_tensor(proto: TensorProto, folder: Path | None, memory_limit: int) -> Array:
+    return TensorReader(folder, memory_limit).dense(proto)
+
+
 class TensorReader:
     """Reads one model's tensors, which together must fit in `memory_limit`."""
 

@@ -38,10 +38,6 @@ class Decision(NamedTuple):
     def columns(self) -> int:
         return self.scores if self.total is None else 2
 
-    @property
-    def keeps_scores(self) -> bool:
-        return self.transform == "NONE" and self.columns == self.raw_columns and not self.votes
-
     def winners(self, raw: Array) -> Array:
         """The position of each row's class. The first wins a tie."""
         winners: Array

@@ -1,0 +1,1 @@
+"""Kernels for the operators of ai.onnx.ml."""

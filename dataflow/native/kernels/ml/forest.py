@@ -1,0 +1,150 @@
+"""Tree ensembles. Eight walks go on side by side, without branches, so that their loads overlap.
+
+They are eight rows in one tree where there are that many, and otherwise one row in eight trees.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Call
+from dataflow.native.compiler import kernel
+from dataflow.native.kernels.ml.order_keys import order_key
+from dataflow.native.site import Site
+from dataflow.native.values import Operand, Pointer, Value
+from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
+from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
+from tensor_map.entries import Entry
+
+_WALKS = TREES_AT_ONCE
+_BLOCK = 128  # rows that pass through a tree while it is in cache
+_STEPS_BETWEEN_CHECKS = 4  # of whether every walk has reached its leaf
+_WORK_PER_STEP = 24
+
+
+class Tally(NamedTuple):
+    aggregate: Aggregate
+    weight_type: DType
+    width: int  # the weights of one leaf
+    targets: int
+
+    @property
+    def adds(self) -> bool:
+        return self.aggregate in ("SUM", "AVERAGE")
+
+    def combine(self, total: Value, weight: Value) -> Value:
+        if self.adds:
+            return total + weight
+        beats = weight < total if self.aggregate == "MIN" else weight > total
+        return (beats | (total != total)).where(weight, total)
+
+
+@kernel
+def walk_forest(k: Builder, dtype: DType, raw_type: DType, tally: Tally, many: bool) -> None:
+    """Without `many` it leaves out the code for eight rows at once."""
+    unsigned = np.dtype(f"u{dtype.itemsize}")
+    x, raw, (records, keys) = k.pointer(dtype), k.pointer(raw_type), k.pointers(unsigned, 2)
+    (columns, depths), (base_values, totals) = k.pointers(INT64, 2), k.pointers(FLOAT64, 2)
+    first_targets, weights = k.pointer(INT32), k.pointer(tally.weight_type)
+    rows, features, used, trees, block = k.integers(5)
+    divisor, targets = k.number(FLOAT64), tally.targets
+    keys, totals = keys + k.part * block * used, totals + k.part * block * targets
+
+    def count_votes(leaves: Sequence[Value], row: Value, row_step: int) -> None:
+        for walk, leaf in _each(k, leaves, unrolled=tally.width == 1):
+            first = 0 if tally.width == targets else first_targets[leaf]
+            into = totals + (row + walk * row_step) * targets + first
+            _add_votes(k, tally, into, weights + leaf * tally.width)
+
+    first, stop = k.share(rows, _WALKS)
+    with k.loop(first, stop, block) as top:
+        count = (stop - top).at_most(block)
+        grouped = count & -_WALKS if many else k.constant(0)
+        with k.loop(count * targets) as index:
+            totals[index] = 0 if tally.adds else np.nan
+        with k.loop(count) as row:  # the keys of eight rows are interleaved
+            stride = (row < grouped).where(_WALKS, 1)
+            lane = row & stride - 1
+            source, target = x + (top + row) * features, keys + ((row - lane) * used + lane)
+            with k.loop(used) as column:
+                target[column * stride] = order_key(source[columns[column]]).view(unsigned)
+        if many:
+            with k.when(grouped > 0), k.loop(trees) as tree, k.loop(0, grouped, _WALKS) as row:
+                starts = [(tree, keys + row * used + walk) for walk in range(_WALKS)]
+                count_votes(_descend(k, records, starts, _WALKS, depths[tree]), row, 1)
+        with k.loop(0, trees, _WALKS) as tree, k.loop(grouped, count) as row:
+            line = keys + row * used
+            starts = [(tree + walk, line) for walk in range(_WALKS)]
+            count_votes(_descend(k, records, starts, 1, depths[tree]), row, 0)
+        with k.loop(count) as row, k.loop(targets) as column:
+            total = totals[row * targets + column]
+            total = total / divisor if tally.adds else (total != total).where(0, total)
+            raw[(top + row) * targets + column] = (total + base_values[column]).astype(raw_type)
+
+
+def _descend(
+    k: Builder, records: Pointer, starts: Sequence[tuple[Value, Pointer]], stride: int, depth: Value
+) -> list[Value]:
+    """The leaf that is reached from each root, with its keys."""
+    places = [k.variable(root * FIELDS) for root, _ in starts]
+    steps_left = k.variable(depth)
+    with k.while_(lambda: steps_left.value > 0):
+        for place, (_, keys) in zip(places, starts, strict=True):
+            record = records + place.value
+            key = keys[record[COLUMN].astype(INT64) * stride]
+            is_outside = key - record[LEAST] > record[SPAN]
+            following = record[NEXT] + is_outside.astype(records.dtype)
+            place.value = following.astype(INT64) * FIELDS
+        steps_left.value -= 1
+        left = steps_left.value
+        with k.when((left & _STEPS_BETWEEN_CHECKS - 1 == 0) & (left != 0)):
+            spans = [(records + place.value)[SPAN] for place in places]
+            for span in spans[1:]:
+                spans[0] &= span
+            steps_left.value = (~spans[0] == 0).where(0, left)
+    return [(records + place.value)[LEAST].astype(INT64) for place in places]
+
+
+def _each(k: Builder, values: Sequence[Value], unrolled: bool) -> Iterator[tuple[Operand, Value]]:
+    if unrolled:
+        yield from enumerate(values)
+        return
+    stored = k.local(INT64, len(values))
+    for position, value in enumerate(values):
+        stored[position] = value
+    with k.loop(len(values)) as index:
+        yield index, stored[index]
+
+
+def _add_votes(k: Builder, tally: Tally, totals: Pointer, weights: Pointer) -> None:
+    def add(start: Operand, lanes: int) -> None:
+        weight = (weights + start).load(lanes).astype(FLOAT64)
+        (totals + start).store(tally.combine((totals + start).load(lanes), weight))
+
+    lanes = k.target.lanes(FLOAT64)
+    done = tally.width & -lanes
+    if done:
+        with k.loop(0, done, lanes) as start:
+            add(start, lanes)
+    while lanes := lanes // 2:
+        if tally.width & lanes:
+            add(done, lanes)
+            done += lanes
+
+
+def forest_calls(forest: Forest, site: Site, x: Entry, raw: Entry, many: bool) -> list[Call]:
+    rows, used, records = raw.shape[0], len(forest.columns), forest.records(x.dtype)
+    block = _BLOCK if rows > _WALKS else _WALKS
+    keys = site.scratch((site.threads, block, max(used, 1)), records.dtype)
+    totals = site.scratch((site.threads, block, forest.targets), FLOAT64)
+    tally = Tally(forest.aggregate, forest.weights.dtype, forest.weights.shape[1], forest.targets)
+    tables = (records, keys, forest.columns, forest.depths, forest.base_values, totals)
+    votes = (forest.first_targets, forest.weights)
+    sizes = (rows, x.shape[-1], used, forest.trees, block)
+    work = rows * int(forest.depths.sum()) * _WORK_PER_STEP if rows > _WALKS else 0
+    choice = walk_forest(x.dtype, raw.dtype, tally, many)
+    return [choice(x, raw, *tables, *votes, *sizes, forest.divisor, work=work)]

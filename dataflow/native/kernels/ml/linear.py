@@ -1,0 +1,51 @@
+"""The scores of linear models."""
+
+from __future__ import annotations
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Call
+from dataflow.native.compiler import kernel
+from dataflow.native.kernels.products import product_calls
+from dataflow.native.site import Epilogue, Site
+from dataflow.native.values import Value
+from dataflow.native.vector_math import across, multiply_add
+from nodes.ml.linear import Hyperplanes
+from tensor_map.dtypes import FLOAT32
+from tensor_map.entries import Entry
+from tensor_map.specs import TensorSpec
+
+_MOST_DOT_PRODUCTS = 12  # for more scores, the matrix product's panels are full enough
+_AT_ONCE = 4
+
+
+@kernel
+def dot_products(k: Builder, scores: int) -> None:
+    (x, weights, intercepts, raw), (rows, features) = k.pointers(FLOAT32, 4), k.integers(2)
+    lanes = k.target.lanes(FLOAT32)
+
+    def score(row: Value, chosen: range) -> None:
+        sums = {one: k.variable(k.constant(0, FLOAT32, lanes)) for one in chosen}
+        for chunk in k.chunks(features, lanes):
+            values = chunk.load(x + row * features)
+            for one, total in sums.items():
+                total.value = multiply_add(
+                    values, chunk.load(weights + features * one), total.value
+                )
+        for one, total in sums.items():
+            raw[row * scores + one] = across(total.value) + intercepts[one]
+
+    with k.loop(*k.share(rows)) as row:
+        for first in range(0, scores, _AT_ONCE):
+            score(row, range(scores)[first : first + _AT_ONCE])
+
+
+def linear_calls(planes: Hyperplanes, site: Site, x: Entry, raw: Entry) -> list[Call]:
+    weights, intercepts = planes.weights, planes.intercepts
+    if len(weights) <= _MOST_DOT_PRODUCTS:
+        sizes = (raw.shape[0], x.shape[-1])
+        work = 4 * raw.size * x.shape[-1] if raw.shape[0] > 1 else 0
+        return [dot_products(len(weights))(x, weights, intercepts, raw, *sizes, work=work)]
+    inner = Site([raw], site.depth, site.threads)
+    inner.temporaries = site.temporaries
+    matrix, bias = (Entry(TensorSpec.of(array)) for array in (weights, intercepts))
+    return product_calls(inner, x, matrix, True, bias, Epilogue())

@@ -1,0 +1,117 @@
+"""Classifiers and regressors: the scorer's calls, then one for the label and the post transform."""
+
+from __future__ import annotations
+
+import math
+
+from numpy.polynomial import Polynomial
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Call
+from dataflow.native.compiler import kernel
+from dataflow.native.formulas import Term
+from dataflow.native.kernels.argmax import position_of_extreme
+from dataflow.native.kernels.elementwise import elementwise_call
+from dataflow.native.kernels.ml.forest import forest_calls
+from dataflow.native.kernels.ml.linear import linear_calls
+from dataflow.native.kernels.ml.support_vectors import support_vector_calls
+from dataflow.native.site import NUMBERS, Lowered, Site, lowers
+from dataflow.native.values import Pointer, Value
+from dataflow.native.vector_math import exp, maximum, polynomial, sigmoid
+from nodes.ml.decision import NEGLIGIBLE, Decision, probit_series
+from nodes.ml.forest import Forest
+from nodes.ml.linear import Hyperplanes, LinearClassifier, LinearRegressor
+from nodes.ml.predictor import Predictor
+from nodes.ml.support_vectors import SupportVectors, SVMClassifier, SVMRegressor
+from nodes.ml.trees import TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor
+from tensor_map.dtypes import FLOAT64, INT64, STRING, DType
+from tensor_map.entries import Entry
+
+_WORK_PER_SCORE = 150
+
+
+@kernel
+def decide(k: Builder, dtype: DType, decision: Decision, with_labels: bool) -> None:
+    """`scores` may be `raw` itself, if their rows are as long."""
+    (raw, scores), (labels, chosen) = k.pointers(dtype, 2), k.pointers(INT64, 2)
+    with k.loop(*k.share(k.integer())) as row:
+        source, target = raw + row * decision.raw_columns, scores + row * decision.columns
+        if with_labels:
+            chosen[row] = labels[_winner(k, decision, source)]
+        if decision.total is not None:
+            score = source[0]
+            target[0], target[1], source = decision.total - score, score, target
+        if decision.transform.startswith("SOFTMAX"):
+            _softmax(k, source, target, decision.columns, decision.transform == "SOFTMAX_ZERO")
+        else:
+            with k.loop(decision.columns) as column:
+                target[column] = _TRANSFORMS[decision.transform](source[column])
+
+
+def _winner(k: Builder, decision: Decision, row: Pointer) -> Value:
+    if decision.total is not None and not decision.votes:
+        return (row[0] > decision.threshold).astype(INT64)
+    count = decision.votes or decision.scores
+    return position_of_extreme(k, row + (decision.raw_columns - count), k.constant(count))
+
+
+def _softmax(k: Builder, source: Pointer, target: Pointer, count: int, skips_zeros: bool) -> None:
+    def unless_skipped(score: Value, value: Value, otherwise: float) -> Value:
+        return (abs(score) <= NEGLIGIBLE).where(otherwise, value) if skips_zeros else value
+
+    peak, total = (k.variable(k.constant(first, source.dtype)) for first in (-math.inf, 0))
+    with k.loop(count) as column:
+        peak.value = maximum(peak.value, unless_skipped(source[column], source[column], -math.inf))
+    with k.loop(count) as column:
+        target[column] = power = unless_skipped(source[column], exp(source[column] - peak.value), 0)
+        total.value += power
+    with k.loop(count) as column:
+        target[column] = (target[column] == 0).where(0, target[column] / total.value)
+
+
+def _probit(score: Value) -> Value:
+    series, p = probit_series(), score.astype(FLOAT64)
+    offset, scale = map(float, series.mapparms())
+    powers = series.convert(series.domain, Polynomial, series.window).coef.tolist()
+    tail = p.at_most(1 - p)
+    size = polynomial((-tail.apply("log")).apply("log") * scale + offset, powers)
+    size = (tail == 0).where(math.inf, size)
+    return (p == 0.5).where(0, (p < 0.5).where(-size, size)).astype(score.dtype)
+
+
+_TRANSFORMS = {
+    "NONE": lambda score: score,
+    "LOGISTIC": sigmoid,
+    "PROBIT": _probit,
+    "SIGN": lambda score: (score > 0).where(1, -1).astype(score.dtype),
+}
+
+
+@lowers(LinearClassifier, LinearRegressor, SVMClassifier, SVMRegressor)
+@lowers(TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor)
+def lower_predictor(node: Predictor, site: Site, x: Entry) -> Lowered:
+    label, scores = None if node.labels is None else site.outputs[0], site.outputs[-1]
+    if x.dtype not in NUMBERS or (label is not None and label.dtype == STRING):
+        return None
+    scorer, decision, dtype = node.scorer, node.decision, node.score_type(x.dtype)
+    rows = math.prod(x.shape[:-1])
+    many_rows = x.rank == 2 and (x.varies[0] or rows > 1)
+    calls: list[Call] = []
+    if x.dtype != scorer.reads(x.dtype):
+        given, x = x, site.scratch(x.shape, scorer.reads(x.dtype))
+        calls.append(elementwise_call((Term("Cast", (0,), (x.dtype,)),), [given], x))
+    raw = scores = scores or site.scratch((rows, decision.columns), dtype)
+    if decision.raw_columns != decision.columns:
+        raw = site.scratch((rows, decision.raw_columns), dtype)
+    if isinstance(scorer, Forest):
+        calls += forest_calls(scorer, site, x, raw, many_rows)
+    elif isinstance(scorer, Hyperplanes):
+        calls += linear_calls(scorer, site, x, raw)
+    else:
+        assert isinstance(scorer, SupportVectors)
+        calls += support_vector_calls(scorer, site, x, raw)
+    if label is not None or raw is not scores or decision.transform != "NONE":
+        labels, work = None if label is None else node.labels, scores.size * _WORK_PER_SCORE
+        choice = decide(dtype, decision, label is not None)
+        calls.append(choice(raw, scores, labels, label, rows, work=work))
+    return calls

@@ -1,0 +1,172 @@
+"""Support vector machines: kernel values and their sums, then the contests between classes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dataflow.native.builder import Builder
+from dataflow.native.calls import Call
+from dataflow.native.compiler import kernel
+from dataflow.native.site import Site
+from dataflow.native.values import Pointer, Value
+from dataflow.native.vector_math import across, exp, multiply_add, sigmoid, tanh
+from nodes.ml.support_vectors import (
+    COUPLING_ROUNDS,
+    COUPLING_TOLERANCE,
+    LEAST_PROBABILITY,
+    OneAgainstOne,
+    SupportVectors,
+)
+from tensor_map.derived import derived
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+from tensor_map.entries import Entry
+from tensor_map.memory import aligned_zeros
+
+_PANEL = 64  # support vectors that are stored, and compared with a row, side by side
+_REGISTERS = 8
+_MOST_MULTIPLIED = 8  # higher and fractional degrees call `pow`
+
+
+@kernel
+def support_sums(k: Builder, kind: str, whole_degree: int | None, sum_type: DType) -> None:
+    (x, panels, values), sums = k.pointers(FLOAT32, 3), k.pointer(sum_type)
+    (weights, offsets), bounds = k.pointers(FLOAT64, 2), k.pointer(INT64)
+    rows, features, count, padded, groups, each = k.integers(6)
+    gamma, coef0, degree = (k.number(FLOAT32) for _ in range(3))
+    lanes, wide_lanes = k.target.lanes(FLOAT32), k.target.lanes(FLOAT64)
+    registers = min(_REGISTERS, _PANEL // lanes)
+    values += k.part * padded
+
+    def finish(total: Value) -> Value:
+        if kind in ("LINEAR", "RBF"):
+            return total if kind == "LINEAR" else exp(total * -gamma)
+        total = multiply_add(total, gamma, coef0)
+        if kind == "SIGMOID":
+            return tanh(total)
+        if whole_degree is None:
+            return total.apply("pow", degree)
+        power = k.constant(1, FLOAT32, lanes)
+        for _ in range(whole_degree):
+            power *= total
+        return power
+
+    with k.loop(*k.share(rows)) as row:
+        with k.loop(0, padded, registers * lanes) as first:
+            panel = panels + ((first & -_PANEL) * features + (first & _PANEL - 1))
+            totals = [k.variable(k.constant(0, FLOAT32, lanes)) for _ in range(registers)]
+            with k.loop(features) as feature:
+                given = x[row * features + feature].splat(lanes)
+                for index, total in enumerate(totals):
+                    held = (panel + feature * _PANEL + index * lanes).load(lanes)
+                    factors = (given - held,) * 2 if kind == "RBF" else (given, held)
+                    total.value = multiply_add(*factors, total.value)
+            for index, total in enumerate(totals):
+                (values + first + index * lanes).store(total.value)
+        with k.loop(0, padded, lanes) as first:
+            (values + first).store(finish((values + first).load(lanes)))
+        with k.loop(groups) as group, k.loop(each) as line:
+            total = k.variable(k.constant(0, FLOAT64, 2 * wide_lanes))
+            for chunk in k.chunks(bounds[group + 1], 2 * wide_lanes, bounds[group]):
+                terms = chunk.load(values).astype(FLOAT64), chunk.load(weights + line * count)
+                total.value = multiply_add(*terms, total.value)
+            place = group * each + line
+            sums[row * groups * each + place] = (across(total.value) + offsets[place]).astype(
+                sum_type
+            )
+
+
+@kernel
+def hold_contests(k: Builder, with_probabilities: bool) -> None:
+    raw, (sums, platt, space) = k.pointer(FLOAT32), k.pointers(FLOAT64, 3)
+    rows, classes, scores = k.integers(3)
+    q = space + k.part * classes * (classes + 2)
+    with k.loop(*k.share(rows)) as row:
+        held, line = sums + row * classes * (classes - 1), raw + row * (scores + classes)
+        wins, contest = line + scores, k.variable(0)
+        with k.loop(classes) as i:
+            wins[i] = 0
+            q[i * classes + i] = 0
+        with k.loop(classes) as i, k.loop(i + 1, classes) as j:
+            margin = held[i * (classes - 1) + j - 1] + held[j * (classes - 1) + i]
+            wins[(margin > 0).where(i, j)] += 1
+            if with_probabilities:
+                slope, intercept = (platt[contest.value * 2 + n] for n in range(2))
+                chance = sigmoid(-(margin * slope + intercept))
+                chance = chance.at_least(LEAST_PROBABILITY).at_most(1 - LEAST_PROBABILITY)
+                q[i * classes + j] = q[j * classes + i] = chance * (chance - 1)
+                q[i * classes + i] += (1 - chance) * (1 - chance)
+                q[j * classes + j] += chance * chance
+            else:
+                line[contest.value] = margin.astype(FLOAT32)
+            contest.value += 1
+        if with_probabilities:
+            probabilities = _couple(k, q, classes)
+            with k.loop(classes) as i:
+                line[i] = probabilities[i].astype(FLOAT32)
+
+
+def _couple(k: Builder, q: Pointer, classes: Value) -> Pointer:
+    """As the NumPy step does. The two rows after `q` take `p` and `q @ p`."""
+    p, slopes = q + classes * classes, q + classes * (classes + 1)
+    share, rounds_left = 1 / classes.astype(FLOAT64), k.variable(classes.at_least(COUPLING_ROUNDS))
+    with k.loop(classes) as i:
+        p[i] = share
+
+    def level() -> Value:
+        total = k.variable(k.constant(0, FLOAT64))
+        with k.loop(classes) as i:
+            total.value += p[i] * slopes[i]
+        return total.value
+
+    def goes_on() -> Value:
+        with k.loop(classes) as i:
+            slope = k.variable(k.constant(0, FLOAT64))
+            with k.loop(classes) as j:
+                slope.value += q[i * classes + j] * p[j]
+            slopes[i] = slope.value
+        mean, unsettled = level(), k.variable(0)
+        with k.loop(classes) as i:
+            unsettled.value |= (~(abs(slopes[i] - mean) < share * COUPLING_TOLERANCE)).astype(INT64)
+        return (unsettled.value != 0) & (rounds_left.value > 0) & (p[0] == p[0])
+
+    with k.while_(goes_on):
+        rounds_left.value -= 1
+        with k.loop(classes) as i:
+            change = (level() - slopes[i]) / q[i * classes + i]
+            p[i] += change
+            scale = 1 / (change + 1)
+            with k.loop(classes) as j:
+                p[j] *= scale
+                slopes[j] = (slopes[j] + change * q[i * classes + j]) * scale
+    return p
+
+
+def _in_panels(vectors: Array) -> Array:
+    padded = np.pad(vectors, [(0, -len(vectors) % _PANEL), (0, 0)])
+    turned = padded.reshape(-1, _PANEL, vectors.shape[1]).swapaxes(1, 2)
+    panels = aligned_zeros(turned.shape, FLOAT32)
+    panels[...] = turned
+    return panels
+
+
+def support_vector_calls(model: SupportVectors, site: Site, x: Entry, raw: Entry) -> list[Call]:
+    rows, (count, features) = raw.shape[0], model.vectors.shape
+    panels = derived(model, "panels", lambda: _in_panels(model.vectors))
+    padded = len(panels) * _PANEL
+    is_classifier = isinstance(model, OneAgainstOne)
+    sums = site.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw
+    is_whole = model.kernel == "POLY" and model.degree in range(_MOST_MULTIPLIED + 1)
+    call = support_sums(model.kernel, int(model.degree) if is_whole else None, sums.dtype)(
+        *(x, panels, site.scratch((site.threads, padded), FLOAT32), sums),
+        *(model.weights, model.offsets, model.bounds),
+        *(rows, features, count, padded, *model.offsets.shape),
+        *(model.gamma, model.coef0, model.degree),
+        work=rows * padded * (2 * features + 32) if rows > 1 else 0,
+    )
+    if not isinstance(model, OneAgainstOne):
+        return [call]
+    classes, has_platt = model.classes, model.platt is not None
+    space = site.scratch((site.threads, classes + 2, classes), FLOAT64)
+    sizes = (rows, classes, raw.shape[1] - classes)
+    work = rows * classes**2 * (400 if has_platt else 20) if rows > 1 else 0
+    return [call, hold_contests(has_platt)(raw, sums, model.platt, space, *sizes, work=work)]

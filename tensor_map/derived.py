@@ -21,9 +21,10 @@ def is_constant(array: Array) -> bool:
 def derived(owner: object, key: Hashable, make: Callable[[], Result]) -> Result:
     """`make()`, once for each `owner` and `key`. The result must not refer to `owner`."""
     results = _results.get(id(owner))
+    if results is not None and key in results:
+        result: Result = results[key]
+        return result
     if results is None:
         results = _results.setdefault(id(owner), {})
         weakref.finalize(owner, _results.pop, id(owner), None).atexit = False
-    if key not in results:
-        results.setdefault(key, make())
-    return cast("Result", results[key])
+    return cast("Result", results.setdefault(key, make()))

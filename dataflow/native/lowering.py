@@ -17,13 +17,20 @@ for _module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
 
 
 def lower(operation: Operation, depth: int, settings: Settings) -> None:
-    for entry in (*operation.inputs, *operation.outputs):
-        if entry is not None and entry.dtype == STRING:
+    reads_nothing = False
+    for entry in filter(None, operation.inputs):
+        if entry.dtype == STRING:
             return
-    if not any(entry and entry.size for entry in operation.outputs) and operation.inputs:
+        reads_nothing |= not entry.size and entry.value is None
+    elements = 0
+    for entry in filter(None, operation.outputs):
+        if entry.dtype == STRING:
+            return
+        elements += entry.size
+    if operation.inputs and not elements:
         operation.calls = []
         return
-    if any(entry and not entry.size and entry.value is None for entry in operation.inputs):
+    if reads_nothing:
         return
     site = Site(operation.outputs, depth, settings.threads)
     calls = site.lower(operation.node, operation.inputs, operation.outputs)

@@ -12,10 +12,11 @@ from dataflow.native.calls import Argument, Inside
 from dataflow.native.walk import FAILED_AT, HEADER, JUMP, JUMP_UNLESS, RELEASES_LOCK, walker
 from dataflow.planning.stage import Action, Branch, Operation
 from nodes.node import Step
-from tensor_map.dtypes import INT64
+from tensor_map import memory
+from tensor_map.derived import derived
+from tensor_map.dtypes import INT64, Array
 from tensor_map.entries import Entry
 from tensor_map.mapping import TensorMap
-from tensor_map.memory import address_of
 
 _LONG = 1_000_000  # multiply-adds; handing the interpreter's lock over costs more than shorter runs
 _WORK_PER_ELEMENT = 8
@@ -66,25 +67,32 @@ class Table:
         words = self._words
         position = len(words)
         words += (address, 2 + len(arguments))
-        for argument in arguments:
-            words.append(argument if type(argument) is int else self._encode(argument))
+        words += arguments  # type: ignore[arg-type]
+        for index, argument in enumerate(arguments, position + 2):
+            if type(argument) is not int:
+                words[index] = self._encode(argument, index)
         return position
 
-    def _encode(self, argument: Argument) -> int:
+    def _encode(self, argument: Argument, position: int) -> int:
         if isinstance(argument, Entry):
             if argument.value is not None:
                 return address_of(argument.value)
             assert argument.buffer is not None and argument.buffer.in_arena
-            self._relocated.append(len(self._words))
+            self._relocated.append(position)
             self._stages.append(argument.buffer.stage)
             return argument.offset
         if isinstance(argument, Inside):
-            return self._encode(argument.entry) + argument.element * argument.entry.dtype.itemsize
+            entry, element = argument
+            return self._encode(entry, position) + element * entry.dtype.itemsize
         if isinstance(argument, np.ndarray):
             return address_of(argument)
         if isinstance(argument, float):
             return int(struct.unpack("q", struct.pack("d", argument))[0])
         return int(argument or 0)
+
+
+def address_of(constant: Array) -> int:
+    return derived(constant, "address", lambda: memory.address_of(constant))
 
 
 def tables_for(actions: Sequence[Action]) -> dict[Action, Table]:

@@ -16,7 +16,7 @@ from tensor_map.dimensions import Size, Symbol, as_symbol
 from tensor_map.entries import Entry
 from tensor_map.errors import FeedError
 from tensor_map.memory import check_memory
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.specs import MapSpec, Spec, TensorSpec
 
 PLAN_BUDGET = 24 << 20  # bytes of plans kept for each graph
 
@@ -68,6 +68,8 @@ class Planner:
         if previous is None:
             graph, depth = self._graph_for(signature), 0
             start, names = graph.first, tuple(graph.inputs)
+            pairs = zip(graph.inputs.values(), signature, strict=True)  # a dict has no dtypes
+            signature = tuple(one if isinstance(one, MapSpec) else given for one, given in pairs)
         else:
             assert previous.barrier is not None
             graph, depth = previous.graph, previous.depth + 1

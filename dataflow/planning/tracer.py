@@ -56,9 +56,9 @@ class Tracer:
         while node is not None:
             inputs = [look_up(graph, scope, name) if name else None for name in node.inputs]
             general = [graph.specs.get(name) for name in node.outputs]
-            outputs = (
-                self._inline(node, inputs, actions) if isinstance(node, SubgraphNode) else None
-            )
+            outputs = None
+            if isinstance(node, SubgraphNode):
+                outputs = self._inline(node, inputs, actions)
             if outputs is None:
                 outputs = self._visit(node, inputs, general, actions)
             if outputs is None:
@@ -93,9 +93,9 @@ class Tracer:
         if not all(map(is_plannable, specs)):
             return None
         general += [None] * (len(specs) - len(general))
-        if not (general and _follows_input_sizes(general[0])):
+        if _are_known(given) and not (general and _follows_input_sizes(general[0])):
             specs = with_values(node, given, specs)
-        if all(isinstance(spec, TensorSpec) and spec.value is not None for spec in specs):
+        if _are_known(specs):
             return [Entry(spec, general=wide) for spec, wide in zip(specs, general, strict=False)]
         starts = node.view_starts(*given)
         if starts is not None and inputs[0] is not None:
@@ -162,6 +162,13 @@ class Tracer:
 def look_up(graph: Graph, scope: Scope, name: str) -> Entry:
     entry = scope.get(name)
     return graph.constant_entries[name] if entry is None else entry
+
+
+def _are_known(specs: Sequence[Spec | None]) -> bool:
+    for spec in specs:  # noqa: SIM110 (twice as fast as `all`, and asked twice for each node)
+        if spec is not None and (type(spec) is not TensorSpec or spec.value is None):
+            return False
+    return True
 
 
 def _follows_input_sizes(general: Spec | None) -> bool:

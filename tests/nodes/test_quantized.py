@@ -63,7 +63,9 @@ def test_narrow_codes(dtype):
 def test_precision_of_the_division():
     feeds, constants = {"x": np.array([2.5005], np.float32)}, {"scale": np.float32(1)}
     for precision, want in ((Type.FLOAT, 3), (Type.FLOAT16, 2)):
-        proto = model(node("QuantizeLinear", "x scale", precision=precision), feeds, "y", constants, 24)
+        proto = model(
+            node("QuantizeLinear", "x scale", precision=precision), feeds, "y", constants, 24
+        )
         check(proto, feeds, want=[np.array([want], np.uint8)])
 
 
@@ -153,7 +155,12 @@ BYTES = (np.uint8, [4, 6])
         ("MatMulInteger", [BYTES, (np.int8, [6, 2]), (np.uint8, [6])], {}, "counts of rows"),
         ("Pack", [BYTES], {"bits": 2, "radix": 3}, "either bits"),
         ("Pack", [BYTES], {"radix": 3, "group_size": 40}, "fit in an int64"),
-        ("DequantizePacked", [(np.uint8, [17])], {"format": "gguf:q4_0", "shape": [32]}, "17 and 18"),
+        (
+            "DequantizePacked",
+            [(np.uint8, [17])],
+            {"format": "gguf:q4_0", "shape": [32]},
+            "17 and 18",
+        ),
         ("DequantizePacked", [(np.uint8, [18])], {"format": "q4_0", "shape": [32]}, "not a format"),
     ],
 )

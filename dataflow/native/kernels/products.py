@@ -129,6 +129,10 @@ def _as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], 
     """How each input meets the output's rows and columns, if one stride can say it."""
     operands, row_strides = [], []
     for entry in inputs:
+        if entry.shape == out.shape:
+            operands.append(Operand(entry.dtype, True))
+            row_strides.append(out.shape[-1])
+            continue
         strides = strides_of(entry.shape, out.rank)
         axes = merge_axes(out.shape[:-1], strides[:-1])
         if len(axes) > 1:

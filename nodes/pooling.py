@@ -112,6 +112,8 @@ class AveragePool(Pool):
         start, end = 0, slide.size
         if self.count_include_pad:
             start, end = -slide.before, slide.size + slide.after
+            if slide.dilation > 1:  # what `ceil_mode` adds counts in ONNX's tests; not in PyTorch,
+                end = slide.reach  # which has no dilation here
         positions = slide.positions()
         return np.maximum(((positions >= start) & (positions < end)).sum(1), 1)  # type: ignore[no-any-return]
 

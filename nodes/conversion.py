@@ -34,20 +34,12 @@ _SPECIAL_TEXT = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 @cache
 def bit_width(dtype: DType) -> int:
     """NumPy keeps an element that is narrower than a byte in a whole one."""
-    if is_integer(dtype):
-        return int(ml_dtypes.iinfo(dtype).bits)
-    return int(ml_dtypes.finfo(dtype).bits) if is_float(dtype) else 8 * dtype.itemsize
+    return int(_limits(dtype).bits) if is_integer(dtype) or is_float(dtype) else 8 * dtype.itemsize
 
 
 @cache
 def finite_range(dtype: DType) -> tuple[float, float]:
-    limits = ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
-    return float(limits.min), float(limits.max)
-
-
-def exact_float(dtype: DType) -> DType:
-    """The float to compute in for elements of this type."""
-    return FLOAT32 if dtype.itemsize < 4 or dtype == FLOAT32 else FLOAT64
+    return float(_limits(dtype).min), float(_limits(dtype).max)
 
 
 def convert(
@@ -64,21 +56,32 @@ def convert(
     if out.dtype == POWER_OF_TWO:
         return call(_to_power_of_two, x, out, saturate, round_mode)
     if is_float(out.dtype) and bit_width(out.dtype) == 8 and saturate:
-        wide = scratch(x.shape, exact_float(x.dtype))
+        wide = scratch(x.shape, _working_float(x.dtype))
         clip = call(wide.clip, *finite_range(out.dtype), wide)
         return in_order(copy(x, wide), clip, copy(wide, out))
     if is_float(x.dtype) and is_integer(out.dtype) and bit_width(out.dtype) < 8:
-        wide = scratch(x.shape, exact_float(x.dtype))  # these round, where wider integers truncate
+        wide = scratch(
+            x.shape, _working_float(x.dtype)
+        )  # these round, where wider integers truncate
         return in_order(copy(x, wide), call(np.rint, wide, wide), copy(wide, out))
     return copy(x, out)
+
+
+def _working_float(dtype: DType) -> DType:
+    return FLOAT32 if dtype.itemsize < 4 or dtype == FLOAT32 else FLOAT64
+
+
+def _limits(dtype: DType) -> Any:
+    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    return describe(dtype)
 
 
 def _format(x: Array, out: Array) -> None:
     if is_float(x.dtype):
         texts = [f"{number:.8g}" for number in x.astype(FLOAT64).ravel().tolist()]
-        out.flat = list(map(_SPECIAL_TEXT.get, texts, texts))
+        out.flat[:] = list(map(_SPECIAL_TEXT.get, texts, texts))
     else:
-        out.flat = list(map(str, (x.view(UINT8) if x.dtype == BOOL else x).ravel().tolist()))
+        out.flat[:] = list(map(str, (x.view(UINT8) if x.dtype == BOOL else x).ravel().tolist()))
 
 
 def _parse(x: Array, out: Array) -> None:
@@ -90,10 +93,10 @@ def _parse(x: Array, out: Array) -> None:
         except (ValueError, OverflowError):
             kind = "a number" if number is float else "a 64-bit integer"
             raise ExecutionError(f"the text {text[:40]!r} is not {kind}") from None
-    out.flat = np.array(numbers, out.dtype)
+    out.flat[:] = np.array(numbers, out.dtype)
 
 
-def _wrapped_integer(text: str) -> Any:
+def _wrapped_integer(text: str) -> int:
     try:
         number = int(text)
     except ValueError:

@@ -35,13 +35,13 @@ def _half(blocks: Array, at: int) -> Array:
 def _fields(data: Array, bits: int, run: int = 1) -> Array:
     """For each run of bytes: the lowest field of every byte, then the next field, and so on."""
     shifts = np.arange(0, 8, bits, dtype=UINT8)[:, None]
-    fields = data.reshape(len(data), -1, 1, run) >> shifts & (1 << bits) - 1
+    fields: Array = data.reshape(len(data), -1, 1, run) >> shifts & (1 << bits) - 1
     return fields.reshape(len(data), -1).view(INT8)
 
 
 def _scaled(codes: Array, scales: Array, offsets: Array | None = None) -> Array:
     """Each of a block's scales serves an equal share of its codes."""
-    values = codes.reshape(*scales.shape, -1) * scales[..., None]
+    values: Array = codes.reshape(*scales.shape, -1) * scales[..., None]
     return values if offsets is None else values + offsets[..., None]
 
 
@@ -94,7 +94,8 @@ def _tq1_0(blocks: Array) -> Array:
 
 
 def _mxfp4(blocks: Array) -> Array:
-    return np.ldexp(_FLOAT4[_fields(blocks[:, 1:], 4, 16)], blocks[:, :1].astype(np.int32) - 127)
+    exponents = blocks[:, :1].astype(np.int32) - 127
+    return np.asarray(np.ldexp(_FLOAT4[_fields(blocks[:, 1:], 4, 16)], exponents))
 
 
 def _nvfp4(blocks: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,10 @@ from tensor_map.dtypes import (
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
+
+_Piece: TypeAlias = tuple[Array, Array, Array | None, Array]
+
+_WHOLE_BYTES = frozenset(map(np.dtype, ("i1", "u1", "i2", "u2", "i4")))
 
 
 def encode(steps: Array, zero_point: Any, out: Array, scratch: Scratch, saturate: bool) -> Step:
@@ -112,20 +116,29 @@ class Linear(Node):
             for size, needed in zip(given.shape, wanted, strict=True):
                 same_size(size, needed, f"the {what}'s size and the one that its input needs")
 
+    def is_elementwise(self, x: TensorSpec, scale: TensorSpec, out: TensorSpec) -> bool:
+        """Whether `elementwise` means the same, once the parameters have `broadcast_shape`."""
+        raise NotImplementedError
+
+    def elementwise(self, inputs: Sequence[str], outputs: Sequence[str]) -> Elementwise:
+        raise NotImplementedError
+
     def broadcast_shape(self, parameter: tuple[int, ...], rank: int) -> tuple[int, ...]:
         """The shape under which a scale or zero point without blocks meets the input."""
         if parameter in ((), (1,)):
             return ()
         return (*parameter, *[1] * (rank - 1 - self.axis % rank))
 
-    def pieces(self, x: Array, out: Array, *parameters: Array | None) -> Iterator[Sequence[Any]]:
-        """Views of x, the parameters and out that broadcast: the whole blocks, then a short one."""
+    def pieces(self, x: Array, scale: Array, zero: Array | None, out: Array) -> Iterator[_Piece]:
+        """Views of the arrays that broadcast together: the whole blocks, then a short one."""
+
+        def spread(array: Any) -> Any:
+            if array is None:
+                return None
+            return array.reshape(self.broadcast_shape(array.shape, x.ndim))
+
         if not self.block_size or not x.ndim:
-            shaped = [
-                one if one is None else one.reshape(self.broadcast_shape(one.shape, x.ndim))
-                for one in parameters
-            ]
-            yield (x, *shaped, out)
+            yield x, spread(scale), spread(zero), out
             return
         axis = normalize_axis(self.axis, x.ndim)
         whole, rest = divmod(x.shape[axis], self.block_size)
@@ -138,10 +151,9 @@ class Linear(Node):
 
         for first, count, length in ((0, whole, self.block_size), (whole, 1, rest)):
             if count and length:
-                read, written = (
-                    blocks(one, first * self.block_size, count, length) for one in (x, out)
-                )
-                yield (read, *[blocks(one, first, count, 1) for one in parameters], written)
+                elements, shared = (first * self.block_size, count, length), (first, count, 1)
+                parameters = blocks(scale, *shared), blocks(zero, *shared)
+                yield blocks(x, *elements), *parameters, blocks(out, *elements)
 
 
 @register("QuantizeLinear")
@@ -167,6 +179,13 @@ class QuantizeLinear(Linear):
             raise ShapeError(f"{dtype_name(dtype)} is not a quantised type")
         return x.with_dtype(dtype)
 
+    def is_elementwise(self, x: TensorSpec, scale: TensorSpec, out: TensorSpec) -> bool:
+        in_float32 = x.dtype == scale.dtype == self.division_type(scale.dtype) == FLOAT32
+        return in_float32 and out.dtype in _WHOLE_BYTES and not self.block_size
+
+    def elementwise(self, inputs: Sequence[str], outputs: Sequence[str]) -> Elementwise:
+        return Quantize("Quantize", inputs, outputs)
+
     def division_type(self, scale: DType) -> DType:
         if self.precision:
             return dtype_from_code(self.precision)
@@ -182,7 +201,7 @@ class QuantizeLinear(Linear):
         scratch: Scratch,
     ) -> Step:
         settings = (scratch, self.division_type(scale.dtype), self.saturate)
-        pieces = self.pieces(x, out, scale, zero_point)
+        pieces = self.pieces(x, scale, zero_point, out)
         return in_order(*[quantize(*piece, *settings) for piece in pieces])
 
 
@@ -199,6 +218,13 @@ class DequantizeLinear(Linear):
             raise ShapeError(f"it cannot make {dtype_name(dtype)}; set output_dtype to a float")
         return x.with_dtype(dtype)
 
+    def is_elementwise(self, x: TensorSpec, scale: TensorSpec, out: TensorSpec) -> bool:
+        in_float32 = scale.dtype == out.dtype == FLOAT32
+        return in_float32 and x.dtype in _WHOLE_BYTES and not self.block_size
+
+    def elementwise(self, inputs: Sequence[str], outputs: Sequence[str]) -> Elementwise:
+        return Dequantize("Dequantize", inputs, outputs)
+
     def bind(
         self,
         x: Array,
@@ -208,7 +234,7 @@ class DequantizeLinear(Linear):
         out: Array,
         scratch: Scratch,
     ) -> Step:
-        pieces = self.pieces(x, out, scale, zero_point)
+        pieces = self.pieces(x, scale, zero_point, out)
         return in_order(*[dequantize(*piece, scratch) for piece in pieces])
 
 

@@ -45,7 +45,8 @@ class Packing(Node):
 
     def word_count(self, codes: Size, word: DType) -> Size:
         groups, word_bits = (codes + self.digits - 1) // self.digits, 8 * word.itemsize
-        return (groups * self.width + word_bits - 1) // word_bits
+        words: Size = (groups * self.width + word_bits - 1) // word_bits
+        return words
 
     def resized(self, x: TensorSpec, size: Size, dtype: DType) -> TensorSpec:
         axis = normalize_axis(self.axis, x.rank)

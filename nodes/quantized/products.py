@@ -6,11 +6,13 @@ Only floats have fast products in NumPy, so the sums are taken in floats that ho
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from nodes.axes import require_one_element
 from nodes.convolution import Convolution
+from nodes.fused import Fused
 from nodes.node import Node, Step
 from nodes.products import product_shape
 from nodes.quantized.linear import centre, encode
@@ -50,6 +52,13 @@ class MatMulInteger(Node):
     ) -> Step:
         a, b, out = _as_matrices(a, b, out)
         return _multiply(a, b, None if a_zero is None else _by_row(a_zero), b_zero, out, scratch)
+
+
+class ScaledProduct(Fused):
+    """MatMulInteger, then elementwise nodes: a cast, the scales, a bias, an activation."""
+
+    def __init__(self, members: Sequence[Node]) -> None:
+        super().__init__("ScaledProduct", members)
 
 
 @register("QLinearMatMul")

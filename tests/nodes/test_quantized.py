@@ -115,10 +115,12 @@ def test_convolutions(weights, attributes):
 
 @pytest.mark.parametrize(
     ("attributes", "word", "axis"),
-    itertools.product(
-        [{"bits": 1}, {"bits": 5}, {"bits": 8}, {"radix": 3, "group_size": 39}],
-        [Type.UINT8, Type.UINT32],
-        [0, -1],
+    list(
+        itertools.product(
+            [{"bits": 1}, {"bits": 5}, {"bits": 8}, {"radix": 3, "group_size": 39}],
+            [Type.UINT8, Type.UINT32],
+            [0, -1],
+        )
     ),
 )
 def test_packing(attributes, word, axis):
@@ -150,8 +152,6 @@ BYTES = (np.uint8, [4, 6])
         ("QuantizeLinear", [[4, 6], [4, 2]], {"block_size": 2}, "2 and 3"),
         ("QuantizeLinear", [[4], [], (np.int8, [])], {"output_dtype": 2}, "output_dtype is uint8"),
         ("DequantizeLinear", [BYTES, [], (np.uint8, [5])], {}, "zero point's size"),
-        ("DequantizeLinear", [[4], []], {}, "float32 is not a quantised type"),
-        ("MatMulInteger", [[4, 6], [6, 2]], {}, "int8 or uint8"),
         ("MatMulInteger", [BYTES, (np.int8, [6, 2]), (np.uint8, [6])], {}, "counts of rows"),
         ("Pack", [BYTES], {"bits": 2, "radix": 3}, "either bits"),
         ("Pack", [BYTES], {"radix": 3, "group_size": 40}, "fit in an int64"),

@@ -36,7 +36,6 @@ class ChannelsLast(Node):
         super().__init__(f"ChannelsLast{planar.op_type}", [x, *planar.inputs[1:]], [output])
         self.planar = planar.copy()
         self.reads_planes = reads_planes
-        self.same_types = planar.same_types
 
     def determine_output_shape(self, x: TensorSpec, *others: TensorSpec) -> TensorSpec:
         x = x if self.reads_planes else x.with_shape(channels_first(x.shape))

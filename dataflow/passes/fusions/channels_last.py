@@ -119,7 +119,7 @@ class _Rewriter:
         if axes is not None:
             moved = np.array([self._axis(node, axis) for axis in axes], INT64)
             inputs[position] = self.editor.new_constant(f"{node.outputs[0]}.axes", moved)
-            self._rewrite(node, node.copy(inputs=tuple(inputs), same_types=()))
+            self._rewrite(node, node.copy(inputs=tuple(inputs)))
 
     def _over_pixels(self, node: Node, op_type: str, twin: str, keepdims: bool) -> None:
         axes = tuple(range(1, self._spec(twin).rank - 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,15 @@ from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import assume_at_least
-from tensor_map.dimensions import Shape, Size, Symbol, ceiling_divide, maximum, substitute
+from tensor_map.dimensions import (
+    Shape,
+    Size,
+    Symbol,
+    UndecidedError,
+    ceiling_divide,
+    maximum,
+    substitute,
+)
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import Spec, TensorSpec, freeze, sized_by_data
@@ -107,7 +116,7 @@ class Range(Node):
         bounds: list[Any] = []
         for spec in (start, limit, delta):
             require_one_element(spec, "each input")
-            if spec.elements is None:
+            if spec.elements is None or delta.value is None:
                 return sized_by_data(start.dtype, 1)
             bounds.append(spec.elements.item())
         return start.with_shape((_range_length(start.dtype, *bounds),))
@@ -128,4 +137,7 @@ def _range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
         return max(math.ceil((float(limit) - float(start)) / float(delta)), 0)
     span = limit - start if delta > 0 else start - limit
     length = ceiling_divide(span, abs(delta))
-    return length if assume_at_least(length, 0) else maximum(length, 0)
+    with suppress(UndecidedError):
+        if assume_at_least(length, 0):
+            return length
+    return maximum(length, 0)

@@ -108,7 +108,9 @@ class Slice(Node):
         """Each axis's first index, count and step; None where the bounds are not known."""
         given: list[Any] = [self.starts, self.ends, self.axes, None]
         for position, spec in enumerate(bounds):
-            if spec is not None:
+            if spec is not None and spec.size == 0:
+                given[position] = ()
+            elif spec is not None:
                 require_integers(spec, "the bounds")
                 given[position] = spec.sizes() if position < 2 else spec.integers()
                 if given[position] is None:
@@ -134,9 +136,13 @@ class Slice(Node):
         steps: TensorSpec | None = None,
     ) -> Spec:
         ranges = self.ranges(x.shape, starts, ends, axes, steps)
-        if ranges is None:
-            return sized_by_data(x.dtype, x.rank)
-        return x.with_shape([count for _, count, _ in ranges])
+        if ranges is not None:
+            return x.with_shape([count for _, count, _ in ranges])
+        if x.rank == 0:
+            raise ShapeError("a scalar has no axis to slice")
+        chosen = None if axes is None else axes.integers()
+        cut = normalize_axes(chosen or range(x.rank), x.rank)
+        return x.with_shape([size_from_data() if i in cut else n for i, n in enumerate(x.shape)])
 
     def view_starts(self, x: TensorSpec, *bounds: TensorSpec | None) -> Sequence[int] | None:
         start, run, stride = 0, 1, 1

@@ -10,7 +10,7 @@ from nodes.registry import register
 from nodes.steps import call, in_float32, in_order
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import Shape
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import Array, is_integer
 from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
@@ -36,6 +36,13 @@ class MatMul(Node):
         return call(np.matmul, a, b, out)
 
 
+def _scale(x: Array, factor: float, out: Array) -> Step:
+    """Exact on integers where the factor is whole."""
+    if is_integer(x.dtype) and factor.is_integer():
+        return call(np.multiply, x, np.array(int(factor) % 2**64).astype(x.dtype), out)
+    return call(np.multiply, x, factor, out, casting="unsafe")
+
+
 @register("Gemm")
 class Gemm(Node):
     alpha: float = 1.0
@@ -47,28 +54,27 @@ class Gemm(Node):
     def determine_output_shape(
         self, a: TensorSpec, b: TensorSpec, c: TensorSpec | None = None
     ) -> TensorSpec:
-        require_rank(a, "A", 2)
+        if self.opset < 29:
+            require_rank(a, "A", 2)
         require_rank(b, "B", 2)
-        shape = product_shape(
-            a.shape[::-1] if self.transA else a.shape, b.shape[::-1] if self.transB else b.shape
-        )
+        left = (*a.shape[:-2], *a.shape[-2:][::-1]) if self.transA else a.shape
+        shape = product_shape(left, b.shape[::-1] if self.transB else b.shape)
         if c is not None:
-            require_rank(c, "C", 0, 1, 2)
-            for size, broadcast in zip(shape, broadcast_shapes(shape, c.shape), strict=True):
-                same_size(size, broadcast, "the sizes of the product and C")
+            same_shape(shape, broadcast_shapes(shape, c.shape), "the shapes of the product and C")
         return a.with_shape(shape)
 
     @in_float32
     def bind(
         self, a: Array, b: Array, c: Array | None = None, *, out: Array, scratch: Scratch
     ) -> Step:
-        steps = [call(np.matmul, a.T if self.transA else a, b.T if self.transB else b, out)]
+        left = a.mT if self.transA and a.ndim > 1 else a
+        steps = [call(np.matmul, left, b.T if self.transB else b, out)]
         if self.alpha != 1:
-            steps.append(call(np.multiply, out, self.alpha, out, casting="unsafe"))
+            steps.append(_scale(out, self.alpha, out))
         if c is not None and self.beta != 0:
             scaled = c if self.beta == 1 else scratch.like(c)
             if self.beta != 1:
-                steps.append(call(np.multiply, c, self.beta, scaled, casting="unsafe"))
+                steps.append(_scale(c, self.beta, scaled))
             steps.append(call(np.add, out, scaled, out))
         return in_order(*steps)
 

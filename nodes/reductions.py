@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nodes.axes import normalize_axes
+from nodes.axes import normalize_axis
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call, in_float32
+from nodes.steps import call, in_float32, known
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float
+from tensor_map.errors import ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
@@ -89,11 +90,13 @@ class Reduce(Node):
             return None
         if not chosen and not self.noop_with_empty_axes:
             return tuple(range(rank))
-        return tuple(sorted({normalize_axes((axis,), rank)[0] for axis in chosen}))
+        return tuple(sorted({normalize_axis(axis, rank) for axis in chosen}))
 
     def determine_output_shape(self, x: TensorSpec, axes: TensorSpec | None = None) -> Spec:
         reduced = self.reduced_axes(x.rank, axes)
         if reduced is None:
+            if x.rank == 0:
+                raise ShapeError("a scalar has no axis to reduce")
             return sized_by_data(x.dtype, x.rank if self.keepdims else None)
         if self.keepdims:
             return x.with_shape([1 if axis in reduced else n for axis, n in enumerate(x.shape)])
@@ -101,7 +104,7 @@ class Reduce(Node):
 
     @in_float32
     def bind(self, x: Array, axes: Array | None = None, *, out: Array, scratch: Scratch) -> Step:
-        reduced = self.reduced_axes(x.ndim, None if axes is None else TensorSpec.of(axes)) or ()
+        reduced = self.reduced_axes(x.ndim, known(axes)) or ()
         kept = out.reshape([1 if axis in reduced else size for axis, size in enumerate(x.shape)])
         before, reduce, after = REDUCTIONS[self.op_type]
         if before is None and after is None:

@@ -18,7 +18,7 @@ from nodes.registry import register
 from nodes.steps import assign, in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size, size_from_data
-from tensor_map.dtypes import FLOAT64, Array, dtype_from_code
+from tensor_map.dtypes import Array, dtype_from_code
 from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.specs import TensorSpec
 
@@ -39,8 +39,7 @@ def _positive(size: Size, what: str) -> Size:
 
 
 def _joined(parts: Array) -> Array:
-    wide = parts.astype(FLOAT64)
-    return (wide if wide.shape[-1] == 1 else wide.view(np.complex128))[..., 0]
+    return (parts if parts.shape[-1] == 1 else parts.view(f"c{2 * parts.itemsize}"))[..., 0]
 
 
 def _write_parts(numbers: Array, out: Array) -> None:

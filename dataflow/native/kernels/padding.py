@@ -1,0 +1,45 @@
+"""Pad and Tile, as strided copies."""
+
+from __future__ import annotations
+
+from dataflow.native.calls import Argument, Inside
+from dataflow.native.kernels.copies import strided_copy
+from dataflow.native.site import Lowered, Site, lowers
+from dataflow.native.strides import strides_of
+from nodes.movement import Tile
+from nodes.padding import Box, Pad
+from tensor_map.entries import Entry
+
+
+def _place(entry: Entry, box: Box) -> tuple[Argument, list[int]]:
+    """Where a box of the entry starts, and its strides."""
+    pairs = list(zip(box, strides_of(entry.shape), strict=True))
+    start = sum(run.start * stride for run, stride in pairs)
+    return Inside(entry, start), [run.step * stride for run, stride in pairs]
+
+
+@lowers(Pad)
+def lower_pad(
+    node: Pad,
+    site: Site,
+    x: Entry,
+    pads: Entry | None = None,
+    value: Entry | None = None,
+    axes: Entry | None = None,
+) -> Lowered:
+    widths = node.widths(x.rank, pads and pads.tensor, axes and axes.tensor) or []
+    fill = node.default_value(x.dtype) if value is None or value.size != 1 else value
+    calls = []
+    for origin, read, written in node.moves(x.shape, widths):
+        shape = [run.length for run in written]
+        source: tuple[Argument, list[int]] = (fill, [0] * x.rank)
+        if origin != "value":
+            source = _place(x if origin == "input" else site.out, read)
+        calls.append(strided_copy(x.dtype, shape, *source, *_place(site.out, written)))
+    return calls
+
+
+@lowers(Tile)
+def lower_tile(node: Tile, site: Site, x: Entry, repeats: Entry) -> Lowered:
+    source, target = node.as_broadcast(x.shape, site.out.shape)
+    return strided_copy(x.dtype, target, x, strides_of(source), site.out)

@@ -65,6 +65,19 @@ def _elu(x: Value, alpha: float) -> Value:
     return (x > 0).where(x, 2 * alpha * half / (1 - half))
 
 
+def _celu(x: Value, alpha: float) -> Value:
+    below = _elu(x / alpha, 1) if alpha > 0 else vector_math.exp(x / alpha) - 1
+    return (x > 0).where(x, below * alpha)
+
+
+def _softplus(x: Value) -> Value:
+    return x.at_least(0) + vector_math.log_one_plus(vector_math.exp(-abs(x)))
+
+
+def _is_infinite(x: Value, negative: bool, positive: bool) -> Value:
+    return (x == -math.inf) & negative | (x == math.inf) & positive
+
+
 def _applying(name: str, work: int = 1) -> Rule:
     return Rule(lambda x: x.apply(name), work=work)
 
@@ -87,6 +100,7 @@ RULES: dict[str, Rule] = {
     "BitwiseXor": Rule(operator.xor, INTEGERS),
     "Cast": Rule(Value.astype, NUMBERS, ("dtype",)),
     "Ceil": _applying("ceil"),
+    "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
     "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
     "Cos": _applying("cos", 100),
     "Div": Rule(operator.truediv, work=4),
@@ -100,6 +114,7 @@ RULES: dict[str, Rule] = {
     "GreaterOrEqual": Rule(operator.ge, _ARITHMETIC),
     "HardSigmoid": Rule(_hard_sigmoid, FLOATS, ("alpha", "beta")),
     "HardSwish": Rule(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "IsInf": Rule(_is_infinite, FLOATS, ("detect_negative", "detect_positive")),
     "IsNaN": Rule(lambda x: x != x),
     "LeakyRelu": Rule(lambda x, alpha: (x < 0).where(x * alpha, x), FLOATS, ("alpha",)),
     "Less": Rule(operator.lt, _ARITHMETIC),
@@ -108,6 +123,7 @@ RULES: dict[str, Rule] = {
     "Max": _folding(vector_math.maximum),
     "Mean": Rule(lambda *values: functools.reduce(operator.add, values) / len(values)),
     "Min": _folding(vector_math.minimum),
+    "Mish": Rule(lambda x: x * vector_math.tanh(_softplus(x)), work=50),
     "Mul": Rule(operator.mul, _ARITHMETIC),
     "Neg": Rule(operator.neg, _ARITHMETIC),
     "Not": Rule(operator.invert, _LOGIC),
@@ -121,6 +137,7 @@ RULES: dict[str, Rule] = {
     "Sigmoid": Rule(sigmoid, work=18),
     "Sign": Rule(lambda x: (x > 0).where(1, (x < 0).where(-1, x)), _ARITHMETIC),
     "Sin": _applying("sin", 100),
+    "Softplus": Rule(_softplus, work=36),
     "Softsign": Rule(lambda x: x / (abs(x) + 1), work=4),
     "Sqrt": _applying("sqrt", 4),
     "Sub": Rule(operator.sub, _ARITHMETIC),

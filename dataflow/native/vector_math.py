@@ -42,6 +42,12 @@ def exp(x: Value) -> Value:
     return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
 
 
+def log_one_plus(x: Value) -> Value:
+    """For x from 0 to 1, as 2 artanh(x / (2 + x))."""
+    ratio, terms = x / (x + 2), 7 if x.dtype == FLOAT32 else 17
+    return ratio * polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(terms)])
+
+
 def sigmoid(x: Value) -> Value:
     return 1 / (exp(-x) + 1)
 

@@ -165,7 +165,7 @@ def look_up(graph: Graph, scope: Scope, name: str) -> Entry:
 
 
 def _are_known(specs: Sequence[Spec | None]) -> bool:
-    for spec in specs:  # noqa: SIM110 (twice as fast as `all`, and asked twice for each node)
+    for spec in specs:
         if spec is not None and (type(spec) is not TensorSpec or spec.value is None):
             return False
     return True

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dataflow.native.builder import Builder
 from dataflow.native.calls import Argument, Call
 from dataflow.native.compiler import kernel
@@ -46,6 +48,7 @@ class Weighting(NamedTuple):
     masking: Epilogue = Epilogue()  # its inputs broadcast to [batch, head, query, key]
     causal_offset: int | None = None  # query i sees the keys up to i plus this
     zeroes_nan: bool = False
+    zeroes_empty_rows: bool = False  # those whose scores are all minus infinity
 
 
 @kernel
@@ -56,6 +59,7 @@ def attend(
     operands: tuple[Operand, ...],
     causal: bool,
     zeroes_nan: bool,
+    zeroes_empty_rows: bool,
 ) -> None:
     tensors = [*k.pointers(dtype, 4), *(k.pointer(operand.dtype) for operand in operands)]
     strides = [k.integers(4) for _ in tensors]
@@ -69,7 +73,8 @@ def attend(
     query_row, key_row, value_row, out_row, *mask_rows = (one[2] for one in strides)
 
     def weigh(line: Pointer, masks: Sequence[Pointer], query: Value) -> None:
-        peaks = k.variable(k.constant(-math.inf, dtype, lanes))
+        lowest = float(np.finfo(dtype).min) if zeroes_empty_rows else -math.inf
+        peaks = k.variable(k.constant(lowest, dtype, lanes))
         for chunk in k.chunks(keys, lanes):
             given = [
                 chunk.load(mask) if operand.runs else mask[0].splat(lanes)
@@ -87,7 +92,7 @@ def attend(
             powers = exp((line + start).load(lanes) - peak)
             (line + start).store(powers)
             totals.value += powers
-        factor = 1 / across(totals.value)
+        factor = 1 / across(totals.value).at_least(1)
         with k.loop(0, keys, lanes) as start:
             weights = (line + start).load(lanes) * factor
             (line + start).store((weights != weights).where(0, weights) if zeroes_nan else weights)
@@ -141,7 +146,9 @@ def attention_call(
     span = padded(keys, dtype)
     share = span * (depth + min(queries, _QUERY_BLOCK)) + keys * padded(width, dtype)
     is_causal = weighting.causal_offset is not None
-    return attend(dtype, formula, operands, is_causal, weighting.zeroes_nan)(
+    return attend(
+        dtype, formula, operands, is_causal, weighting.zeroes_nan, weighting.zeroes_empty_rows
+    )(
         *[tensor.start for tensor in tensors],
         *[stride for tensor in tensors for stride in tensor.strides],
         *extent,

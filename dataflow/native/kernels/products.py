@@ -160,12 +160,13 @@ def lower_gemm(node: Gemm, site: Site, a: Entry, b: Entry, c: Entry | None = Non
     if a.dtype not in FLOATS:
         return None
     calls = []
-    if node.transA:
-        turned = site.scratch(a.shape[::-1], a.dtype)
-        calls.append(strided_copy(a.dtype, turned.shape, a, (1, a.shape[1]), turned))
+    if node.transA and a.rank > 1:
+        *outer, down, across = strides_of(a.shape)
+        turned = site.scratch((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+        calls.append(strided_copy(a.dtype, turned.shape, a, (*outer, across, down), turned))
         a = turned
     c = c if node.beta else None
-    if node.alpha == 1 and (c is None or (node.beta == 1 and is_bias(c, site.out.shape[1]))):
+    if node.alpha == 1 and (c is None or (node.beta == 1 and is_bias(c, site.out.shape[-1]))):
         return calls + product_calls(site, a, b, node.transB, c, site.take_epilogue())
     return calls + product_calls(site, a, b, node.transB, None, _scaling(node, a.dtype, c))
 

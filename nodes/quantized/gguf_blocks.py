@@ -42,7 +42,9 @@ def _fields(data: Array, bits: int, run: int = 1) -> Array:
 def _scaled(codes: Array, scales: Array, offsets: Array | None = None) -> Array:
     """Each of a block's scales serves an equal share of its codes."""
     values: Array = codes.reshape(*scales.shape, -1) * scales[..., None]
-    return values if offsets is None else values + offsets[..., None]
+    if offsets is not None:
+        values += offsets[..., None]
+    return values
 
 
 def _five_bits(data: Array) -> Array:

@@ -54,6 +54,7 @@ class StringSplit(Node):
         return x.with_shape((*x.shape, size_from_data() if x.size != 0 else 0)), x.with_dtype(INT64)
 
     def compute(self, x: Array) -> tuple[Array, Array]:
+        rows: list[list[str]]
         if self.delimiter:
             rows = [text.split(self.delimiter, self.maxsplit) if text else [] for text in x.flat]
         else:

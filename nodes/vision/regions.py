@@ -82,12 +82,9 @@ class RoiAlign(Node):
             * (upright[:, :, :, None, None] * across[:, None, None])[..., None]
             for (rows, upright), (columns, across) in itertools.product(*axes)
         )
-        pooled: Array
         if self.mode == "max":  # of the four weighted neighbours, as the standard's tests have it
-            pooled = np.max([term.max((2, 4)) for term in terms], 0)
-        else:
-            pooled = np.sum([term.sum((2, 4)) for term in terms], 0) / math.prod(grid)
-        return pooled
+            return np.asarray(np.max([term.max((2, 4)) for term in terms], 0))
+        return np.asarray(np.sum([term.sum((2, 4)) for term in terms], 0) / math.prod(grid))
 
 
 @register("RoiAlign", since=10)

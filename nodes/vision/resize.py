@@ -126,13 +126,8 @@ class Resize(Node):
             call(np.clip, values, limits.min, highest, values),
         ]
 
-    def _stretches(
-        self,
-        shape: Shape,
-        roi: TensorSpec | None = None,
-        scales: TensorSpec | None = None,
-        sizes: TensorSpec | None = None,
-    ) -> list[_Stretch]:
+    def _stretches(self, shape: Shape, *arguments: TensorSpec | None) -> list[_Stretch]:
+        roi, scales, sizes, *_ = (*arguments, None, None, None)
         axes = normalize_axes(self.axes or range(len(shape)), len(shape))
         lengths = [shape[axis] for axis in axes]
         given = [one for one in (scales, sizes) if one is not None and one.size != 0]
@@ -265,9 +260,9 @@ class Upsample(Resize):
     ) -> TensorSpec:
         return super().determine_output_shape(x, scales)
 
-    def _stretches(self, shape: Shape, *arguments: TensorSpec | None) -> list[_Stretch]:  # type: ignore[override]
-        scales = None if self.scales is None else TensorSpec.of(self.scales)
-        return super()._stretches(shape, None, arguments[0] or scales if arguments else scales)
+    def _stretches(self, shape: Shape, *arguments: TensorSpec | None) -> list[_Stretch]:
+        given = arguments if self.scales is None else [TensorSpec.of(self.scales)]
+        return super()._stretches(shape, None, *given[:1])
 
     def _nearest(self, points: Array, scale: float) -> Array:
         rounded: Array = np.ceil(points) if scale < 1 else np.floor(points)

@@ -175,8 +175,8 @@ def _neighbours(points: Array, mode: str) -> Taps:
     points = np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR)
     if mode == "nearest":
         return np.rint(points).astype(INT64)[None], np.ones((1, *points.shape), FLOAT32)
-    steps = np.arange(2) if mode == "linear" else np.arange(-1, 3)
-    below, steps = np.floor(points), steps.reshape(-1, 1, 1)
+    below = np.floor(points)
+    steps = np.reshape((0, 1) if mode == "linear" else (-1, 0, 1, 2), (-1, 1, 1))
     distances = steps.astype(points.dtype) - (points - below)
     weights = linear_filter(distances) if mode == "linear" else cubic_filter(distances)
     return below.astype(INT64) + steps, weights
@@ -199,5 +199,5 @@ def _sample(images: Array, axes: Sequence[Taps]) -> Array:
     total = np.zeros((*axes[0][0].shape[1:], channels), np.result_type(images, axes[0][1]))
     for corner in itertools.product(*(zip(*taps, strict=True) for taps in axes)):
         indices, weights = zip(*corner, strict=True)
-        total += padded[(which, *indices)] * math.prod(weights)[..., None]
+        total += padded[(which, *indices)] * np.prod(weights, 0)[..., None]
     return total

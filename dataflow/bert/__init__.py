@@ -1,0 +1,5 @@
+"""BERT-like encoders, from token ids or from text."""
+
+from dataflow.bert.model import BertModel
+
+__all__ = ["BertModel"]

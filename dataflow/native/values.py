@@ -266,6 +266,10 @@ class Pointer:
         raw = self.emit.gep(self.raw, [index], source_etype=type_of(self.stored))
         return Pointer(self.emit, raw, self.dtype)
 
+    def apart(self, offset: Value) -> Pointer:
+        """Like `+`, but LLVM keeps the result in a register and derives no other from it."""
+        return Pointer.at(self.address + offset * self.dtype.itemsize, self.dtype)
+
     def __getitem__(self, offset: Operand) -> Value:
         return (self + offset).load(1)
 

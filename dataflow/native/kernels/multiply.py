@@ -17,7 +17,6 @@ from tensor_map.memory import address_of, aligned_zeros
 
 TILE_ROWS = 6
 PANELS_AT_ONCE = 4  # for one row, which needs that many sums in flight
-_FEW_TILES = 10  # with more, a tile's share of the next panel is small enough to fetch at once
 _ZEROS = aligned_zeros((PANELS_AT_ONCE * 128,), UINT8)  # the start of a tile that is given none
 
 
@@ -87,29 +86,23 @@ def multiply(k: Builder, dtype: DType) -> None:
     ahead, share = k.variable(0), b_row * dtype.itemsize // tiles
 
     def tile(
-        row: Value,
-        column: Value,
-        to: Pointer,
-        to_row: Value,
-        height: int,
-        panels: int,
-        fetches: bool,
+        row: Value, column: Value, to: Pointer, to_row: Value, height: int, panels: int
     ) -> None:
-        lefts, sums = [a + row * a_row], []
-        first = start + (row * start_row + column * start_step)
+        first, sums = start + (row * start_row + column * start_step), []
         for _ in range(height):
             sums.append([k.variable((first + j * lanes).load(lanes)) for j in range(2 * panels)])
-            lefts.append(lefts[-1] + a_row)
             first += start_row
-        rights = [b + ((column >> shift) + panel) * b_panel for panel in range(panels)]
-        with k.loop(depth) as index:  # unrolled, it runs no faster, and LLVM spills the sums
+        # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
+        ends = [a.apart((row + i) * a_row + depth) for i in range(height)]
+        rights = [b + (((column >> shift) + n) * b_panel + depth * b_row) for n in range(panels)]
+        with k.loop(-depth, 0) as index:  # unrolled, it runs no faster, and LLVM spills the sums
             at = [right + index * b_row for right in rights]
             vectors = [(at[j // 2] + j % 2 * lanes).load(lanes) for j in range(2 * panels)]
-            for left, totals in zip(lefts, sums, strict=False):
-                factor = left[index].splat(lanes)
+            for end, totals in zip(ends, sums, strict=True):
+                factor = end[index].splat(lanes)
                 for total, vector in zip(totals, vectors, strict=True):
                     total.value = multiply_add(factor, vector, total.value)
-            if fetches:
+            if panels == 1:
                 Pointer.at(ahead.value, UINT8).prefetch(2)
                 ahead.value += share
         for totals in sums:
@@ -119,26 +112,16 @@ def multiply(k: Builder, dtype: DType) -> None:
 
     wide = (rows == 1).where(columns & -(PANELS_AT_ONCE * width), 0)
     with k.loop(0, wide, PANELS_AT_ONCE * width) as column:
-        tile(k.constant(0), column, out + column, out_row, 1, PANELS_AT_ONCE, False)
+        tile(k.constant(0), column, out + column, out_row, 1, PANELS_AT_ONCE)
     with k.loop(wide, columns, width) as column:
         count = columns - column
         ahead.value = (b + ((column >> shift) + 1) * b_panel).address
         with k.loop(0, rows, TILE_ROWS) as row:
             corner, height = out + (row * out_row + column), (rows - row).at_most(TILE_ROWS)
             to = Pointer.at((count < width).where(spill.address, corner.address), dtype)
-            place = (row, column, to, (count < width).where(width, out_row))
-            for small_share in k.either((height == TILE_ROWS) & (tiles > _FEW_TILES)):
-                if small_share:
-                    fetched = ahead.value + share * depth
-                    with k.loop(
-                        ahead.value, fetched, (b_row > width).where(b_row * dtype.itemsize, 64)
-                    ) as line:
-                        Pointer.at(line, UINT8).prefetch(2)
-                    ahead.value = fetched
-                    tile(*place, TILE_ROWS, 1, False)
-                    continue
-                for each in range(1, TILE_ROWS + 1):
-                    with k.when(height == each):
-                        tile(*place, each, 1, True)
+            to_row = (count < width).where(width, out_row)
+            for each in range(1, TILE_ROWS + 1):
+                with k.when(height == each):
+                    tile(row, column, to, to_row, each, 1)
             with k.when(count < width), k.loop(height) as i, k.loop(count) as j:
                 corner[i * out_row + j] = spill[i * width + j]

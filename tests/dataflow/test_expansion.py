@@ -73,7 +73,7 @@ def test_linear_attention_in_two_halves_is_the_whole(engine):
         (node("RotaryEmbedding", "x x x", interleaved="yes"), "'interleaved' has the wrong type"),
         (node("RotaryEmbedding", "x - x"), r"input 1 \(cos_cache\) is required"),
         (node("RotaryEmbedding", "x x x", "y z"), "more inputs or outputs"),
-        (node("RotaryEmbedding", "x x count"), "one element type"),
+        (node("RotaryEmbedding", "x x count"), "cannot be int64"),
         (node("LinearAttention", "x x x", "y z", q_num_heads=1), "'kv_num_heads' is required"),
         (node("CausalConvWithState", "x x", "y z", activation="relu"), "does not define it"),
     ],

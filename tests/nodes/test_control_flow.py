@@ -1,4 +1,5 @@
 import _thread
+import itertools
 import threading
 
 import numpy as np
@@ -91,7 +92,7 @@ def test_a_carried_value_may_grow():
 @pytest.mark.parametrize("count", [3, 12])
 def test_a_change_of_shape_that_takes_many_iterations_to_arrive(count):
     names = [f"a{index}" for index in range(count)]
-    nodes = [node("Identity", a, f"{b}'") for a, b in zip(names, names[1:], strict=False)]
+    nodes = [node("Identity", a, f"{b}'") for a, b in itertools.pairwise(names)]
     nodes += [node("Concat", "a0 x", "a0'", axis=0), node("Shape", names[-1], "size")]
     results = " ".join(f"{name}'" for name in names)
     outputs = results.replace("'", "_last") + " sizes"
@@ -224,12 +225,12 @@ def test_scan_inputs_of_different_lengths_are_an_error(engine):
     [
         (loop([], {"a": ANY}, "a", "n - x x", "y"), "body has 3 inputs; expected 4"),
         (loop([], {"a": ANY}, "a", "n - x", "y z"), "body has 2 outputs; expected 3"),
-        (loop([], {"a": ANY}, "a", "x - x", "y"), "trip count must be int64"),
+        (loop([], {"a": ANY}, "a", "x - x", "y"), "takes int64"),
         (loop([], {"a": ANY}, "a", "n - x", "y", "a"), "expected one bool"),
         (running_sum("x x x", scan_input_axes=[0]), "has 1 entries; expected 2"),
         (running_sum("x x x", scan_input_axes=[0, 1]), "axis 1 is out of range"),
         (running_sum("x"), "num_scan_inputs is 2"),
-        (branches("x", node("Neg", "x", "a"), node("Neg", "x", "b")), "condition must be bool"),
+        (branches("x", node("Neg", "x", "a"), node("Neg", "x", "b")), "takes bool"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

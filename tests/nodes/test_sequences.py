@@ -13,7 +13,7 @@ SEQUENCE = helper.make_sequence_type_proto(TENSOR)
 
 
 def on_pair(*nodes, outputs="y"):
-    return model([PAIR, *nodes], FEEDS | {"at": COUNT}, outputs)
+    return model([PAIR, *nodes], FEEDS | {"at": COUNT}, outputs, {"two": [0, 1]})
 
 
 def at(*positions):
@@ -126,8 +126,8 @@ def test_mapping_takes_sequences_tensors_and_outer_values():
     ("one", "message"),
     [
         (node("SequenceInsert", "pair at"), "one element type"),
-        (node("SequenceAt", "a at"), "must be a sequence"),
-        (node("SequenceAt", "pair a"), "position must be"),
+        (node("SequenceAt", "a at"), "takes no tensor"),
+        (node("SequenceAt", "pair two"), "exactly one element"),
         (node("SequenceConstruct", "pair"), "must be a tensor"),
         (node("ConcatFromSequence", "pair", axis=2), "axis 2 is out of range"),
         (node("ConcatFromSequence", "pair", axis=1), "must match"),
@@ -139,17 +139,18 @@ def test_misuse_is_named(one, message):
         dataflow.InferenceSession(on_pair(one)).run(None, *at(0))
 
 
-def with_optional_input(nodes, held):
-    proto = model(nodes)
+def with_optional_input(nodes, held, opset=18):
+    proto = model(nodes, opset=opset)
     proto.graph.input.append(helper.make_value_info("x", helper.make_optional_type_proto(held)))
     return proto
 
 
-def test_an_optional_input_with_a_default():
+@pytest.mark.parametrize("opset", [15, 18])
+def test_an_optional_input_with_a_default(opset):
     given = graph([node("OptionalGetElement", "x", "v"), node("Neg", "v", "a")], outputs="a")
     default = graph(node("Constant", "", "b", value=normal(2)), outputs="b")
     choose = node("If", "has", then_branch=given, else_branch=default)
-    proto = with_optional_input([node("OptionalHasElement", "x", "has"), choose], TENSOR)
+    proto = with_optional_input([node("OptionalHasElement", "x", "has"), choose], TENSOR, opset)
     check(proto, {"x": normal(3)}, {"x": None}, {"x": normal(1, 2)})
 
 

@@ -87,7 +87,7 @@ def test_windows_and_padding(lengths, left, right, causal):
         feeds["lengths"] = np.array(lengths)
         ends = feeds["lengths"].reshape(-1, 1, 1, 1)
         ahead, visible = ahead - (ends - QUERIES), keys < ends
-    visible &= (left < 0) | (ahead >= -left)
+    visible = visible & ((left < 0) | (ahead >= -left))
     visible = visible & ((right < 0) | (ahead <= right)) & ((not causal) | (ahead <= 0))
     proto = attention(feeds, left_window_size=left, right_window_size=right, is_causal=causal)
     check(proto, feeds, want=by_definition(feeds, visible), native=True)

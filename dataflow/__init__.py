@@ -6,6 +6,17 @@ import dataflow.shadowing  # noqa: F401
 from dataflow.execution.bound import BoundStep
 from dataflow.loading.declarations import NodeArg
 from dataflow.session import InferenceSession
+from dataflow.stand_in import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    get_available_providers,
+    get_device,
+    replace_onnxruntime,
+    set_default_logger_severity,
+)
 from nodes import Node, register
 from tensor_map.errors import (
     DataflowError,
@@ -22,12 +33,21 @@ __all__ = [
     "BoundStep",
     "DataflowError",
     "ExecutionError",
+    "ExecutionMode",
     "FeedError",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "MemoryLimitError",
     "ModelError",
     "Node",
     "NodeArg",
+    "RunOptions",
+    "SessionOptions",
     "ShapeError",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "get_device",
     "register",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
 ]

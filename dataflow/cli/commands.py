@@ -8,20 +8,28 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from dataflow.debug.chain import Chain
 from dataflow.debug.json_values import to_json
 from dataflow.debug.notation import brief
+from dataflow.debug.summary import format_values
 from dataflow.debug.text import Page, count_of, printable
 from dataflow.debug.value_files import save_values
+from dataflow.loading.model import load_model
 from dataflow.session import InferenceSession
 from tensor_map.errors import FeedError
+from tensor_map.memory import process_memory
 from tensor_map.specs import spec_of
 
 
 def show(options: Namespace) -> None:
-    session = _session(options)
-    feeds = _feeds(session, options) if options.feeds or options.random else None
-    dims = dict(options.dim) if options.dim and feeds is None else None
-    chain = session.show(feeds, dims=dims, raw=options.raw)
+    if options.feeds or options.random:
+        session = _session(options)
+        chain = session.show(_feeds(session, options), raw=options.raw)
+    elif options.dim or not options.raw:
+        chain = _session(options).show(dims=dict(options.dim) or None, raw=options.raw)
+    else:  # without a session, which a model whose shapes do not join cannot have
+        graph = load_model(options.model, process_memory()).graph
+        chain = Chain(graph, len(graph))
     if options.dot == "-":
         print(chain.to_dot())
     elif options.dot:
@@ -33,8 +41,6 @@ def show(options: Namespace) -> None:
 
 
 def run(options: Namespace) -> None:
-    from dataflow.debug.statistics import format_values
-
     session = _session(options)
     names = options.fetch or [output.name for output in session.get_outputs()]
     results = dict(zip(names, session.run(names, _feeds(session, options)), strict=True))

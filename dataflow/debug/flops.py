@@ -47,7 +47,7 @@ def _recurrence(node: Node, inputs: Sequence[Shape], out: Shape) -> int:
 
 
 _MULTIPLY_ADDS: dict[str, Rule] = {
-    **dict.fromkeys(("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"), _product),
+    **dict.fromkeys(("MatMul", "Gemm", "Dense", "MatMulInteger", "QLinearMatMul"), _product),
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _convolution(1)),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrence),
     "QLinearConv": _convolution(3),

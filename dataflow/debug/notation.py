@@ -19,6 +19,10 @@ def brief(spec: Spec) -> str:
     return _DTYPE.sub(lambda match: _KINDS[match[1]], str(spec))
 
 
+def brief_operator(op_type: str) -> str:
+    return op_type.replace("Normalization", "Norm")
+
+
 class Aliases:
     """A letter for each long symbolic size."""
 
@@ -42,5 +46,5 @@ class Aliases:
         return f"{brief(spec.with_shape(()))[:-2]}[{sizes}]"
 
     @property
-    def legend(self) -> str:
-        return ", ".join(f"{alias}={size}" for size, alias in self._aliases.items())
+    def legend(self) -> list[str]:
+        return [f"{alias} = {size}" for size, alias in self._aliases.items()]

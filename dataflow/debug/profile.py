@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dataflow.debug.flops import count_flops
-from dataflow.debug.notation import brief
+from dataflow.debug.notation import brief, brief_operator
 from dataflow.debug.stopwatch import Stopwatch, Timing
 from dataflow.debug.text import (
     CYAN,
@@ -23,6 +23,7 @@ from dataflow.debug.text import (
     Page,
     Report,
     count_of,
+    first_that_fits,
     format_seconds,
     format_table,
     name_cell,
@@ -106,20 +107,20 @@ class Profile(Report):
     def format(self, page: Page, top: int = 20) -> str:
         """`top` is the number of nodes to list, slowest first; 0 lists all in order."""
         shown = _slowest_first(self.nodes)[:top] if top else self.nodes
-        operator = Column("operator", 12, worth=2, style=CYAN)
+        operator = Column("operator", 12, worth=6, style=CYAN)
         by_node = format_table(
             [
                 Column("#", right=True, style=DIM),
                 operator,
                 Column("name", 16),
-                Column("output", 12, worth=4),
+                Column("output", 12, worth=12),
                 Column("engine"),
                 *_FIGURES,
             ],
             [
                 [
                     "" if node.position is None else str(node.position),
-                    node.op_type,
+                    first_that_fits(node.op_type, brief_operator(node.op_type)),
                     name_cell(node.name, node.op_type, *node.replaces),
                     node.output,
                     node.engine,
@@ -149,8 +150,8 @@ class Profile(Report):
         node, operation = timing.node, timing.operation
         flops, output, kernels = 0, "sized by data", []
         if operation is not None:
-            inputs = [entry and entry.spec for entry in operation.inputs]
-            outputs = [entry and entry.spec for entry in operation.outputs]
+            inputs = [entry.spec if entry else None for entry in operation.inputs]
+            outputs = [entry.spec if entry else None for entry in operation.outputs]
             flops = count_flops(node, inputs, outputs)
             output = next((brief(spec) for spec in outputs if spec is not None), "")
             kernels = list(dict.fromkeys(call.kernel.name for call in operation.calls or ()))

@@ -24,14 +24,15 @@ _WORDS = np.array(["red", "green", "blue", "small", "large"], STRING)
 
 def choose_sizes(
     graph: Graph, dims: Mapping[str, int], given: Mapping[str, Spec] | None = None
-) -> tuple[dict[str, Spec], dict[str, int]]:
-    """Concrete specs for the inputs, and the size of each open axis by its name.
+) -> dict[str, Spec]:
+    """Concrete specs for the inputs.
 
     Sizes come from `dims`, or from the inputs that are `given`. Any other is 1 on a first axis, and
     otherwise the first usual size that the model's shape rules accept.
     """
     given = given or {}
-    first_axes, known = {}, {}
+    first_axes: dict[str, bool] = {}
+    known = {}
     for name, spec in graph.inputs.items():
         fed = given.get(name)
         for axis, size in enumerate(spec.shape) if isinstance(spec, TensorSpec) else ():
@@ -44,12 +45,12 @@ def choose_sizes(
     for usual in _USUAL_SIZES:
         sizes = {name: known.get(name, 1 if first else usual) for name, first in first_axes.items()}
         specs = {name: given.get(name) or _sized(one, sizes) for name, one in graph.inputs.items()}
-        attempts.append((specs, sizes))
+        attempts.append(specs)
         try:
             determine_specs(graph, specs, graph.constants)
         except ShapeError:
             continue
-        return attempts[-1]
+        return specs
     return attempts[0]  # whose plan will say what does not fit
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import re
 import shutil
 import sys
@@ -19,6 +20,7 @@ BOLD, DIM, RED, CYAN = "1", "2", "31", "36"
 Cell: TypeAlias = str | Callable[[int], str]
 
 _GAP = "  "
+_FEWEST_LETTERS = 3
 
 
 class Page(NamedTuple):
@@ -39,9 +41,21 @@ class Page(NamedTuple):
             self.width,
             initial_indent=label,
             subsequent_indent=" " * len(label),
-            break_long_words=False,
             break_on_hyphens=False,
         )
+
+    def wrap_items(self, items: Sequence[str], label: str) -> list[str]:
+        """As `wrap`, but a line breaks between items where it can."""
+        lines: list[str] = []
+        for item in map(printable, items):
+            if lines and len(label) + len(lines[-1]) + len(item) + len(", ,") <= self.width:
+                lines[-1] += f", {item}"
+            else:
+                lines.append(item)
+        labels = [label, *[" " * len(label)] * len(lines)]
+        ends = [*[","] * (len(lines) - 1), ""]
+        parts = zip(lines, ends, labels, strict=False)
+        return [one for line, end, start in parts for one in self.wrap(line + end, start)]
 
 
 class Column(NamedTuple):
@@ -86,12 +100,18 @@ def shorten(name: str, width: int) -> str:
         return name
     parts = name.strip("/").split("/")
     plain_first = sorted(range(len(parts) - 1), key=lambda i: any(map(str.isdigit, parts[i])))
-    for index in [None, *plain_first]:
-        if index is not None:
-            parts[index] = "…"
-        name = re.sub(r"…(/…)+", "…", "/".join(parts)).removeprefix("…/")
-        if len(name) <= width:
-            return name
+
+    def joined() -> str:
+        return re.sub(r"(^|/)…(/…)+", r"\1…", "/".join(parts)).removeprefix("…/")
+
+    for index in plain_first:
+        excess = len(joined()) - width
+        if excess > 0:
+            kept = len(parts[index]) - excess - 1
+            parts[index] = f"{parts[index][:kept] if index and kept >= _FEWEST_LETTERS else ''}…"
+    name = joined()
+    if len(name) <= width:
+        return name
     return f"{name[: (width - 1) // 2]}…{name[len(name) - width // 2 :]}"
 
 
@@ -112,8 +132,33 @@ def node_cell(node: Node) -> Cell:
     return name_cell(name_of(node), *(one.op_type for one in (*node.originals, node)))
 
 
-def first_that_fits(*spellings: str) -> Cell:
-    return lambda width: next((one for one in spellings if len(one) <= width), spellings[-1])
+def names_of(nodes: Sequence[Node]) -> str:
+    """With the folder that they share said once."""
+    folders = zip(*(node.name.split("/")[:-1] for node in nodes), strict=False)
+    shared = itertools.takewhile(lambda level: len(set(level)) == 1, folders)
+    folder = "/".join(level[0] for level in shared)
+    parts = []
+    for node in nodes:
+        name = node.name[len(folder) + 1 :] if folder else node.name
+        says_operator = name.rpartition("/")[2].startswith(node.op_type)
+        parts.append(name if says_operator else f"{node.op_type} {name}".rstrip())
+    return ", ".join(parts) + (f" in {folder}" if folder else "")
+
+
+def numbered(position: int, operator: str, depth: int) -> tuple[str, str]:
+    """A row's first two cells. In a subgraph, the position is indented with the operator."""
+    return ("", f"{'  ' * depth}{position} {operator}") if depth else (str(position), operator)
+
+
+def first_that_fits(*cells: Cell) -> Cell:
+    def spell(width: int) -> str:
+        for cell in cells:
+            text = printable(cell if isinstance(cell, str) else cell(width))
+            if len(text) <= width:
+                break
+        return text
+
+    return spell
 
 
 def listed(items: Sequence[str], separator: str = ", ") -> Cell:

@@ -19,8 +19,8 @@ def outline_of(proto: ModelProto, folder: Path | None, memory_limit: int) -> byt
     data: bytes = outline.SerializeToString()
     if b"location" not in data:  # the key of every external tensor; this spares most models a walk
         return data
-    for holder in (outline.graph, *outline.functions):
-        for tensor in _tensors(holder.node):
+    for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
+        for tensor in _tensors(nodes):
             if tensor.data_location == TensorProto.EXTERNAL:
                 tensor.CopyFrom(_stored(tensor.name, read_tensor(tensor, folder, memory_limit)))
     return bytes(outline.SerializeToString())

@@ -106,6 +106,8 @@ class Linear(Node):
         for what, given in (("scale", scale), ("zero point", zero_point)):
             if given is None or given.shape in ((), (1,)):
                 continue
+            if given.rank == 1 and not given.is_concrete:  # it may yet have one element
+                continue
             axis = normalize_axis(self.axis, x.rank)
             wanted = [x.shape[axis]]
             if self.block_size:

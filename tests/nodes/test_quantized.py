@@ -169,3 +169,8 @@ def test_refusals(op_type, inputs, attributes, words):
     proto = model(node(op_type, " ".join(inputs), **attributes), inputs, opset=29)
     with pytest.raises(dataflow.DataflowError, match=words):
         dataflow.InferenceSession(proto)
+
+
+def test_a_scale_of_unknown_length_may_serve_the_whole_tensor():
+    proto = model(node("QuantizeLinear", "x scale"), {"x": ["n"], "scale": ["m"]})
+    check(proto, {"x": normal(5), "scale": scales(1)})

@@ -49,11 +49,15 @@ class Matches:
         self.shortest = shortest
         self.run = re.compile(pattern, re.ASCII) if _RUN.fullmatch(pattern) else None
         self.general = None if self.run else compile_re2(pattern, longest=True)
+        self.blanking = _blanking_table(pattern)
 
     def __call__(self, text: str) -> list[str]:
-        if self.run is None:
+        if self.blanking is not None:
+            tokens = text.encode().translate(self.blanking).decode().split()
+        elif self.run is not None:
+            tokens = self.run.findall(text)
+        else:
             return list(self._search(text.encode()))
-        tokens = self.run.findall(text)
         return tokens if self.shortest == 1 else _at_least(self.shortest, tokens)
 
     def _search(self, data: bytes) -> Iterator[str]:
@@ -85,6 +89,16 @@ class Pieces:
             cut = [piece for whole in pieces for piece in _cut(whole.encode(), separator)]
             pieces = _at_least(self.shortest, cut)
         return pieces
+
+
+def _blanking_table(pattern: str) -> bytes | None:
+    """For runs of visible ASCII characters, a table that turns every other byte into a space."""
+    if not re.fullmatch(rf"(?!\[\^){_CHARACTER}\+", pattern, re.ASCII):
+        return None
+    members = "".join(re.findall(pattern, "".join(map(chr, range(128))), re.ASCII))
+    if any(map(str.isspace, members)):
+        return None
+    return bytes(code if chr(code) in members else ord(" ") for code in range(256))
 
 
 def _cut(data: bytes, separator: Any) -> Iterator[str]:

@@ -2,8 +2,11 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, reject, settings
+from hypothesis import strategies as st
 
 import dataflow
+from nodes.text.patterns import Matches, Pieces
 from tests.support import check, model, node
 
 TEXTS = np.array(
@@ -14,7 +17,16 @@ TEXTS = np.array(
     ],
     object,
 )
-RUNS = [r"[a-zA-Z0-9_]+", r"\b\w\w+\b", r"\w{3,}", r"[^ ,.]+", r"[a-z'-]+", r"[\d\[\]]+", r"\\+"]
+RUNS = [
+    r"[a-z ]+",
+    r"[a-zA-Z0-9_]+",
+    r"\b\w\w+\b",
+    r"\w{3,}",
+    r"[^ ,.]+",
+    r"[a-z'-]+",
+    r"[\d\[\]]+",
+    r"\\+",
+]
 OTHERS = [r"\pL+", r"a|ab|abab", r"\S+", r"[^\s]+", r"(a)(b)?", r"^\w", r"\b[a-z]+\b", r"b*", "."]
 SEPARATORS = [[" ", "[.]", r"\?", ",", "\n", r"\[", "-"], ["[^a-z]+"], [r"\s+", "ab|a", "^t"], [""]]
 
@@ -44,3 +56,22 @@ def test_against_onnxruntime(rule, mark, shortest):
 def test_plain_patterns_need_no_re2(pattern, monkeypatch):
     monkeypatch.setitem(sys.modules, "re2", None)
     check(tokenizer(tokenexp=pattern), {"x": TEXTS})
+
+
+PARTS = st.sampled_from(
+    [*"ab-^]\\[+ é.|&~", "a-z", "0-9", r"\w", r"\d", r"\]", r"\-", r"\s", r"\n"]
+)
+CLASSES = st.lists(PARTS, min_size=1, max_size=4).map(lambda parts: f"[{''.join(parts)}]")
+
+
+@settings(max_examples=300, deadline=None)
+@given(PARTS | CLASSES, st.sampled_from(["+", "{2,}", ""]), st.text("ab-^]\\[+ é.|9_\n\v\x1c"))
+def test_quick_paths_mean_what_re2_does(atom, repeat, text):
+    pattern = atom + repeat
+    for kind, rule in ((Matches, pattern), (Pieces, [pattern, "b"])):
+        try:
+            general = kind(f"{pattern}(?:)" if kind is Matches else [pattern, "(b)"], 1)
+        except dataflow.ModelError:
+            reject()
+        assume(not pattern.endswith("\\"))
+        assert kind(rule, 1)(text) == general(text)

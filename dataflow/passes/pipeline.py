@@ -9,6 +9,7 @@ from dataflow.passes.constants import fold_constants
 from dataflow.passes.dead_nodes import remove_dead_nodes
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions import FUSIONS
+from dataflow.passes.fusions.quantization import keep_tables_quantized
 from dataflow.passes.inlining import inline_subgraphs
 from dataflow.passes.sizes import resolve_sizes
 from nodes.subgraphs import SubgraphNode
@@ -59,6 +60,7 @@ def assuming_nothing(inputs: Mapping[str, Spec]) -> dict[str, Spec]:
 
 def _optimize(editor: Editor) -> None:
     editor.determine_specs()
+    keep_tables_quantized(editor)
     for _ in range(_MOST_ROUNDS):
         if not fold_constants(editor) | inline_subgraphs(editor):
             break

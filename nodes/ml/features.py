@@ -143,7 +143,7 @@ class ArrayFeatureExtractor(Node):
         size = x.shape[-1]
 
         def check() -> None:
-            for index in (indices.min(), indices.max()):
+            for index in (indices.item(),) if indices.size == 1 else (indices.min(), indices.max()):
                 if not 0 <= index < size:
                     raise ExecutionError(f"index {index} is out of range for {size} features")
 

@@ -167,10 +167,10 @@ class OneHotEncoder(Node):
             raise ExecutionError(f"{x.item(place)!r} is not one of its categories, and zeros is 0")
 
         def one_text() -> None:
-            flat.fill(0)
+            cells[:] = blank
             position = find()
             if position != absent:
-                flat[position] = 1
+                cells[position] = 1
             elif not self.zeros:
                 refuse(0)
 
@@ -182,4 +182,8 @@ class OneHotEncoder(Node):
             if not self.zeros and not known.all():
                 refuse(known.argmin())
 
-        return one_text if x.dtype == STRING and x.size == 1 else step
+        if x.dtype != STRING or x.size != 1:
+            return step
+        cells: Any = flat.data  # a memoryview is written faster than an array
+        blank = np.zeros_like(flat).data
+        return one_text

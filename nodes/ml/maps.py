@@ -48,12 +48,23 @@ class ZipMap(Node):
         return SequenceSpec(MapSpec(self.labels.dtype, UnknownSpec(x.dtype)))
 
     def bind(self, x: Array, *, out: Cell) -> Step:
-        rows, columns = np.atleast_2d(x).tolist, self.columns
+        rows, columns = np.atleast_2d(x), self.columns
+        blanks = [dict.fromkeys(key for key, _ in columns)] * len(rows)
 
-        def step() -> None:
-            out.value = [{label: row[column] for label, column in columns} for row in rows()]
+        def by_rows() -> None:
+            out.value = maps = []
+            for row in rows.tolist():
+                maps.append(one := blanks[0].copy())
+                for key, column in columns:
+                    one[key] = row[column]
 
-        return step
+        def by_columns() -> None:
+            out.value = maps = list(map(dict.copy, blanks))
+            for key, column in columns:
+                for one, score in zip(maps, rows[:, column].tolist(), strict=True):
+                    one[key] = score
+
+        return by_rows if len(rows) < 16 else by_columns
 
 
 @register("DictVectorizer", domain=ML_DOMAIN)

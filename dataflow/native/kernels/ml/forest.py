@@ -14,6 +14,7 @@ from dataflow.native.builder import Builder
 from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
+from dataflow.native.kernels.ml.sharing import work_by_rows
 from dataflow.native.site import Site
 from dataflow.native.values import Operand, Pointer, Value
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
@@ -145,6 +146,6 @@ def forest_calls(forest: Forest, site: Site, x: Entry, raw: Entry, many: bool) -
     tables = (records, keys, forest.columns, forest.depths, forest.base_values, totals)
     votes = (forest.first_targets, forest.weights)
     sizes = (rows, x.shape[-1], used, forest.trees, block)
-    work = rows * int(forest.depths.sum()) * _WORK_PER_STEP if rows > _WALKS else 0
+    work = work_by_rows(rows, int(forest.depths.sum()) * _WORK_PER_STEP, _WALKS)
     choice = walk_forest(x.dtype, raw.dtype, tally, many)
     return [choice(x, raw, *tables, *votes, *sizes, forest.divisor, work=work)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.native.builder import Builder
 from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
+from dataflow.native.kernels.ml.sharing import work_by_rows
 from dataflow.native.kernels.products import product_calls
 from dataflow.native.site import Epilogue, Site
 from dataflow.native.values import Value
@@ -43,7 +44,7 @@ def linear_calls(planes: Hyperplanes, site: Site, x: Entry, raw: Entry) -> list[
     weights, intercepts = planes.weights, planes.intercepts
     if len(weights) <= _MOST_DOT_PRODUCTS:
         sizes = (raw.shape[0], x.shape[-1])
-        work = 4 * raw.size * x.shape[-1] if raw.shape[0] > 1 else 0
+        work = work_by_rows(raw.shape[0], 4 * weights.size)
         return [dot_products(len(weights))(x, weights, intercepts, raw, *sizes, work=work)]
     inner = Site([raw], site.depth, site.threads)
     inner.temporaries = site.temporaries

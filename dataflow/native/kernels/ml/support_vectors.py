@@ -7,6 +7,7 @@ import numpy as np
 from dataflow.native.builder import Builder
 from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
+from dataflow.native.kernels.ml.sharing import work_by_rows
 from dataflow.native.site import Site
 from dataflow.native.values import Pointer, Value
 from dataflow.native.vector_math import across, exp, multiply_add, sigmoid, tanh
@@ -161,12 +162,12 @@ def support_vector_calls(model: SupportVectors, site: Site, x: Entry, raw: Entry
         *(model.weights, model.offsets, model.bounds),
         *(rows, features, count, padded, *model.offsets.shape),
         *(model.gamma, model.coef0, model.degree),
-        work=rows * padded * (2 * features + 32) if rows > 1 else 0,
+        work=work_by_rows(rows, padded * (2 * features + 32)),
     )
     if not isinstance(model, OneAgainstOne):
         return [call]
     classes, has_platt = model.classes, model.platt is not None
     space = site.scratch((site.threads, classes + 2, classes), FLOAT64)
     sizes = (rows, classes, raw.shape[1] - classes)
-    work = rows * classes**2 * (400 if has_platt else 20) if rows > 1 else 0
+    work = work_by_rows(rows, classes**2 * (400 if has_platt else 20))
     return [call, hold_contests(has_platt)(raw, sums, model.platt, space, *sizes, work=work)]

@@ -41,10 +41,10 @@ def _fields(data: Array, bits: int, run: int = 1) -> Array:
 
 def _scaled(codes: Array, scales: Array, offsets: Array | None = None) -> Array:
     """Each of a block's scales serves an equal share of its codes."""
-    values: Array = codes.reshape(*scales.shape, -1) * scales[..., None]
+    values = codes.reshape(*scales.shape, -1) * scales[..., None]
     if offsets is not None:
         values += offsets[..., None]
-    return values
+    return np.asarray(values)
 
 
 def _five_bits(data: Array) -> Array:

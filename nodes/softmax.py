@@ -11,7 +11,7 @@ from nodes.elementwise import require_floats
 from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import call, in_float32
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import BOOL, Array
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -23,10 +23,13 @@ def softmax(x: Array, axis: int, out: Array, spare: Array) -> None:
     np.divide(out, np.add.reduce(out, axis, out=spare, keepdims=True), out)
 
 
-def _log_softmax(x: Array, out: Array, spare: Array, powers: Array) -> None:
+def _log_softmax(x: Array, out: Array, spare: Array, powers: Array, at_peak: Array) -> None:
+    """The peak's 1 stays out of the sum, or it would swallow a log-probability near zero."""
     np.subtract(x, np.maximum.reduce(x, 1, out=spare, keepdims=True), out)
-    np.add.reduce(np.exp(out, powers), 1, out=spare, keepdims=True)
-    np.subtract(out, np.log(spare, spare), out)
+    np.subtract(np.exp(out, powers), np.equal(out, 0, at_peak), powers)
+    np.add.reduce(powers, 1, out=spare, keepdims=True)
+    spare += at_peak.sum(1, keepdims=True) - 1
+    np.subtract(out, np.log1p(spare, spare), out)
 
 
 def _hardmax(x: Array, out: Array) -> None:
@@ -56,7 +59,7 @@ class Softmax(Node):
         outer, _, inner = shape = self.folded(x.shape)
         x, out, spare = x.reshape(shape), out.reshape(shape), scratch((outer, 1, inner), x.dtype)
         if self.op_type == "LogSoftmax":
-            return call(_log_softmax, x, out, spare, scratch.like(x))
+            return call(_log_softmax, x, out, spare, scratch.like(x), scratch(shape, BOOL))
         return (
             call(softmax, x, 1, out, spare) if self.op_type == "Softmax" else call(_hardmax, x, out)
         )

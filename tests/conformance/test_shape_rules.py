@@ -8,6 +8,7 @@ import pytest
 from dataflow.loading.model import load_model
 from tensor_map.assumptions import Assumptions
 from tensor_map.dimensions import as_symbol, depends_on_data, substitute, symbol
+from tensor_map.dtypes import is_float
 from tensor_map.specs import OptionalSpec, SequenceSpec, TensorSpec, UnknownSpec
 from tests.conformance import suite
 
@@ -25,6 +26,8 @@ SIZED_BY_RUNNING = {
     "StringSplit",
     "Unique",
 }
+# These can take sizes from floats. All others take them from integers or bools.
+SIZED_BY_FLOATS = {"OneHot", "Range", "Resize", "Upsample"}
 
 
 def predict(graph, inputs, describe):
@@ -68,10 +71,12 @@ def check_known_values(case):
 
 def check_known_shapes(case):
     graph = load_model(case.model, sys.maxsize).graph
+    follows = (SIZED_BY_RUNNING | SIZED_BY_FLOATS).isdisjoint(node.op_type for node in graph)
     for inputs, outputs in suite.data_sets(case):
+        exact = follows and all(isinstance(x, np.ndarray) and is_float(x.dtype) for x in inputs)
         specs = predict(graph, inputs, lambda value: TensorSpec(value.dtype, value.shape))
         for spec, value in zip(specs, outputs, strict=True):
-            assert_agrees(spec, value, {}, False)
+            assert_agrees(spec, value, {}, exact)
 
 
 def check_symbolic_shapes(case):

@@ -1,0 +1,99 @@
+"""Writes docs/operators.md from the registry, ONNX's schemas and the list of known failures."""
+
+from __future__ import annotations
+
+import tomllib
+from pathlib import Path
+
+from onnx import defs
+
+from dataflow.loading.expansion import has_body
+from dataflow.loading.schemas import NEWEST
+from nodes.registry import ML_DOMAIN, registered
+
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "operators.md"
+
+INTRODUCTION = f"""\
+<!-- Written by `python docs/make_operators.py`. Edit that script, not this page. -->
+
+# Operators
+
+Models may import `ai.onnx` up to opset {NEWEST[""]} and `ai.onnx.ml` up to \
+{NEWEST[ML_DOMAIN]}. Both engines run every
+operator here: where the native engine has no kernel for a node, it runs the node's NumPy step.
+A model with other operators gets one error at load that lists them all;
+[custom-operators.md](custom-operators.md) shows how to add one.
+
+## Conformance
+
+`pytest tests/conformance` runs the node tests that the installed `onnx` generates, on both
+engines, through `dataflow.backend`. That module has the `onnx.backend` interface (`prepare`,
+`run_model`, `run_node`), so `onnx.backend.test.BackendTest(dataflow.backend)` works too.
+All node tests pass but these:
+"""
+
+CHOICES = """
+## Where the standard leaves a choice
+
+| Operator | Behaviour |
+|---|---|
+| Random operators, Dropout in training | With `seed`, a node has its own stream, which starts \
+when the model is loaded and runs on from call to call. The numbers are not onnxruntime's. |
+| Div, Mod | An integer division by zero is an error. |
+| Pad | Negative pads crop first. `reflect` and `wrap` may be wider than the axis. |
+| ScatterElements, ScatterND | Of several updates to one element without a reduction, the last \
+wins. |
+| TopK, Unique | NaN is the largest value. TopK always sorts. |
+| Softmax, LogSoftmax | Spelled out in other operators, either is fused into one node, which \
+keeps log-probabilities near zero that the separate steps would round away. |
+| Add, Mul and their like, before opset 7 | An `axis` that differs from NumPy's broadcasting is \
+an error. So is PRelu with a slope for each channel. |
+
+## Operators by domain
+
+"From" is the first opset at which the operator loads. A module is where its meaning is written;
+"function" means that it is expanded from the body that its ONNX schema gives.
+"""
+
+
+def failure_rows() -> list[str]:
+    text = (ROOT / "tests" / "conformance" / "known_failures.toml").read_text()
+    return [
+        f"| {', '.join(f'`{name}`' for name in group['tests'])} | {group['reason']} |"
+        for group in tomllib.loads(text)["failures"]
+    ]
+
+
+def operator_rows() -> dict[str, list[str]]:
+    schemas: dict[tuple[str, str], list[defs.OpSchema]] = {}
+    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda one: one.since_version):
+        schemas.setdefault((schema.domain, schema.name), []).append(schema)
+    ours = {
+        key: classes
+        for key, classes in registered().items()
+        if all(one.__module__.startswith("nodes.") for one in classes.values())
+    }
+    rows: dict[str, list[str]] = {}
+    for domain, name in sorted({*schemas, *ours}):
+        history, classes = schemas.get((domain, name), []), ours.get((domain, name))
+        expanded = [schema.since_version for schema in history if has_body(schema)]
+        if classes:
+            first = max(min([*classes, *expanded]), history[0].since_version if history else 1)
+            module = classes[max(classes)].__module__.replace(".", "/")
+            cells = f"{first} | `{module}.py`"
+        else:
+            cells = f"{expanded[0]} | function" if expanded else "| not supported"
+        rows.setdefault(domain or "ai.onnx", []).append(f"| {name} | {cells} |")
+    return rows
+
+
+def render() -> str:
+    lines = [INTRODUCTION, "| Test | Reason |", "|---|---|", *failure_rows(), CHOICES]
+    for domain, rows in operator_rows().items():
+        lines += [f"### {domain}\n", "| Operator | From | Module |", "|---|---|---|", *rows, ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

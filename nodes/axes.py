@@ -34,6 +34,12 @@ def require_least_rank(spec: TensorSpec, what: str, rank: int) -> None:
         raise ShapeError(f"{what} has rank {spec.rank}; expected at least {rank}")
 
 
+def require_an_axis(x: TensorSpec, *lists: TensorSpec | None) -> None:
+    """For inputs that list something for each chosen axis, and whose elements are not known."""
+    if x.rank == 0 and any(one is not None and one.is_concrete and one.size for one in lists):
+        raise ShapeError("a scalar has no axis")
+
+
 def same_shape(left: Shape, right: Shape, what: str) -> Shape:
     """The shape that both must be. `what` names them, in the plural, for the error."""
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nodes.axes import normalize_axes, normalize_axis, require_integers
+from nodes.axes import normalize_axes, normalize_axis, require_an_axis, require_integers
 from nodes.generators import shape_from
 from nodes.node import Node, Step
 from nodes.registry import register
@@ -138,8 +138,7 @@ class Slice(Node):
         ranges = self.ranges(x.shape, starts, ends, axes, steps)
         if ranges is not None:
             return x.with_shape([count for _, count, _ in ranges])
-        if x.rank == 0:
-            raise ShapeError("a scalar has no axis to slice")
+        require_an_axis(x, starts, ends, axes, steps)
         chosen = None if axes is None else axes.integers()
         cut = normalize_axes(chosen or range(x.rank), x.rank)
         return x.with_shape([size_from_data() if i in cut else n for i, n in enumerate(x.shape)])

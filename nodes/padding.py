@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nodes.axes import normalize_axes, require_integers, require_one_element
+from nodes.axes import normalize_axes, require_an_axis, require_integers, require_one_element
 from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import copy, in_order, known, zero_of
@@ -62,8 +62,6 @@ class Pad(Node):
             raise ShapeError("it is given no pads")
         chosen = range(rank) if axes is None else () if axes.size == 0 else axes.integers()
         if given is None or chosen is None:
-            if rank == 0:
-                raise ShapeError("a scalar has no axis to pad")
             return None
         if len(given) != 2 * len(chosen):
             raise ShapeError(f"{len(given)} pads are given for {len(chosen)} axes")
@@ -83,6 +81,7 @@ class Pad(Node):
             require_one_element(value, "the constant value")
         widths = self.widths(x.rank, pads, axes)
         if widths is None:
+            require_an_axis(x, pads, axes)
             return sized_by_data(x.dtype, x.rank)
         shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
         if self.mode != "constant" and 0 not in shape:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nodes.axes import normalize_axis
+from nodes.axes import normalize_axis, require_an_axis
 from nodes.node import Node, Step
 from nodes.registry import register
 from nodes.steps import call, in_float32, known
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float
-from tensor_map.errors import ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
@@ -95,8 +94,7 @@ class Reduce(Node):
     def determine_output_shape(self, x: TensorSpec, axes: TensorSpec | None = None) -> Spec:
         reduced = self.reduced_axes(x.rank, axes)
         if reduced is None:
-            if x.rank == 0:
-                raise ShapeError("a scalar has no axis to reduce")
+            require_an_axis(x, axes)
             return sized_by_data(x.dtype, x.rank if self.keepdims else None)
         if self.keepdims:
             return x.with_shape([1 if axis in reduced else n for axis, n in enumerate(x.shape)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from dataflow.native.builder import Builder
 from dataflow.native.compiler import kernel
@@ -17,6 +18,36 @@ from tensor_map.entries import Entry
 _WORK_PER_ELEMENT = 24
 
 
+class Normalizer:
+    """Sums exp(x - peak). A logarithm counts the peaks apart: they would swallow small terms."""
+
+    def __init__(self, k: Builder, dtype: DType, lanes: int, logarithm: bool) -> None:
+        self.logarithm = logarithm
+        self.total, self.peaks = (k.variable(k.constant(0, dtype, lanes)) for _ in range(2))
+
+    def add(self, shifted: Value) -> Value:
+        """Returns what `apply` is to be given for these elements."""
+        powers = exp(shifted)
+        if not self.logarithm:
+            self.total.value += powers
+            return powers
+        self.total.value += (shifted == 0).where(0, powers)
+        self.peaks.value += (shifted == 0).astype(shifted.dtype)
+        return shifted
+
+    def finish(self, combine: Callable[[Value], Value] = lambda lanes: lanes) -> None:
+        total = combine(self.total.value)
+        if self.logarithm:
+            rest = total + (combine(self.peaks.value) - 1)
+            whole = rest + 1
+            self.factor = whole.apply("log") + (rest - (whole - 1)) / whole  # log1p(rest)
+        else:
+            self.factor = 1 / total
+
+    def apply(self, stored: Value) -> Value:
+        return stored - self.factor if self.logarithm else stored * self.factor
+
+
 @kernel
 def softmax_rows(k: Builder, dtype: DType, logarithm: bool) -> None:
     (x, out), (rows, length, _) = k.pointers(dtype, 2), k.integers(3)
@@ -26,17 +57,12 @@ def softmax_rows(k: Builder, dtype: DType, logarithm: bool) -> None:
         peaks = k.variable(k.constant(-math.inf, dtype, lanes))
         for chunk in k.chunks(length, lanes):
             peaks.value = peaks.value.at_least(chunk.load(source, -math.inf))
-        peak, totals = across(peaks.value, Value.at_least), k.variable(k.constant(0, dtype, lanes))
+        peak, sums = across(peaks.value, Value.at_least), Normalizer(k, dtype, lanes, logarithm)
         for chunk in k.chunks(length, lanes):
-            shifted = chunk.load(source, -math.inf) - peak
-            powers = exp(shifted)
-            totals.value += powers
-            chunk.store(target, shifted if logarithm else powers)
-        total = across(totals.value)
-        factor = total.apply("log") if logarithm else 1 / total
+            chunk.store(target, sums.add(chunk.load(source, -math.inf) - peak))
+        sums.finish(across)
         for chunk in k.chunks(length, lanes):
-            stored = chunk.load(target)
-            chunk.store(target, stored - factor if logarithm else stored * factor)
+            chunk.store(target, sums.apply(chunk.load(target)))
 
 
 @kernel
@@ -46,18 +72,16 @@ def softmax_columns(k: Builder, dtype: DType, logarithm: bool) -> None:
     with k.loop(*k.share(outer)) as index:
         source, target = x + index * length * inner, out + index * length * inner
         for chunk in k.chunks(inner, lanes):
-            peak, total = (k.variable(k.constant(n, dtype, lanes)) for n in (-math.inf, 0))
+            peak = k.variable(k.constant(-math.inf, dtype, lanes))
             with k.loop(length) as row:
                 peak.value = peak.value.at_least(chunk.load(source + row * inner))
+            sums = Normalizer(k, dtype, lanes, logarithm)
             with k.loop(length) as row:
                 shifted = chunk.load(source + row * inner) - peak.value
-                powers = exp(shifted)
-                total.value += powers
-                chunk.store(target + row * inner, shifted if logarithm else powers)
-            factor = total.value.apply("log") if logarithm else 1 / total.value
+                chunk.store(target + row * inner, sums.add(shifted))
+            sums.finish()
             with k.loop(length) as row:
-                stored = chunk.load(target + row * inner)
-                chunk.store(target + row * inner, stored - factor if logarithm else stored * factor)
+                chunk.store(target + row * inner, sums.apply(chunk.load(target + row * inner)))
 
 
 @lowers(Softmax, FlatteningSoftmax)

@@ -17,20 +17,11 @@ for _module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
 
 
 def lower(operation: Operation, depth: int, settings: Settings) -> None:
-    reads_nothing = False
-    for entry in filter(None, operation.inputs):
+    for entry in filter(None, (*operation.inputs, *operation.outputs)):
         if entry.dtype == STRING:
             return
-        reads_nothing |= not entry.size and entry.value is None
-    elements = 0
-    for entry in filter(None, operation.outputs):
-        if entry.dtype == STRING:
-            return
-        elements += entry.size
-    if operation.inputs and not elements:
+    if operation.inputs and not any(entry.size for entry in filter(None, operation.outputs)):
         operation.calls = []
-        return
-    if reads_nothing:
         return
     site = Site(operation.outputs, depth, settings.threads)
     calls = site.lower(operation.node, operation.inputs, operation.outputs)

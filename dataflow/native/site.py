@@ -25,6 +25,7 @@ INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 
 NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 _lowerings: dict[type[Node], Callable[..., Lowered]] = {}
+_taking_empty: set[type[Node]] = set()
 
 
 class Epilogue(NamedTuple):
@@ -64,6 +65,10 @@ class Site:
         lowering = _lowerings.get(type(node))
         if lowering is None:
             return None
+        if type(node) not in _taking_empty:
+            for entry in filter(None, inputs):
+                if not entry.size and entry.value is None:
+                    return None
         inner = Site(outputs, self.depth, self.threads)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
@@ -71,15 +76,16 @@ class Site:
         return [calls] if isinstance(calls, Call) else calls
 
 
-def lowers(*classes: type[Node]) -> Callable[[Lowering], Lowering]:
+def lowers(*classes: type[Node], takes_empty: bool = False) -> Callable[[Lowering], Lowering]:
     """Register `function(node, site, *input_entries)` for exactly these classes.
 
     It returns the calls that do the node's step, or None to leave the step to NumPy. It meets no
-    text, no value that is no tensor, and no empty input other than a constant.
+    text, no value that is no tensor, and unless it `takes_empty`, no empty input but a constant.
     """
 
     def decorate(function: Lowering) -> Lowering:
         _lowerings.update(dict.fromkeys(classes, function))
+        _taking_empty.update(classes if takes_empty else ())
         return function
 
     return decorate

@@ -48,6 +48,10 @@ def log_one_plus(x: Value) -> Value:
     return ratio * polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(terms)])
 
 
+def log_add_exp(a: Value, b: Value) -> Value:
+    return maximum(a, b) + log_one_plus(exp((a == b).where(0, -abs(a - b))))
+
+
 def sigmoid(x: Value) -> Value:
     return 1 / (exp(-x) + 1)
 

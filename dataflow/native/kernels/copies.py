@@ -92,7 +92,7 @@ def lower_slice(node: Slice, site: Site, x: Entry, *bounds: Entry | None) -> Low
     return strided_copy(x.dtype, site.out.shape, first, strides, site.out)
 
 
-@lowers(Concat)
+@lowers(Concat, takes_empty=True)
 def lower_concat(node: Concat, site: Site, *parts: Entry) -> Lowered:
     strides = strides_of(site.out.shape)
     starts = itertools.accumulate((part.shape[node.axis] for part in parts), initial=0)

@@ -66,7 +66,7 @@ def pack_panels(k: Builder, dtype: DType) -> None:
 
 
 @kernel
-def multiply(k: Builder, dtype: DType) -> None:
+def multiply(k: Builder, dtype: DType, rectifies: bool = False) -> None:
     """out = start + a @ b. `start` is null, or rows in whole panels; a bias has stride zero.
 
     `b_row` is the stride inside a panel and `b_panel` that between panels: the panel width and
@@ -107,7 +107,7 @@ def multiply(k: Builder, dtype: DType) -> None:
                 ahead.value += share
         for totals in sums:
             for j, total in enumerate(totals):
-                (to + j * lanes).store(total.value)
+                (to + j * lanes).store(total.value.at_least(0) if rectifies else total.value)
             to += to_row
 
     wide = (rows == 1).where(columns & -(PANELS_AT_ONCE * width), 0)

@@ -14,7 +14,6 @@ from dataflow.native.formulas import Formula, Term, work_of
 from dataflow.native.kernels.copies import strided_copy
 from dataflow.native.kernels.elementwise import Operand, elementwise_call, emit_row
 from dataflow.native.kernels.multiply import (
-    PANELS_AT_ONCE,
     TILE_ROWS,
     multiply,
     pack,
@@ -33,6 +32,7 @@ from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
 
+_RELU = (Term("Relu", (0,)),)
 _LEFT_BLOCK = 192 << 10  # bytes of the left matrix that stay in the second-level cache
 
 
@@ -46,19 +46,30 @@ def product(k: Builder, dtype: DType, formula: Formula, operands: tuple[Operand,
     shares = k.share(rows, TILE_ROWS), k.share(columns, width)
     first_row, last_row = by_rows.where(shares[0][0], 0), by_rows.where(shares[0][1], rows)
     first, stop = by_rows.where(0, shares[1][0]), by_rows.where(columns, shares[1][1])
-    group = (rows == 1).where(columns, PANELS_AT_ONCE * width) if formula else columns
-    with k.loop(first_row, last_row, block) as top, k.loop(first, stop, group) as left:
-        bottom, right = (top + block).at_most(last_row), (left + group).at_most(stop)
-        start = Pointer.at((bias.address == 0).where(0, (bias + left).address), dtype)
-        places = (a + top * depth, b + left * depth, out + (top * columns + left), start)
-        sizes = (bottom - top, depth, right - left)
-        k.call(multiply(dtype), *places, *sizes, depth, width, width * depth, columns, 0)
-        if formula:
-            with k.loop(top, bottom) as row:
+    start = Pointer.at((bias.address == 0).where(0, (bias + first).address), dtype)
+    rectifies = formula == _RELU
+    inner = multiply(dtype, True) if rectifies else multiply(dtype)
+    with k.loop(first_row, last_row, block) as top:
+        bottom = (top + block).at_most(last_row)
+        places = (a + top * depth, b + first * depth, out + (top * columns + first), start)
+        k.call(
+            inner,
+            *places,
+            bottom - top,
+            depth,
+            stop - first,
+            depth,
+            width,
+            width * depth,
+            columns,
+            0,
+        )
+        if formula and not rectifies:
+            with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
                 line = out + row * columns
                 lines = [one + row * stride for one, stride in zip(inputs, strides, strict=True)]
                 emit_row(
-                    k, formula, (Operand(dtype, True), *operands), [line, *lines], line, left, right
+                    k, formula, (Operand(dtype, True), *operands), [line, *lines], line, first, stop
                 )
 
 

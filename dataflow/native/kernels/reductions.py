@@ -11,7 +11,7 @@ from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
 from dataflow.native.site import FLOATS, Lowered, Site, lowers
 from dataflow.native.values import Value
-from dataflow.native.vector_math import across, maximum, minimum
+from dataflow.native.vector_math import across, log_add_exp, maximum, minimum
 from nodes.reductions import Reduce
 from tensor_map.dtypes import INT32, INT64, DType
 from tensor_map.entries import Entry
@@ -28,6 +28,7 @@ REDUCTIONS = {
     "ReduceL1": Reduction(before=abs),
     "ReduceL2": Reduction(before=lambda x: x * x, after=lambda total, _: total.apply("sqrt")),
     "ReduceLogSum": Reduction(after=lambda total, _: total.apply("log")),
+    "ReduceLogSumExp": Reduction(-math.inf, log_add_exp),
     "ReduceMax": Reduction(-math.inf, maximum),
     "ReduceMean": Reduction(after=lambda total, count: total / count.astype(total.dtype)),
     "ReduceMin": Reduction(math.inf, minimum),

@@ -39,3 +39,11 @@ def test_gemm_with_every_option(turn_a, turn_b, c):
         "c": normal(*c),
     }
     check_node("Gemm", feeds, transA=turn_a, transB=turn_b, alpha=0.5, beta=2.0, native=True)
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+def test_an_activation_keeps_nan(activation):
+    nodes = [node("MatMul", "x w", "p"), node(activation, "p")]
+    x = normal(8, 5)
+    x[3, 0] = np.nan
+    check(model(nodes, {"x": x}, constants={"w": normal(5, 21)}), {"x": x}, native=True)

@@ -5,7 +5,9 @@ from tests.support import check_node, normal
 
 
 @pytest.mark.parametrize("axes", [[0], [1], [-1], [1, 2], [0, 1, 2]])
-@pytest.mark.parametrize("kind", ["L1", "L2", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"])
+@pytest.mark.parametrize(
+    "kind", ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+)
 def test_reductions(kind, axes):
     check_node(f"Reduce{kind}", {"x": normal(2, 5, 19)}, {"axes": axes}, keepdims=0, native=True)
 

@@ -41,14 +41,15 @@ def _fields(data: Array, bits: int, run: int = 1) -> Array:
 
 def _scaled(codes: Array, scales: Array, offsets: Array | None = None) -> Array:
     """Each of a block's scales serves an equal share of its codes."""
-    values = codes.reshape(*scales.shape, -1) * scales[..., None]
+    values: Array = codes.reshape(*scales.shape, -1) * scales[..., None]
     if offsets is not None:
         values += offsets[..., None]
-    return np.asarray(values)
+    return values
 
 
 def _five_bits(data: Array) -> Array:
-    return _fields(data[:, 4:], 4, 16) + 16 * _fields(data[:, :4], 1)
+    codes: Array = _fields(data[:, 4:], 4, 16) + 16 * _fields(data[:, :4], 1)
+    return codes
 
 
 def _q2_k(blocks: Array) -> Array:

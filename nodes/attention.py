@@ -87,8 +87,19 @@ class Attention(Node):
         return (None if before < 0 else before, None if after < 0 else after)
 
     @in_float32
-    def bind(self, *inputs: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
-        q, k, v, mask, past_key, past_value, lengths = [*inputs, *[None] * (7 - len(inputs))]
+    def bind(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        mask: Array | None = None,
+        past_key: Array | None = None,
+        past_value: Array | None = None,
+        lengths: Array | None = None,
+        *,
+        outputs: tuple[Any, ...],
+        scratch: Scratch,
+    ) -> Step:
         y, present_key, present_value, shown = outputs
         if q.ndim == 3:
             q, y = (_split_heads(one, self.q_num_heads) for one in (q, y))
@@ -135,7 +146,7 @@ class Attention(Node):
         distance = scratch((rows, 1, queries, total), INT64)
         hidden, keys = scratch(distance.shape, BOOL), np.arange(total)
         positions = np.arange(queries)[:, None] + (past if lengths is None else -queries)
-        tests = [(np.less, distance, -before)] if before is not None else []
+        tests: list[Any] = [(np.less, distance, -before)] if before is not None else []
         tests += [(np.greater, distance, after)] if after is not None else []
         steps = [call(np.subtract, keys, positions, distance)]
         if lengths is not None:

@@ -53,7 +53,8 @@ class Loop(Iteration):
         scanned = Scanned(len(self.body.outputs) - first_scanned, self._memory_limit)
         run, (counter, true) = self.runner(self.body), self._leading()
         most = sys.maxsize if limit is None else limit.item()
-        goes_on, count, next_check = condition is None or condition.item(), 0, 0
+        goes_on, count = condition is None or condition.item(), 0
+        next_check = -1 if all(isinstance(one, np.ndarray) for one in carried) else 0
         while goes_on and count < most:
             counter.fill(count)
             results = run([counter, true, *carried, *captures])

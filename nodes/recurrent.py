@@ -96,9 +96,21 @@ class Recurrent(Node):
         raise NotImplementedError
 
     @in_float32
-    def bind(self, *inputs: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
-        x, w, r, b, lengths, *initial, peepholes = [*inputs, *[None] * (8 - len(inputs))]
-        y, *finals = outputs
+    def bind(
+        self,
+        x: Array,
+        w: Array,
+        r: Array,
+        b: Array | None = None,
+        lengths: Array | None = None,
+        initial_h: Array | None = None,
+        initial_c: Array | None = None,
+        peepholes: Array | None = None,
+        *,
+        outputs: tuple[Any, ...],
+        scratch: Scratch,
+    ) -> Step:
+        initial, (y, *finals) = [initial_h, initial_c], outputs
         steps, batch = x.shape[1::-1] if self.layout else x.shape[:2]
         width, hidden = r.shape[1:]
         projected = scratch((*x.shape[:2], width), x.dtype)

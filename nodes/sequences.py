@@ -134,6 +134,12 @@ class SplitToSequence(SequenceNode):
             require_integers(split, "split")
         return _sequence_of(x)
 
+    def count(self, total: int, split: Array | None) -> int:
+        """How many parts an axis of size `total` has."""
+        if split is None:
+            return total
+        return split.size if split.ndim else -(-total // max(int(split), 1))
+
     def lengths(self, total: int, split: Array | None) -> list[int]:
         """The length of each part of an axis of size `total`."""
         if split is not None and split.ndim:
@@ -149,16 +155,18 @@ class SplitToSequence(SequenceNode):
     def bind(self, x: Array, split: Array | None = None, *, out: Cell, scratch: Scratch) -> Step:
         total, before = x.shape[self.axis], (slice(None),) * (self.axis % x.ndim)
 
+        def part(where: int | slice) -> Array:
+            index: Any = (*before, where, ...)
+            return np.array(x[index], order="C")
+
         def step() -> None:
-            count = total if split is None else split.size
-            if split is not None and not split.ndim:
-                count = total // max(int(split), 1)
-            check_memory(x.nbytes + count * ITEM_BYTES, scratch.limit, "the sequence")
+            nbytes = x.nbytes + self.count(total, split) * ITEM_BYTES
+            check_memory(nbytes, scratch.limit, "the sequence")
             if split is None and not self.keepdims:
-                out.value = [x[*before, index, ...].copy() for index in range(total)]
+                out.value = list(map(part, range(total)))
             else:
                 bounds = itertools.accumulate(self.lengths(total, split), initial=0)
-                out.value = [x[*before, a:b].copy() for a, b in itertools.pairwise(bounds)]
+                out.value = [part(slice(*pair)) for pair in itertools.pairwise(bounds)]
 
         return step
 

@@ -5,13 +5,19 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Protocol
 
 from nodes.node import Node
 from tensor_map.errors import ModelError
 from tensor_map.specs import Spec, UnknownSpec
 
-Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+
+class Runner(Protocol):
+    def __call__(self, values: Sequence[Any], fixed: Sequence[Any] = (), /) -> list[Any]:
+        """Run a subgraph on `values`, then `fixed`, and return its outputs in new memory.
+
+        Passing the same `fixed` object as last time says that its contents are the same too.
+        """
 
 
 class Subgraph(ABC):
@@ -69,7 +75,6 @@ class SubgraphNode(Node):
         return self.copy(_make_runner=make_runner, _memory_limit=memory_limit)
 
     def runner(self, subgraph: Subgraph) -> Runner:
-        """Runs the subgraph on a list of values, and returns new ones."""
         assert self._make_runner is not None
         return self._make_runner(subgraph)
 

@@ -130,7 +130,7 @@ def test_mapping_takes_sequences_tensors_and_outer_values():
         (node("SequenceAt", "pair two"), "exactly one element"),
         (node("SequenceConstruct", "pair"), "must be a tensor"),
         (node("ConcatFromSequence", "pair", axis=2), "axis 2 is out of range"),
-        (node("ConcatFromSequence", "pair", axis=1), "must match"),
+        (node("ConcatFromSequence", "pair", axis=1), "sizes on axis 0 differ"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -37,8 +37,17 @@ def mark_visible(k: Builder) -> None:
 
 
 @lowers(Attention)
-def lower_attention(node: Attention, site: Site, *given: Any) -> Lowered:
-    q, k, v, mask, past_key, past_value, lengths = [*given, *[None] * (7 - len(given))]
+def lower_attention(
+    node: Attention,
+    site: Site,
+    q: Entry,
+    k: Entry,
+    v: Entry,
+    mask: Entry | None = None,
+    past_key: Entry | None = None,
+    past_value: Entry | None = None,
+    lengths: Entry | None = None,
+) -> Lowered:
     y, present_key, present_value, scores = site.outputs
     dtype = q.dtype
     if y is None or scores is not None or dtype not in FLOATS or v.dtype != dtype:
@@ -65,15 +74,20 @@ def lower_attention(node: Attention, site: Site, *given: Any) -> Lowered:
         reach = [total + queries if bound is None else bound for bound in node.reach]
         sizes = (masks[-1].shape[0], queries, total, past)
         calls.append(mark_visible()(masks[-1], lengths, *sizes, *reach))
-    weighting = Weighting(
-        scale_for(node.scale, depth),
-        _masking(dtype, node.softcap, masks),
-        past if is_plain and node.reach[1] == 0 else None,
-        bool(masks),
-    )
+    offset = past if is_plain and node.reach[1] == 0 else None
     _, shared, _, width = _by_head(v, node.kv_num_heads)[0]
     extent = Extent(batch, heads, queries, total, depth, width, heads // shared)
-    tensors = [query_heads, keys, values, _by_head(y, heads)[1]]
+    out_heads = _by_head(y, heads)[1]
+    sees_all = offset is None or offset + 1 == total
+    if queries == 1 and sees_all and all(one.shape[-3:-2] in ((), (1,)) for one in masks):
+        # A group's heads pass for the queries of one head, so its keys are read once.
+        query_heads, out_heads = (
+            _as_queries(one, extent.group) for one in (query_heads, out_heads)
+        )
+        extent = extent._replace(heads=shared, queries=extent.group, group=1)
+    masking = _masking(dtype, node.softcap, masks)
+    weighting = Weighting(scale_for(node.scale, depth), masking, offset, zeroes_empty_rows=True)
+    tensors = [query_heads, keys, values, out_heads]
     return [*calls, attention_call(site, dtype, tensors, extent, weighting)]
 
 
@@ -84,6 +98,11 @@ def _by_head(x: Entry, heads: Any) -> tuple[tuple[int, ...], Heads]:
     batch, length, features = x.shape
     size = features // heads
     return (batch, heads, length, size), Heads(x, (length * features, size, features, 1))
+
+
+def _as_queries(heads: Heads, group: int) -> Heads:
+    item, head, _, feature = heads.strides
+    return Heads(heads.start, (item, head * group, head, feature))
 
 
 def _after(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,13 +29,12 @@ from tensor_map.entries import Entry
 _ROW_BLOCK = 16 * TILE_ROWS
 _GATE_WORK = 20
 
+_AS_OPERATORS = ("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh")
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Affine": multiply_add,
     "ScaledTanh": lambda x, alpha, beta: vector_math.tanh(x * beta) * alpha,
     "ThresholdedRelu": lambda x, alpha: (x <= alpha).where(0, x),
-} | {
-    name: RULES[name].emit
-    for name in ("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh")
+    **{name: RULES[name].emit for name in _AS_OPERATORS},
 }
 
 
@@ -62,10 +61,10 @@ class Lanes(NamedTuple):
     spare: Pointer  # an LSTM's c, or a GRU's reset h
     peepholes: Pointer
     span: Value
-    count: int
+    lanes: int
 
     def load(self, pointer: Pointer, gate: int = 0) -> Value:
-        return (pointer + self.span * gate).load(self.count)
+        return (pointer + self.span * gate).load(self.lanes)
 
     def total(self, gate: int) -> Value:
         return self.load(self.inputs, gate) + self.load(self.sums, gate)
@@ -213,8 +212,18 @@ def _no_bias(count: int, dtype: DType) -> Array:
 
 
 @lowers(RNN, GRU, LSTM)
-def lower_recurrent(node: Recurrent, site: Site, *given: Any) -> Lowered:
-    x, w, r, b, lengths, initial_h, initial_c, peepholes = [*given, *[None] * (8 - len(given))]
+def lower_recurrent(
+    node: Recurrent,
+    site: Site,
+    x: Entry,
+    w: Entry,
+    r: Entry,
+    b: Entry | None = None,
+    lengths: Entry | None = None,
+    initial_h: Entry | None = None,
+    initial_c: Entry | None = None,
+    peepholes: Entry | None = None,
+) -> Lowered:
     if (
         x.dtype not in FLOATS
         or not x.size

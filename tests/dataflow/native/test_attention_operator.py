@@ -46,6 +46,20 @@ def test_layouts_groups_and_caches(rank, shared, past, options):
     check(attention(feeds, "y key value" if past else "y", 23, **options), feeds, native=True)
 
 
+@pytest.mark.parametrize("mask", [None, (BATCH, 1, 1, KEYS), (BATCH, HEADS, 1, KEYS)], ids=str)
+@pytest.mark.parametrize("past", [KEYS - 1, KEYS - 3])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_one_query_with_grouped_heads(mask, past, causal):
+    feeds = operands(2, past) | ({"mask": normal(*mask)} if mask else {})
+    feeds["q"] = normal(BATCH, HEADS, 1, DEPTH)
+    whole = {"q": feeds["q"]}
+    for new, old in (("k", "past_key"), ("v", "past_value")):
+        whole[new] = np.concatenate([feeds[old], feeds[new]], 2).repeat(2, 1)
+    visible = np.exp(feeds.get("mask", 0)) * (np.arange(KEYS) <= (past if causal else KEYS))
+    proto = attention(feeds, is_causal=causal)
+    check(proto, feeds, want=by_definition(whole, visible), native=True)
+
+
 def test_the_cache_need_not_be_an_output_or_an_input():
     feeds = operands(past=5)
     y, key, value = reference_session(attention(feeds, "y key value", 23)).run(None, feeds)
@@ -68,6 +82,14 @@ def test_a_row_with_no_key_is_zero(as_float):
     feeds, visible = operands(), np.tri(QUERIES, KEYS, -2, bool)
     feeds["mask"] = np.where(visible, 0, -np.inf).astype(np.float32) if as_float else visible
     check(attention(feeds), feeds, want=by_definition(feeds, visible), native=True)
+
+
+def test_nan_in_a_query_stays_and_nan_in_a_hidden_key_does_not():
+    feeds, visible = operands(), np.arange(KEYS) != 4
+    feeds["q"][0, 0, 0] = np.nan
+    want = by_definition(feeds, visible)
+    feeds["k"][:, :, 4], feeds["mask"] = np.nan, visible
+    check(attention(feeds), feeds, want=want, native=True)
 
 
 @pytest.mark.parametrize(("opset", "columns", "seen"), [(24, 5, 5), (24, 1, 1), (23, 1, KEYS)])

@@ -34,4 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         note(str(error) or "out of memory")
     except OSError as error:
         note(f"{error.filename!r}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        note(f"internal error: {type(error).__name__}: {error}")
+        note("please report it, with the traceback that `python -X dev -m dataflow` prints")
     return 1

@@ -170,5 +170,5 @@ def _array_difference(got: Array, wanted: Array, tolerance: Tolerance) -> tuple[
     worst = np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)
     return largest, (
         f"{np.count_nonzero(wrong):,} of {count_of(got.size, 'element')} differ, most at "
-        f"{list(map(int, worst))}, which is {got[worst]!s} where the reference has {wanted[worst]!s}"
+        f"{list(map(int, worst))}: {got[worst]!s} here, {wanted[worst]!s} in the reference"
     )

@@ -35,11 +35,11 @@ from tensor_map.specs import Spec, TensorSpec
 
 _COLUMNS = (
     Column("#", right=True, style=DIM),
-    Column("operator", 10, worth=6, style=CYAN),
+    Column("operator", 10, worth=3, style=CYAN),
     Column("name", 12, worth=1),
     Column("inputs", 14, worth=1),
     Column("outputs", 12, worth=12),
-    Column("next", 6, worth=3, style=DIM),
+    Column("next", 6, worth=8, style=DIM),
 )
 _INDENT = "  "
 _MOST_ELEMENTS_SHOWN = 4
@@ -95,8 +95,7 @@ class _Numbered(_Named):
         constants = len(plain) - len(variables)
         fewest = [*variables, count_of(constants, "constant")] if constants else variables
         spellings = [", ".join(items) for items in (full, plain, fewest)]
-        rest = [one for one in plain if one not in variables]
-        return first_that_fits(*spellings, listed([*variables, *rest], " "))
+        return first_that_fits(*spellings, listed(variables, " ", constants))
 
     def outputs(self, section: Section, row: Row) -> Cell:
         specs = [self.spell(section.spec(name)) for name in row.node.outputs if name]

@@ -20,7 +20,7 @@ def brief(spec: Spec) -> str:
 
 
 def brief_operator(op_type: str) -> str:
-    return op_type.replace("Normalization", "Norm")
+    return op_type.replace("Normalization", "Norm").replace("ChannelsLast", "Nhwc")
 
 
 class Aliases:

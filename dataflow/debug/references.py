@@ -36,6 +36,7 @@ def onnxruntime_values(
     """Leaves out the names that only exist inside the model's functions."""
     onnxruntime = _import_onnxruntime()
     proto = filled_in(model.outline, model.graph.constants)
+    del proto.graph.value_info[:]  # hints, which may be stale
     declared = {output.name for output in proto.graph.output}
     made = {name for node in proto.graph.node for name in node.output}
     names = [name for name in names if name in made or name in declared]

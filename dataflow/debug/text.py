@@ -108,7 +108,8 @@ def shorten(name: str, width: int) -> str:
         excess = len(joined()) - width
         if excess > 0:
             kept = len(parts[index]) - excess - 1
-            parts[index] = f"{parts[index][:kept] if index and kept >= _FEWEST_LETTERS else ''}…"
+            is_cut = index == len(parts) - 2 and kept >= _FEWEST_LETTERS
+            parts[index] = f"{parts[index][:kept]}…" if is_cut else "…"
     name = joined()
     if len(name) <= width:
         return name
@@ -161,15 +162,16 @@ def first_that_fits(*cells: Cell) -> Cell:
     return spell
 
 
-def listed(items: Sequence[str], separator: str = ", ") -> Cell:
+def listed(items: Sequence[str], separator: str = ", ", unlisted: int = 0) -> Cell:
     """As many as fit, and a count of the rest."""
 
+    def first(shown: int) -> str:
+        rest = len(items) - shown + unlisted
+        return separator.join(items[:shown]) + (f" +{rest}" if rest else "")
+
     def spell(width: int) -> str:
-        text, shown = separator.join(items), min(len(items), width + 1)
-        while len(text) > width and shown > 1:
-            shown -= 1
-            text = f"{separator.join(items[:shown])} +{len(items) - shown}"
-        return text
+        fewer = map(first, range(min(len(items), width), 1, -1))
+        return next((text for text in fewer if len(text) <= width), first(min(len(items), 1)))
 
     return spell
 

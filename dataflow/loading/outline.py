@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
 from dataflow.loading.tensors import read_tensor
 from tensor_map.dtypes import STRING, Array
 
+_FEW = 1 << 18  # weights; keeping so few costs less than copying the nodes to leave them out
+
 
 def outline_of(proto: ModelProto, folder: Path | None, memory_limit: int) -> bytes:
-    """All but the main graph's initializers. External data that is left is brought inside."""
-    graph = GraphProto(**_fields(proto.graph, "initializer", "sparse_initializer", "value_info"))
-    outline = ModelProto(graph=graph, **_fields(proto, "graph", "training_info"))
-    data: bytes = outline.SerializeToString()
+    """The main graph's initializers may be missing. Other external data is brought inside."""
+    if sum(math.prod(one.dims) for one in proto.graph.initializer) > _FEW:
+        graph = _fields(proto.graph, "initializer", "sparse_initializer")
+        proto = ModelProto(graph=graph, **_fields(proto, "graph", "training_info"))
+    data: bytes = proto.SerializeToString()
     if b"location" not in data:  # the key of every external tensor; this spares most models a walk
         return data
+    outline = ModelProto.FromString(data)
     for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
         for tensor in _tensors(nodes):
             if tensor.data_location == TensorProto.EXTERNAL:
@@ -29,6 +34,7 @@ def outline_of(proto: ModelProto, folder: Path | None, memory_limit: int) -> byt
 def filled_in(outline: bytes, constants: Mapping[str, Array]) -> ModelProto:
     """The whole model, which needs no other file."""
     proto = ModelProto.FromString(outline)
+    del proto.graph.initializer[:], proto.graph.sparse_initializer[:]
     for name, value in constants.items():
         proto.graph.initializer.add().CopyFrom(_stored(name, value))
     return proto

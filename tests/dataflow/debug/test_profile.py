@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pytest
+
+import dataflow
+from dataflow.debug.stopwatch import Stopwatch
+from tests.support import assert_same, graph, model, node, normal
+
+X = {"x": normal(16, 64)}
+
+
+def layers(engine):
+    nodes = [
+        node("MatMul", "x w", "a", name="first"),
+        node("Relu", "a", "b"),
+        node("Softmax", "b", "c", name="softmax"),
+        node("MatMul", "c w", "d", name="second"),
+        node("Relu", "d"),
+    ]
+    return dataflow.InferenceSession(model(nodes, X, "y", {"w": normal(64, 64)}), engine=engine)
+
+
+def test_nodes_and_operators_add_up(engine):
+    profile = layers(engine).profile(X, runs=3)
+    flops = 2 * 16 * 64 * 64
+    assert [(one.position, one.name, one.engine, one.flops) for one in profile.nodes] == [
+        (0, "first", engine, flops),
+        (1, "softmax", engine, 0),
+        (2, "second", engine, flops),
+    ]
+    assert {one.op_type: one.count for one in profile.operators} == {"MatMul+Relu": 2, "Softmax": 1}
+    assert sum(one.share for one in profile.operators) == pytest.approx(1)
+    assert profile.nodes[0].gflops == pytest.approx(flops / profile.nodes[0].seconds / 1e9)
+    assert "GFLOP/s" in str(profile)
+
+
+def test_a_timed_plan_is_still_one_native_call_and_the_sessions_own_is_untouched():
+    session = layers("native")
+    want = session.run(None, X)
+    (stage,), tensors = Stopwatch(session._main.planner).run([X["x"]])
+    assert len(stage.tables) == 1 and all(action.is_native for action in stage.actions)
+    assert_same([tensors["y"]], want)
+    assert [len(one.actions) for one in session._main.planner._stages.values()] == [3]
+
+
+@pytest.mark.parametrize(("condition", "taken"), [(True, "Exp"), (False, "Tanh")])
+def test_it_follows_the_branch_taken_and_every_stage(engine, condition, taken):
+    then, otherwise = (graph(node(op, "x", op), outputs=op) for op in ("Exp", "Tanh"))
+    nodes = [
+        node("If", "c", "a", then_branch=then, else_branch=otherwise),
+        node("NonZero", "a", "places"),
+        node("Neg", "places"),
+    ]
+    feeds = {**X, "c": np.array(condition)}
+    profile = dataflow.InferenceSession(model(nodes, feeds), engine=engine).profile(feeds, runs=2)
+    steps = [(one.position, one.op_type) for one in profile.nodes if one.op_type != "Copy"]
+    assert steps == [(0, taken), (1, "NonZero"), (2, "Neg")]
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "attributes", "multiply_adds"),
+    [
+        ("Gemm", [(5, 2), (5, 3)], {"transA": 1}, 2 * 5 * 3),
+        ("Conv", [(1, 4, 6, 6), (8, 2, 3, 3)], {"group": 2}, 8 * 4 * 4 * 2 * 9),
+        ("ConvTranspose", [(1, 4, 6, 6), (4, 2, 3, 3)], {}, 4 * 36 * 2 * 9),
+        ("GRU", [(7, 1, 4), (1, 6, 4), (1, 6, 2)], {"hidden_size": 2}, 7 * 6 * (4 + 2)),
+    ],
+)
+def test_arithmetic_is_counted(op_type, shapes, attributes, multiply_adds, optimize):
+    feeds = {"x": normal(*shapes[0])}
+    constants = {f"w{i}": normal(*shape) for i, shape in enumerate(shapes[1:])}
+    one = node(op_type, " ".join(["x", *constants]), **attributes)
+    session = dataflow.InferenceSession(model(one, feeds, "y", constants), optimize=optimize)
+    assert sum(cost.flops for cost in session.profile(feeds, runs=1).nodes) == 2 * multiply_adds
+
+
+def test_the_chrome_trace_lays_the_nodes_end_to_end(tmp_path):
+    layers("native").profile(X, runs=2).save_chrome_trace(tmp_path / "trace.json")
+    first, second, _ = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert (first["ph"], first["args"]["name"], second["ts"]) == ("X", "first", first["dur"])

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dataflow.execution.executor import Executor
+from dataflow.failures import reported_as
 from dataflow.feeds import suggestion
 from dataflow.graph import Graph
 from dataflow.loading.model import Model
 from dataflow.passes.pipeline import assuming_nothing, simplify
 from dataflow.settings import Settings
-from tensor_map.errors import FeedError
+from tensor_map.errors import FeedError, ModelError
 from tensor_map.specs import Spec
 
 _MOST_VARIANTS = 16
@@ -54,6 +55,7 @@ class Executors:
 def make_executor(
     raw: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], settings: Settings
 ) -> Executor:
+    @reported_as(ModelError, "simplifying the model")
     def graph_for(specs: Mapping[str, Spec]) -> Graph:
         return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize)
 

@@ -46,10 +46,18 @@ def _recurrence(node: Node, inputs: Sequence[Shape], out: Shape) -> int:
     return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
 
 
+def _attention(node: Node, inputs: Sequence[Shape], out: Shape) -> int:
+    past = inputs[4][-2] if len(inputs) > 4 and inputs[4] else 0
+    return (math.prod(inputs[0]) + math.prod(out)) * (inputs[1][-2] + past)
+
+
 _MULTIPLY_ADDS: dict[str, Rule] = {
     **dict.fromkeys(("MatMul", "Gemm", "Dense", "MatMulInteger", "QLinearMatMul"), _product),
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _convolution(1)),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrence),
+    "ChannelsLastConv": _convolution(1),
+    "GroupedMatMul": _product,
+    "Attention": _attention,
     "QLinearConv": _convolution(3),
     "ConvTranspose": _transposed_convolution,
 }

@@ -41,7 +41,9 @@ def filled_in(outline: bytes, constants: Mapping[str, Array]) -> ModelProto:
 
 
 def _fields(message: Any, *left_out: str) -> dict[str, Any]:
-    return {field.name: one for field, one in message.ListFields() if field.name not in left_out}
+    """Protobuf hands over text that is not UTF-8 as bytes, and will not take it back."""
+    fields = {field.name: one for field, one in message.ListFields() if field.name not in left_out}
+    return {name: str(one) if isinstance(one, bytes) else one for name, one in fields.items()}
 
 
 def _tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:

@@ -50,6 +50,12 @@ def test_a_pickle_holds_the_weights_once():
     assert weights.nbytes < len(pickle.dumps(session)) < 1.01 * weights.nbytes
 
 
+def test_a_name_that_is_not_utf8_does_no_harm():
+    proto = model(node("Neg", "w"), constants={"w": np.ones(400_000, np.float32)})
+    session = dataflow.InferenceSession(proto.SerializeToString().replace(b"test", b"t\xe2st"))
+    assert copy.copy(session).run(None, {})[0].sum() == -400_000
+
+
 def test_choices_and_attributes_are_kept():
     nodes = [node("Neg", "x", "a"), node("Abs", "a")]
     session = dataflow.InferenceSession(

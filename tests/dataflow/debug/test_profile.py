@@ -14,7 +14,7 @@ def layers(engine):
     nodes = [
         node("MatMul", "x w", "a", name="first"),
         node("Relu", "a", "b"),
-        node("Softmax", "b", "c", name="softmax"),
+        node("Softmax", "b", "c", name="softmax", axis=0),
         node("MatMul", "c w", "d", name="second"),
         node("Relu", "d"),
     ]

@@ -22,6 +22,7 @@ from tensor_map.memory import Scratch, check_memory
 from tensor_map.specs import TensorSpec
 
 _BATCH_BYTES = 1 << 20  # of samples at a time
+_BOXES_AT_A_TIME = 96  # compared with each other and with the survivors so far
 
 
 @register("RoiAlign", since=16)
@@ -168,7 +169,7 @@ class NonMaxSuppression(Node):
             low, high = first - second / 2, first + second / 2
         else:
             low, high = np.minimum(first, second), np.maximum(first, second)
-        table = np.concatenate([low, high, (high - low).prod(-1, keepdims=True)], -1).swapaxes(1, 2)
+        table = np.dstack([low, high, (high - low).prod(-1)]).swapaxes(1, 2).copy()
         passing = np.ones(scores.shape, bool)
         if score_threshold is not None:
             passing = scores > score_threshold.item()
@@ -176,7 +177,7 @@ class NonMaxSuppression(Node):
         for image, label in np.argwhere(passing.any(-1)).tolist():
             candidates = np.flatnonzero(passing[image, label])
             ranked = candidates[np.argsort(-scores[image, label, candidates], kind="stable")]
-            survivors = _survivors(table[image][:, ranked], threshold)
+            survivors = _survivors(table[image].take(ranked, 1), threshold)
             kept = ranked[list(itertools.islice(survivors, max(most, 0)))]
             selected += [(image, label, box) for box in kept.tolist()]
         return np.array(selected, INT64).reshape(-1, 3)
@@ -184,14 +185,29 @@ class NonMaxSuppression(Node):
 
 def _survivors(table: Array, threshold: float) -> Iterator[int]:
     """The boxes that no earlier survivor overlaps. A column is two corners and an area."""
-    alive = np.arange(table.shape[1])
-    while alive.size:
-        yield int(alive[0])
-        best, rest = table[:, :1], table[:, 1:]
-        sides = np.maximum(np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2]), 0)
-        shared = sides[0] * sides[1]
-        apart = ~(shared / (best[4] + rest[4] - shared) > threshold)  # 0/0 for empty boxes
-        table, alive = rest.compress(apart, 1), alive[1:][apart]
+    kept: list[int] = []
+    for start in range(0, table.shape[1], _BOXES_AT_A_TIME):
+        block = table[:, start : start + _BOXES_AT_A_TIME]
+        overlaps = _overlaps(np.hstack([block, table.take(kept, 1)]), block, threshold)
+        count = block.shape[1]
+        is_suppressed = overlaps[count:].any(0)
+        has_rivals = overlaps[:count].sum(1) > overlaps.diagonal()
+        for index, suppresses in enumerate(has_rivals.tolist()):
+            if not is_suppressed[index]:
+                yield start + index
+                kept.append(start + index)
+                if suppresses:
+                    is_suppressed |= overlaps[index]
+
+
+def _overlaps(first: Array, second: Array, threshold: float) -> Array:
+    """For each pair, whether intersection over union is above `threshold`. 0/0 is not."""
+    rows, columns = first[:, :, None], second[:, None]
+    sides = np.minimum(rows[2:4], columns[2:4]) - np.maximum(rows[:2], columns[:2])
+    np.maximum(sides, 0, out=sides)
+    shared = sides[0] * sides[1]
+    overlaps: Array = shared / (rows[4] + columns[4] - shared) > threshold
+    return overlaps
 
 
 def _check_regions(x: TensorSpec, rois: TensorSpec, columns: int) -> None:

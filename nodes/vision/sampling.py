@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -23,7 +22,7 @@ from tensor_map.dtypes import FLOAT32, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
-#: On one axis, the indices and weights `[taps, images, points]`. An index of -1 reads zero.
+#: On one axis, the indices and weights `[taps, images, points]`. One past the end reads zero.
 Taps: TypeAlias = tuple[Array, Array]
 
 _FAR = 2.0**40  # outside any image, yet a safe integer
@@ -183,7 +182,7 @@ def _neighbours(points: Array, mode: str) -> Taps:
 
 
 def _zero_outside(indices: Array, size: int) -> Array:
-    return np.where((indices >= 0) & (indices < size), indices, -1)
+    return np.where((indices >= 0) & (indices < size), indices, size)
 
 
 def _sample(images: Array, axes: Sequence[Taps]) -> Array:
@@ -192,12 +191,15 @@ def _sample(images: Array, axes: Sequence[Taps]) -> Array:
     zero = "" if images.dtype == object else 0
     padded = np.full((count, *(size + 1 for size in sizes), channels), zero, images.dtype)
     padded[(slice(None), *map(slice, sizes))] = np.moveaxis(images, 1, -1)
-    which = np.arange(count)[:, None]
-    if len(axes[0][0]) == 1:
-        nearest: Array = padded[(which, *(indices[0] for indices, _ in axes))]
-        return nearest
-    total = np.zeros((*axes[0][0].shape[1:], channels), np.result_type(images, axes[0][1]))
-    for corner in itertools.product(*(zip(*taps, strict=True) for taps in axes)):
-        indices, weights = zip(*corner, strict=True)
-        total += padded[(which, *indices)] * np.prod(weights, 0)[..., None]
+    pixels = padded.reshape(math.prod(padded.shape[:-1]), channels)
+    places: list[Array] = [np.arange(count)[:, None]]
+    weights: list[Array] = [np.ones((), FLOAT32)]
+    for (indices, shares), size in zip(axes, sizes, strict=True):
+        places = [place * (size + 1) + index for place in places for index in indices]
+        weights = [weight * share for weight in weights for share in shares]
+    if len(places) == 1:
+        return pixels.take(places[0], 0)
+    total = np.zeros((*places[0].shape, channels), np.result_type(images, weights[0]))
+    for place, weight in zip(places, weights, strict=True):
+        total += pixels.take(place, 0) * weight[..., None]
     return total

@@ -50,9 +50,9 @@ def test_bad_regions(roi, image, words):
     ids=str,
 )
 def test_suppression_with_tied_scores_and_empty_boxes(centred, limits):
-    corners = boxes(120).reshape(2, 60, 4)
+    corners = boxes(600).reshape(2, 300, 4)
     corners[:, :3] = 0
-    feeds = {"boxes": corners, "scores": normal(2, 3, 60).round(1)}
+    feeds = {"boxes": corners, "scores": normal(2, 3, 300).round(1)}
     constants = dict(zip("abc", ([limit] for limit in limits), strict=False))
     one = node("NonMaxSuppression", " ".join([*feeds, *constants]), center_point_box=centred)
     proto = model(one, {"boxes": [2, "n", 4], "scores": [2, 3, "n"]}, "y", constants)

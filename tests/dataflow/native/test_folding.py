@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import dataflow
+from dataflow.native import compiler
 from tests.support import check, check_node, model, node, normal
 
 
@@ -23,7 +24,8 @@ from tests.support import check, check_node, model, node, normal
 def test_conv_transpose(shape, weights, attributes):
     x, w = {"x": normal(*shape)}, {"w": normal(*weights)}
     bias = {"b": normal(weights[1] * attributes.get("group", 1))}
-    check_node("ConvTranspose", x, w | bias, **attributes)
+    check_node("ConvTranspose", x, w | bias, native=True, **attributes)
+    check_node("ConvTranspose", x, w, native=True, **attributes)
     check_node("ConvTranspose", x | w, **attributes)
 
 
@@ -37,7 +39,7 @@ def test_conv_transpose_with_symbolic_sizes():
 def test_col2im():
     constants = {"image": [6, 7], "block": [2, 3]}
     attributes = {"strides": [2, 1], "pads": [1, 0, 1, 2], "dilations": [1, 2]}
-    check_node("Col2Im", {"x": normal(2, 18, 20)}, constants, **attributes)
+    check_node("Col2Im", {"x": normal(2, 18, 20)}, constants, native=True, **attributes)
 
 
 def test_unpooling_undoes_pooling():
@@ -64,3 +66,16 @@ def test_refusals(one, constants, words):
     proto = model(one, {"x": [1, 2, 2]}, "y", constants)
     with pytest.raises(dataflow.DataflowError, match=words):
         dataflow.InferenceSession(proto).run(None, {"x": normal(1, 2, 2)})
+
+
+def test_conv_transpose_between_other_steps_compiles_nothing_for_a_new_size():
+    nodes = [
+        node("Tanh", "x", "a"),
+        node("ConvTranspose", "a w", "b", strides=[2, 2]),
+        node("Relu", "b"),
+    ]
+    proto = model(nodes, {"x": ["n", 2, "h", "w"]}, "y", {"w": normal(2, 3, 2, 2)})
+    check(proto, {"x": normal(1, 2, 3, 4)}, native=True)
+    before = len(compiler.compiled)
+    check(proto, {"x": normal(3, 2, 9, 20)}, {"x": normal(1, 2, 1, 1)}, native=True)
+    assert len(compiler.compiled) == before

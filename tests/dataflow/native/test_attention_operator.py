@@ -60,6 +60,14 @@ def test_one_query_with_grouped_heads(mask, past, causal):
     check(proto, feeds, want=by_definition(whole, visible), native=True)
 
 
+def test_the_first_step_has_an_empty_cache():
+    feeds = operands()
+    want = by_definition(feeds, np.tri(QUERIES, KEYS))
+    feeds |= {"past_key": feeds["k"][:, :, :0], "past_value": feeds["v"][:, :, :0]}
+    proto = attention(feeds, "y key value", is_causal=1)
+    check(proto, feeds, want=[*want, feeds["k"], feeds["v"]], native=True)
+
+
 def test_the_cache_need_not_be_an_output_or_an_input():
     feeds = operands(past=5)
     y, key, value = reference_session(attention(feeds, "y key value", 23)).run(None, feeds)

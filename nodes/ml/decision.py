@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
@@ -75,7 +76,7 @@ def _softmax(scores: Array, counted: Array | bool = True) -> Array:
     return np.where(counted, powers / powers.sum(1, keepdims=True), 0)
 
 
-_TRANSFORMS = {
+_TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
     "LOGISTIC": lambda scores: 1 / (1 + np.exp(-scores)),
     "PROBIT": _probit,

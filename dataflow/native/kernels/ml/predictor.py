@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-from numpy.polynomial import Polynomial
+from numpy.polynomial.chebyshev import cheb2poly
 
 from dataflow.native.builder import Builder
 from dataflow.native.calls import Call
@@ -72,14 +73,14 @@ def _softmax(k: Builder, source: Pointer, target: Pointer, count: int, skips_zer
 def _probit(score: Value) -> Value:
     series, p = probit_series(), score.astype(FLOAT64)
     offset, scale = map(float, series.mapparms())
-    powers = series.convert(series.domain, Polynomial, series.window).coef.tolist()
+    powers = cheb2poly(series.coef).astype(FLOAT64).tolist()
     tail = p.at_most(1 - p)
     size = polynomial((-tail.apply("log")).apply("log") * scale + offset, powers)
     size = (tail == 0).where(math.inf, size)
     return (p == 0.5).where(0, (p < 0.5).where(-size, size)).astype(score.dtype)
 
 
-_TRANSFORMS = {
+_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda score: score,
     "LOGISTIC": sigmoid,
     "PROBIT": _probit,

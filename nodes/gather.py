@@ -82,9 +82,10 @@ def element_positions(
 ) -> tuple[Step, Array]:
     """A step, and where it puts the flat position in `shape` that each index stands for."""
     axis, positions = axis % len(shape), scratch(indices.shape, INT64)
+    grids: Sequence[Array] = np.indices(indices.shape, sparse=True)
     offsets = [
         places * math.prod(shape[other + 1 :])
-        for other, places in enumerate(np.indices(indices.shape, sparse=True))
+        for other, places in enumerate(grids)
         if other != axis and places.size > 1
     ]
 

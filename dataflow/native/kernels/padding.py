@@ -27,7 +27,8 @@ def lower_pad(
     value: Entry | None = None,
     axes: Entry | None = None,
 ) -> Lowered:
-    widths = node.widths(x.rank, pads and pads.tensor, axes and axes.tensor) or []
+    specs = [None if entry is None else entry.tensor for entry in (pads, axes)]
+    widths = node.widths(x.rank, *specs) or []
     fill = node.default_value(x.dtype) if value is None or value.size != 1 else value
     calls = []
     for origin, read, written in node.moves(x.shape, widths):

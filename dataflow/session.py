@@ -16,7 +16,7 @@ from dataflow.loading.model import Metadata, load_model
 from dataflow.loading.outline import filled_in
 from dataflow.planning.planner import Planner
 from dataflow.settings import choose_settings
-from dataflow.stand_in import OnnxruntimeCalls, check_providers, read_options
+from dataflow.stand_in import OnnxruntimeCalls, check_providers, completed, read_options
 from tensor_map.errors import FeedError
 
 
@@ -67,7 +67,7 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
         return list(self._model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(self._model.outputs)
+        return [completed(one, self.graph.specs.get(one.name)) for one in self._model.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(self._model.overridable)

@@ -12,8 +12,11 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
+from dataflow.loading.declarations import NodeArg
 from dataflow.loading.model import Metadata
+from tensor_map.dtypes import onnx_name
 from tensor_map.errors import DataflowError, ExecutionError, FeedError, ModelError
+from tensor_map.specs import Spec, TensorSpec
 
 CPU = "CPUExecutionProvider"
 
@@ -177,6 +180,14 @@ def read_options(
     return threads, bool(int(options.graph_optimization_level) if optimize is None else optimize)
 
 
+def completed(declared: NodeArg, spec: Spec | None) -> NodeArg:
+    """An output for which the file gives no shape has the type and fixed sizes that follow."""
+    if declared.shape or not isinstance(spec, TensorSpec):
+        return declared
+    sizes: list[int | str | None] = [n if isinstance(n, int) else None for n in spec.shape]
+    return NodeArg(declared.name, f"tensor({onnx_name(spec.dtype)})", sizes)
+
+
 def replace_onnxruntime() -> None:
     """From now on, `import onnxruntime` in this process gives this runtime."""
     import dataflow
@@ -191,7 +202,7 @@ def replace_onnxruntime() -> None:
         del sys.modules[name]
     shared = {
         "InferenceSession": dataflow.InferenceSession,
-        "NodeArg": dataflow.NodeArg,
+        "NodeArg": NodeArg,
         "ModelMetadata": Metadata,
         **{one.__name__: one for one in (ExecutionMode, GraphOptimizationLevel)},
         **{one.__name__: one for one in (RunOptions, SessionOptions)},

@@ -38,10 +38,8 @@ def parse_json(data: bytes | str, what: str) -> Any:
         return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 10, 0) : error.pos + 10]
-        raise FeedError(
-            f"{what} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
-            f"column {error.colno}, near {near!r}"
-        ) from None
+        where = f"line {error.lineno}, column {error.colno}, near {near!r}"
+        raise FeedError(f"{what} is not JSON: {_cause(error)} at {where}") from None
     except (RecursionError, ValueError) as error:
         raise FeedError(f"{what} cannot be read as JSON: {error}") from None
 
@@ -59,6 +57,19 @@ def from_json(value: Any, spec: Spec) -> Any:
             return {int(key): one for key, one in value.items()}
         return value
     return value if spec.dtype is None or spec.dtype == STRING else _numbers(value)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "a comma before the closing bracket"
+    if rest.startswith(("//", "/*", "#")):
+        return "a comment"
+    if rest.startswith("```"):
+        return "a Markdown fence"
+    if rest.startswith(("'", "“", "’")) or rest[:1].isalpha():
+        return "text outside straight double quotes"
+    return error.msg.removesuffix(" at").lower()
 
 
 def _numbers(value: Any) -> Any:

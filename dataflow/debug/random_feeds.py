@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,12 +12,14 @@ from dataflow.feeds import suggestion
 from dataflow.graph import Graph
 from dataflow.shapes import determine_specs
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, STRING, UINT8, Array, DType, is_float
+from tensor_map.assumptions import Assumptions
+from tensor_map.dtypes import BOOL, INT64, STRING, UINT8, Array, DType, is_float
 from tensor_map.errors import FeedError, ShapeError
 from tensor_map.memory import check_memory
 from tensor_map.specs import MapSpec, OptionalSpec, Spec, TensorSpec, UnknownSpec
 
 _USUAL_SIZES = (16, 32, 64, 224, 256, 512, 1)  # tried in turn for open axes after the first
+_HIGHEST_RANK, _LARGEST_SIZE, _MOST_GUESSES = 8, 100_000, 30
 _PASSES_VALUES_ON = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _TABLES = ("cats", "keys", "pool")  # how the attributes that list known values begin
 _WORDS = np.array(["red", "green", "blue", "small", "large"], STRING)
@@ -28,7 +31,7 @@ def choose_sizes(
     """Concrete specs for the inputs.
 
     Sizes come from `dims`, or from the inputs that are `given`. Any other is 1 on a first axis, and
-    otherwise the first usual size that the model's shape rules accept.
+    otherwise the first that the shape rules accept, of the usual sizes and the model's own.
     """
     given = given or {}
     first_axes: dict[str, bool] = {}
@@ -41,10 +44,12 @@ def choose_sizes(
                 if isinstance(fed, TensorSpec) and axis < fed.rank:
                     known[str(size)] = fed.concrete_shape[axis]
     known |= {_full_name(name, list(first_axes)): _checked(name, n) for name, n in dims.items()}
-    attempts = []
-    for usual in _USUAL_SIZES:
+    attempts: list[dict[str, Spec]] = []
+    for usual in itertools.chain(_USUAL_SIZES, _sizes_mentioned(graph)):
         sizes = {name: known.get(name, 1 if first else usual) for name, first in first_axes.items()}
         specs = {name: given.get(name) or _sized(one, sizes) for name, one in graph.inputs.items()}
+        if specs in attempts:  # no size is left to vary
+            break
         attempts.append(specs)
         try:
             determine_specs(graph, specs, graph.constants)
@@ -76,6 +81,19 @@ def random_feeds(
                 f"input {name!r} is {spec}, which has no shape to fill: give it a value"
             )
     return feeds
+
+
+def _sizes_mentioned(graph: Graph) -> Iterator[int]:
+    """Exporters often leave an axis open and yet fix its size in a constant."""
+    with Assumptions().recording():
+        specs = determine_specs(graph, graph.inputs, graph.constants, lenient=True)
+    sizes: dict[int, None] = {}
+    for spec in specs.values():
+        if isinstance(spec, TensorSpec) and spec.value is not None:
+            is_shape = spec.dtype == INT64 and spec.value.size <= _HIGHEST_RANK
+            sizes |= dict.fromkeys([*(spec.value.flat if is_shape else ()), *spec.value.shape])
+    fresh = (int(size) for size in sizes if 1 < size <= _LARGEST_SIZE and size not in _USUAL_SIZES)
+    yield from itertools.islice(fresh, _MOST_GUESSES)
 
 
 def _full_name(name: str, names: list[str]) -> str:

@@ -49,12 +49,16 @@ class Trace(Report, Mapping[str, Any]):
     """
 
     def __init__(
-        self, feeds: dict[str, Any], steps: list[TracedStep], error: DataflowError | None
+        self,
+        feeds: dict[str, Any],
+        constant_outputs: dict[str, Any],
+        steps: list[TracedStep],
+        error: DataflowError | None,
     ) -> None:
         self.steps = steps
         self.error = error
         self._feeds = feeds
-        self._values = dict(feeds)
+        self._values = feeds | constant_outputs
         for step in steps:
             self._values |= step.outputs
         self._values |= feeds  # a subgraph's names do not hide the outer ones
@@ -136,12 +140,13 @@ class Trace(Report, Mapping[str, Any]):
 
 def trace(graph: Graph, feeds: Mapping[str, Any], settings: Settings) -> Trace:
     kept = {name: detach(value) for name, value in feeds.items()}
+    stored = {name: graph.constants[name] for name in graph.outputs if name in graph.constants}
     steps: list[TracedStep] = []
     try:
         Stepper(settings).run(graph, kept, steps)
     except DataflowError as error:
-        return Trace(kept, steps, error)
-    return Trace(kept, steps, None)
+        return Trace(kept, stored, steps, error)
+    return Trace(kept, stored, steps, None)
 
 
 def _cells(name: str, value: Any, summary: Summary) -> list[Cell]:

@@ -145,3 +145,9 @@ def test_magika_gives_the_same_answers_unmodified():
     assert [label for label, _ in got] == [label for label, _ in want]
     assert [score for _, score in got] == pytest.approx([score for _, score in want], abs=1e-4)
     assert got[0][0] == "python"
+
+
+def test_an_output_that_declares_nothing_is_described():
+    assert ort.InferenceSession(PROTO).get_outputs() == [
+        ort.NodeArg("y", "tensor(float)", [None, 3])
+    ]

@@ -64,7 +64,9 @@ def test_arrays_find_their_inputs(session, tmp_path, sources):
     ("file", "data", "words"),
     [
         ("a.json", b"", "is empty"),
-        ("a.json", b'{"x": [[1, 2,]]}', "line 1, column 1[34]"),
+        ("a.json", b'{"x": [[1, 2,]]}', "comma.* line 1, column 1[34]"),
+        ("a.json", b"// rows\n{}", "a comment at line 1"),
+        ("a.json", b"{'x': 1}", "straight double quotes"),
         ("a.json", b'{"x": 1, "x": 2}', "gives 'x' twice"),
         ("a.json", b'{"x": [[1, null]]}', "input 'x': expected a number, got null"),
         ("a.json", b'{"x": [["1,5", 2]]}', 'got "1,5"'),
@@ -116,6 +118,7 @@ def test_random_feeds_are_seeded_and_index_within_their_table():
     assert session.random_feeds(given={"ids": [[1], [2], [3]]})["mask"].shape == (3, 1)
 
 
-def test_an_open_size_is_one_that_the_model_accepts():
-    proto = model(node("MatMul", "x w"), {"x": [None, None]}, "y", {"w": normal(64, 2)})
-    assert dataflow.InferenceSession(proto).random_feeds()["x"].shape == (1, 64)
+@pytest.mark.parametrize("size", [64, 13])
+def test_an_open_size_is_one_that_the_model_accepts(size):
+    proto = model(node("MatMul", "x w"), {"x": [None, None]}, "y", {"w": normal(size, 2)})
+    assert dataflow.InferenceSession(proto).random_feeds()["x"].shape == (1, size)

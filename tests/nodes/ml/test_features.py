@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.nodes.ml.ml_support import assert_refused, check_ml, ml_model, texts
+from tests.nodes.ml.support import assert_refused, check_ml, ml_model, texts
 from tests.support import check, normal
 
 DTYPES = [np.float32, np.float64, np.int32, np.int64]

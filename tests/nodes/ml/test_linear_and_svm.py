@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.nodes.ml.ml_support import assert_refused, check_ml, ml_model
+from tests.nodes.ml.support import assert_refused, check_ml, ml_model
 from tests.support import assert_same, normal
 
 TRANSFORMS = ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"]

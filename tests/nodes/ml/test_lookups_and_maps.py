@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import dataflow
-from tests.nodes.ml.ml_support import assert_refused, check_ml, texts
+from tests.nodes.ml.support import assert_refused, check_ml, texts
 from tests.support import check, model, node, normal
 
 LIMITS = np.iinfo(np.int64)

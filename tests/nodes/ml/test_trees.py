@@ -5,7 +5,7 @@ import pytest
 
 import dataflow
 from dataflow.native import compiler
-from tests.nodes.ml.ml_support import assert_refused, check_ml, ml_model
+from tests.nodes.ml.support import assert_refused, check_ml, ml_model
 from tests.support import check, normal
 
 COMPARISONS = [operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne]

@@ -190,7 +190,7 @@ def _survivors(table: Array, threshold: float) -> Iterator[int]:
         block = table[:, start : start + _BOXES_AT_A_TIME]
         overlaps = _overlaps(np.hstack([block, table.take(kept, 1)]), block, threshold)
         count = block.shape[1]
-        is_suppressed = overlaps[count:].any(0)
+        is_suppressed = np.logical_or.reduce(overlaps[count:])
         has_rivals = overlaps[:count].sum(1) > overlaps.diagonal()
         for index, suppresses in enumerate(has_rivals.tolist()):
             if not is_suppressed[index]:

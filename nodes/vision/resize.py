@@ -127,7 +127,7 @@ class Resize(Node):
         ]
 
     def _stretches(self, shape: Shape, *arguments: TensorSpec | None) -> list[_Stretch]:
-        roi, scales, sizes, *_ = (*arguments, None, None, None)
+        roi, scales, sizes = [*arguments, None, None, None][:3]
         axes = normalize_axes(self.axes or range(len(shape)), len(shape))
         lengths = [shape[axis] for axis in axes]
         given = [one for one in (scales, sizes) if one is not None and one.size != 0]

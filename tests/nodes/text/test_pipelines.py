@@ -1,5 +1,7 @@
 """Trained scikit-learn text pipelines, against their own predictions."""
 
+import pickle
+
 import numpy as np
 import pytest
 from skl2onnx import to_onnx
@@ -44,7 +46,7 @@ def test_predictions(vectorizer, words, options, opset, engine):
         options={type(vectorizer): options, LogisticRegression: {"zipmap": False}},
         target_opset=opset,
     )
-    session = dataflow.InferenceSession(proto, engine=engine)
+    session = pickle.loads(pickle.dumps(dataflow.InferenceSession(proto, engine=engine)))
     assert "CountNgrams" in op_types(session) or options.get("keep_empty_string")
 
     unseen = [*corpus(words, 20, seed=1), "", "never seen", "🙂 LATE parcel 日本語"]

@@ -38,9 +38,9 @@ def lay_out(lifetimes: Sequence[Lifetime]) -> Layout:
 
 def _in_order_of_birth(lifetimes: Sequence[Lifetime], sizes: list[int]) -> Layout:
     offsets = [0] * len(sizes)
-    gaps: list[tuple[int, int]] = []  # start and end, in order
+    gaps = _Gaps()
     live: list[tuple[int, int]] = []  # a heap of last step and index
-    top = used = peak = 0
+    used = peak = 0
     for index in sorted(range(len(sizes)), key=lambda index: lifetimes[index].first):
         size = sizes[index]
         if not size:
@@ -48,34 +48,49 @@ def _in_order_of_birth(lifetimes: Sequence[Lifetime], sizes: list[int]) -> Layou
         while live and live[0][0] < lifetimes[index].first:
             dead = heapq.heappop(live)[1]
             used -= sizes[dead]
-            _open_gap(gaps, offsets[dead], offsets[dead] + sizes[dead])
-        offsets[index] = _take_gap(gaps, size, top)
-        top = max(top, offsets[index] + size)
+            gaps.open(offsets[dead], offsets[dead] + sizes[dead])
+        offsets[index] = gaps.take(size)
         used += size
         peak = max(peak, used)
         heapq.heappush(live, (lifetimes[index].last, index))
-    return Layout(offsets, top, peak)
+    return Layout(offsets, gaps.top, peak)
 
 
-def _open_gap(gaps: list[tuple[int, int]], start: int, end: int) -> None:
-    place = bisect.bisect(gaps, (start, end))
-    if place < len(gaps) and gaps[place][0] == end:
-        end = gaps.pop(place)[1]
-    if place and gaps[place - 1][1] == start:
-        gaps[place - 1] = (gaps[place - 1][0], end)
-    else:
-        gaps.insert(place, (start, end))
+class _Gaps:
+    """The free runs of bytes below `top`."""
 
+    def __init__(self) -> None:
+        self.top = 0
+        self._ends: dict[int, int] = {}  # by start
+        self._starts: dict[int, int] = {}  # by end
+        self._by_size: list[tuple[int, int]] = []  # size and start, in order
 
-def _take_gap(gaps: list[tuple[int, int]], size: int, top: int) -> int:
-    for place, (start, end) in enumerate(gaps):
-        if end - start > size:
-            gaps[place] = (start + size, end)
-            return start
-        if end - start == size or end == top:
-            del gaps[place]
-            return start
-    return top
+    def open(self, start: int, end: int) -> None:
+        if end in self._ends:
+            end = self._close(end)
+        if start in self._starts:
+            start = self._starts[start]
+            self._close(start)
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def take(self, size: int) -> int:
+        """The start of the smallest gap that fits, or else of new bytes at the top."""
+        place = bisect.bisect(self._by_size, (size, -1))
+        fits = place < len(self._by_size)
+        start = self._by_size[place][1] if fits else self._starts.get(self.top, self.top)
+        if start in self._ends and (end := self._close(start)) > start + size:
+            self.open(start + size, end)
+        self.top = max(self.top, start + size)
+        return start
+
+    def _close(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del (
+            self._starts[end],
+            self._by_size[bisect.bisect_left(self._by_size, (end - start, start))],
+        )
+        return end
 
 
 def _largest_first(lifetimes: Sequence[Lifetime], sizes: list[int]) -> list[int]:

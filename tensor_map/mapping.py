@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,22 @@ from tensor_map.entries import Buffer, Cell, Entry
 from tensor_map.memory import address_of
 from tensor_map.specs import TensorSpec
 
+_MUTABLE = (np.ndarray, dict)
+
+
+@dataclass
+class _Stages:
+    """Each stage's memory. The maps of one run share it, so many stages take linear time."""
+
+    blocks: list[Array] = field(default_factory=list)
+    addresses: array[int] = field(default_factory=lambda: array("q"))
+    outside: list[dict[Buffer, Any]] = field(default_factory=list)
+
+    def first(self, count: int) -> _Stages:
+        if count == len(self.blocks):
+            return self
+        return _Stages(self.blocks[:count], self.addresses[:count], self.outside[:count])
+
 
 class TensorMap(Mapping[str, Any]):
     """Each value's array by name. A dead value's bytes may by now hold a later value."""
@@ -20,18 +38,18 @@ class TensorMap(Mapping[str, Any]):
         self, entries: Mapping[str, Entry], block: Array, earlier: TensorMap | None = None
     ) -> None:
         self.entries = entries
-        self.blocks: list[Array] = [*(earlier.blocks if earlier is not None else ()), block]
-        self._outside: list[dict[Buffer, Any]] = [
-            *(earlier._outside if earlier is not None else ()),
-            {},
-        ]
+        self.depth: int = 0 if earlier is None else earlier.depth + 1
+        self._stages: _Stages = _Stages() if earlier is None else earlier._stages.first(self.depth)
+        self._stages.blocks.append(block)
+        self._stages.addresses.append(address_of(block))
+        self._stages.outside.append({})
 
     @property
     def nbytes(self) -> int:
-        return sum(len(block) for block in self.blocks)
+        return sum(map(len, self._stages.blocks[: self.depth + 1]))
 
-    def addresses(self) -> list[int]:
-        return [address_of(block) for block in self.blocks]
+    def addresses(self) -> Sequence[int]:
+        return self._stages.addresses[: self.depth + 1]
 
     def place(self, entry: Entry) -> Any:
         """The entry's array, or its `Cell` if it is no tensor."""
@@ -39,8 +57,9 @@ class TensorMap(Mapping[str, Any]):
         if buffer is None:
             return entry.value
         if buffer.in_arena:
-            return np.ndarray(entry.shape, entry.dtype, self.blocks[buffer.stage], entry.offset)
-        outside = self._outside[buffer.stage]
+            block = self._stages.blocks[buffer.stage]
+            return np.ndarray(entry.shape, entry.dtype, block, entry.offset)
+        outside = self._stages.outside[buffer.stage]
         if not isinstance(entry.spec, TensorSpec):
             return outside.setdefault(buffer, Cell())
         if buffer not in outside:
@@ -71,5 +90,5 @@ def write(place: Array | Cell, value: Any) -> None:
 def detach(value: Any) -> Any:
     """A copy that shares no memory with `value`."""
     if isinstance(value, list):
-        return [item.copy() if isinstance(item, np.ndarray | dict) else item for item in value]
-    return value.copy() if isinstance(value, np.ndarray | dict) else value
+        return [item.copy() if isinstance(item, _MUTABLE) else item for item in value]
+    return value.copy() if isinstance(value, _MUTABLE) else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -15,6 +16,10 @@ from nodes.subgraphs import Runner, Subgraph, SubgraphNode
 from tensor_map.errors import ExecutionError
 from tensor_map.mapping import TensorMap
 from tensor_map.memory import Scratch
+
+# NumPy keeps its error state in a context variable, and `errstate` would cost 2 us a call.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
 class Binder:
@@ -75,11 +80,14 @@ class Binder:
 
 
 def _walk(links: Sequence[tuple[Node | None, Step]]) -> None:
+    _QUIET.copy().run(_walk_quietly, links)
+
+
+def _walk_quietly(links: Sequence[tuple[Node | None, Step]]) -> None:
     node = None
     try:
-        with np.errstate(all="ignore"):
-            for node, step in links:  # noqa: B007
-                step()
+        for node, step in links:  # noqa: B007
+            step()
     except Exception as error:
         if node is None:
             raise

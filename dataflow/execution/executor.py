@@ -14,8 +14,6 @@ from dataflow.settings import Settings
 from nodes.subgraphs import Runner, Subgraph
 from tensor_map.mapping import detach, read
 
-_TEXT = frozenset({str})
-
 
 class Runners:
     """An executor for each subgraph that is run by its node."""
@@ -27,15 +25,20 @@ class Runners:
     def __call__(self, graph: Subgraph) -> Runner:
         if graph not in self._runners:
             assert isinstance(graph, Graph)
-            self._runners[graph] = Executor(graph, self.settings).run_inside
+            self._runners[graph] = Executor(graph, self.settings, keeps_inputs=True).run_inside
         return self._runners[graph]
 
 
 class Executor:
     def __init__(
-        self, graph: Graph, settings: Settings, cautious: Callable[[], Graph] | None = None
+        self,
+        graph: Graph,
+        settings: Settings,
+        cautious: Callable[[], Graph] | None = None,
+        *,
+        keeps_inputs: bool = False,
     ) -> None:
-        self.planner = Planner(graph, settings, cautious)
+        self.planner = Planner(graph, settings, cautious, {} if keeps_inputs else None)
         self._runners = Runners(settings)
         self._idle: list[Workspace] = []
 
@@ -51,16 +54,21 @@ class Executor:
         finally:
             self._idle.append(workspace)
 
-    def run_inside(self, values: Sequence[Any]) -> list[Any]:
-        """`run` for a subgraph, whose node changes no list or dict, and may call again at once."""
+    def run_inside(self, values: Sequence[Any], fixed: Sequence[Any] = ()) -> list[Any]:
+        """`run` for a subgraph, whose node changes no list or dict, and may call again at once.
+
+        `fixed` are the inputs after `values`. They are copied in only when it is another object.
+        """
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.planner, self._runners)
         try:
             program = workspace.last
-            if program is None or not program.take_arrays(values):
-                program = workspace.last = workspace.enter(values)
+            if program is None or workspace.fixed is not fixed or not program.take_arrays(values):
+                workspace.fixed = None
+                program = workspace.last = workspace.enter([*values, *fixed])
+                workspace.fixed = fixed
             outputs = workspace.finish(program).outputs
             return [place.copy() if type(place) is ndarray else read(place) for place in outputs]
         finally:
@@ -85,14 +93,17 @@ class Executor:
                     return None
                 place[...] = value
             for place in program.texts:
-                if not _TEXT.issuperset(map(type, place.flat)):
-                    return None
-            if not program.gives_tensors:
-                return [detach(read(place)) for place in workspace.finish(program).outputs]
-            program.walk()
+                for item in place.tolist():
+                    if type(item) is not str:
+                        return None
             results = []
-            for place in program.outputs:
-                results.append(place.copy())
+            if program.gives_tensors:
+                program.walk()
+                for place in program.outputs:
+                    results.append(place.copy())
+            else:
+                for place in workspace.finish(program).outputs:
+                    results.append(place.copy() if type(place) is ndarray else detach(place.value))
             return results
         finally:
             idle.append(workspace)

@@ -41,7 +41,7 @@ class Program:
             (name, array, entry.dtype, entry.shape if isinstance(entry.spec, TensorSpec) else None)
             for (name, entry), array in zip(stage.fed.items(), self.inputs, strict=False)
         ]
-        self.texts = [array for _, array, dtype, _ in self.feeds if dtype == STRING]
+        self.texts = [array.reshape(-1) for _, array, _, _ in self.feeds if _is_text(array)]
         self.gives_tensors = self.barrier is None and all(
             isinstance(entry.spec, TensorSpec) for entry in stage.outputs
         )
@@ -60,6 +60,10 @@ class Program:
                 write(place, value)
 
 
+def _is_text(place: Any) -> bool:
+    return isinstance(place, ndarray) and place.dtype == STRING
+
+
 class Workspace:
     """One caller's arenas, one for each depth of stage, and the programs bound to them."""
 
@@ -71,6 +75,7 @@ class Workspace:
         self.scratch = Scratch(self.limit)
         self.programs: dict[Signature, Program] = {}
         self.last: Program | None = None
+        self.fixed: Sequence[Any] | None = None  # the trailing inputs that `last` holds
         self._bound: list[Program] = []
         self._cost = self._costliest_run = 0
 

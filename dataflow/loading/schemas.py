@@ -53,8 +53,10 @@ def apply_schema(node: Node) -> None:
 
 @lru_cache(maxsize=4096)
 def input_types(domain: str, op_type: str, opset: int, count: int) -> tuple[InputType, ...]:
-    """A type that only a later opset allows is taken too, since its meaning is plain."""
+    """An operator, input or type that only a later opset has is taken too: its meaning is plain."""
     schema = schema_of(domain, op_type, opset)
+    if schema is None or count > schema.max_input:
+        schema = schema_of(domain, op_type, NEWEST.get(domain, opset))
     formals = [] if schema is None else list(schema.inputs)
     if not formals or formals[-1].option != _VARIADIC:
         count = min(count, len(formals))

@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+MINUTES ?= 20
 BIN = $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench fuzz
 
 demo: $(VENV)/.base
 	$(BIN)/dataflow demo
@@ -19,6 +20,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/pytest bench
+
+fuzz: $(VENV)/.test
+	$(BIN)/python -m tests.fuzz --minutes $(MINUTES)
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -117,7 +117,16 @@ class ConcatFromSequence(SequenceNode):
     def compute(self, items: list[Array]) -> Array:
         if not items:
             raise ExecutionError("the sequence is empty")
-        axis = normalize_axis(self.axis, items[0].ndim + self.new_axis)
+        first = items[0].shape
+        axis = normalize_axis(self.axis, len(first) + self.new_axis)
+        after = axis if self.new_axis else axis + 1
+        for shape in {item.shape for item in items}:
+            others_differ = shape[:axis] != first[:axis] or shape[after:] != first[after:]
+            if others_differ or len(shape) != len(first):
+                raise ExecutionError(
+                    f"items of shapes {list(first)} and {list(shape)} "
+                    f"cannot be joined on axis {self.axis}"
+                )
         return np.stack(items, axis) if self.new_axis else np.concatenate(items, axis)
 
 

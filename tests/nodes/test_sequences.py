@@ -74,6 +74,14 @@ def test_concatenation(axis, new_axis):
     check(model([node("SequenceConstruct", "a b a", "s"), joined], feeds), feeds)
 
 
+@pytest.mark.parametrize(("shape", "new_axis"), [((1, 3), 0), ((2,), 0), ((2, 4), 1)])
+def test_items_that_cannot_be_joined_are_an_error(shape, new_axis):
+    proto = model(node("ConcatFromSequence", "s", axis=1, new_axis=new_axis))
+    proto.graph.input.append(helper.make_value_info("s", SEQUENCE))
+    with pytest.raises(dataflow.DataflowError, match=r"shapes \[2, 3\] and .* cannot be joined"):
+        dataflow.InferenceSession(proto).run(None, {"s": [normal(2, 3), normal(*shape)]})
+
+
 @pytest.mark.parametrize(
     ("shape", "split", "attributes"),
     [

@@ -34,6 +34,7 @@ def fold_constants(editor: Editor) -> bool:
             if not _are_arrays(node, values):
                 continue
             learned = True
+            editor.folded_bytes += sum(getattr(value, "nbytes", 0) for value in values)
         editor.remove(node)
         for name, value in zip(node.outputs, values, strict=False):
             if name:
@@ -50,9 +51,10 @@ def _evaluate(editor: Editor, node: Node) -> Sequence[Any]:
     if can_fold(node) and all(name in editor.constants for name in node.inputs if name):
         inputs = [editor.constants.get(name) for name in node.inputs]
         most = max(_ALWAYS_FOLDED, _MOST_GROWTH * sum(x.nbytes for x in inputs if x is not None))
+        room = editor.memory_limit - editor.folded_bytes
         with suppress(DataflowError):
             specs = output_specs(node, [None if x is None else TensorSpec.of(x) for x in inputs])
             sized = [one for one in specs if isinstance(one, TensorSpec) and one.is_concrete]
-            if sum(spec.nbytes for spec in sized) <= most:
-                return evaluate(node, inputs, editor.memory_limit)
+            if sum(spec.nbytes for spec in sized) <= min(most, room):
+                return evaluate(node, inputs, room)
     return ()

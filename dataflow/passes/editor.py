@@ -27,6 +27,7 @@ class Editor:
         self.constants = {name: one for name, one in graph.constants.items() if name not in inputs}
         self.specs: dict[str, Spec] = {}
         self.memory_limit = memory_limit
+        self.folded_bytes = 0
         self._declared_outputs = graph.declared_outputs if self.outputs == graph.outputs else ()
         self._is_output = frozenset(outputs)
         self._places: dict[Node, tuple[int, ...]] = {}  # sorted, they give the order of the chain

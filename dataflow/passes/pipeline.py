@@ -82,11 +82,13 @@ def _optimize_subgraphs(editor: Editor) -> None:
             specs = node.subgraph_inputs(graph, editor.input_specs(node))
             inputs = dict(zip(graph.inputs, specs, strict=True))
             inner = Editor(graph, inputs, graph.outputs, editor.memory_limit)
+            inner.folded_bytes = editor.folded_bytes
             for name, spec in inputs.items():
                 if isinstance(spec, TensorSpec) and spec.value is not None:
                     inner.redirect(name, inner.new_constant(name, spec.value))
             remove_dead_nodes(inner)
             _optimize(inner)
+            editor.folded_bytes = inner.folded_bytes
             simpler[attribute] = inner.graph()
         if simpler:
             editor.replace([node], node.copy(**simpler))

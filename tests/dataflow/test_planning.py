@@ -128,3 +128,11 @@ def test_the_plan_cache_is_bounded(monkeypatch):
     for size in range(1, 100):
         assert_same(session.run(None, {"x": normal(size)}), [-normal(size)])
     assert len(session._main.planner._stages) < 20
+
+
+def test_all_folds_together_keep_to_the_memory_limit():
+    fills = [node("ConstantOfShape", "shape", f"c{i}", value=np.float32([i])) for i in range(40)]
+    total = node("Sum", " ".join(["x", *(f"c{i}" for i in range(40))]))
+    proto = model([*fills, total], {"x": [1]}, constants={"shape": [1 << 16]})
+    constants = dataflow.InferenceSession(proto, memory_limit=1 << 20).graph.constants
+    assert sum(value.nbytes for value in constants.values()) < (1 << 20) + 100

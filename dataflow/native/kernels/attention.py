@@ -65,14 +65,14 @@ def attend(
     strides = [k.integers(4) for _ in tensors]
     batch, heads, queries, keys, depth, width, group = k.integers(7)
     scratch, (share, offset), scale = k.pointer(dtype), k.integers(2), k.number(dtype)
-    lanes, panel = k.target.lanes(dtype), panel_width(dtype, k.target)
+    lanes = panel = panel_width(dtype, k.target)  # two vectors at once hide the latency of exp
     span = (keys + panel - 1) & -panel
     packed_keys = scratch + k.part * share
     packed_values = packed_keys + span * depth
     scores = packed_values + keys * ((width + panel - 1) & -panel)
     query_row, key_row, value_row, out_row, *mask_rows = (one[2] for one in strides)
 
-    def weigh(line: Pointer, masks: Sequence[Pointer], query: Value) -> None:
+    def weigh(line: Pointer, masks: Sequence[Pointer], query: Value, keys: Value) -> None:
         lowest = float(np.finfo(dtype).min) if zeroes_empty_rows else -math.inf
         peaks = k.variable(k.constant(lowest, dtype, lanes))
         for chunk in k.chunks(keys, lanes):
@@ -108,28 +108,16 @@ def attend(
         k.call(pack_panels(dtype), value, packed_values, keys, width, value_row, strides[2][3])
         with k.loop(0, queries, _QUERY_BLOCK) as top:
             rows = (queries - top).at_most(_QUERY_BLOCK)
+            seen = (top + rows + offset).at_least(1).at_most(keys) if causal else keys
             places = (query + top * query_row, packed_keys, scores, 0)
-            k.call(
-                multiply(dtype),
-                *places,
-                rows,
-                depth,
-                span,
-                query_row,
-                panel,
-                panel * depth,
-                span,
-                0,
-            )
+            sizes = (rows, depth, (seen + panel - 1) & -panel)
+            k.call(multiply(dtype), *places, *sizes, query_row, panel, panel * depth, span, 0)
             with k.loop(rows) as row:
-                lines = [
-                    mask + (top + row) * one for mask, one in zip(masks, mask_rows, strict=True)
-                ]
-                weigh(scores + row * span, lines, top + row)
-            places = (scores, packed_values, out + top * out_row, 0)
-            k.call(
-                multiply(dtype), *places, rows, keys, width, span, panel, panel * keys, out_row, 0
-            )
+                pairs = zip(masks, mask_rows, strict=True)
+                lines = [mask + (top + row) * stride for mask, stride in pairs]
+                weigh(scores + row * span, lines, top + row, seen)
+            places, sizes = (scores, packed_values, out + top * out_row, 0), (rows, seen, width)
+            k.call(multiply(dtype), *places, *sizes, span, panel, panel * keys, out_row, 0)
 
 
 def attention_call(

@@ -52,7 +52,9 @@ def lower_attention(
     dtype = q.dtype
     if y is None or scores is not None or dtype not in FLOATS or v.dtype != dtype:
         return None
-    if node.softmax_precision not in (None, dtype_code(dtype)) or not (q.size and k.size and v.size):
+    if node.softmax_precision not in (None, dtype_code(dtype)) or not (
+        q.size and k.size and v.size
+    ):
         return None
     (batch, heads, queries, depth), query_heads = _by_head(q, node.q_num_heads)
     past = 0 if past_key is None else past_key.shape[2]

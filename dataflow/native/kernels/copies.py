@@ -10,7 +10,8 @@ import numpy as np
 from dataflow.native.builder import Builder
 from dataflow.native.calls import Argument, Call, Inside
 from dataflow.native.compiler import kernel
-from dataflow.native.site import NUMBERS, Lowered, Site, lowers
+from dataflow.native.kernels.transposition import transpose_matrices
+from dataflow.native.site import FLOATS, NUMBERS, Lowered, Site, lowers
 from dataflow.native.strides import Axis, merge_axes, repeated, strides_of
 from nodes.generators import ConstantOfShape, Range
 from nodes.movement import Concat, Expand, Slice, Split, Transpose
@@ -78,6 +79,13 @@ def lower_fill(node: ConstantOfShape, site: Site, shape: Entry) -> Lowered:
 def lower_transpose(node: Transpose, site: Site, x: Entry) -> Lowered:
     strides = strides_of(x.shape)
     moved = [strides[axis] for axis in node.order(x.rank)]
+    axes = merge_axes(site.out.shape, moved)
+    keeps_its_form = not any(x.varies[node.order(x.rank)[:1] == (0,) :])  # at every input size
+    if x.dtype in FLOATS and keeps_its_form and len(axes) in (2, 3) and axes[-2].strides == [1]:
+        columns, rows = axes[-2:]
+        if rows.strides == [columns.size]:
+            sizes = (x.size // (rows.size * columns.size), rows.size, columns.size)
+            return transpose_matrices(x.dtype)(x, site.out, *sizes, work=x.size * _WORK_PER_ELEMENT)
     return strided_copy(x.dtype, site.out.shape, x, moved, site.out)
 
 

@@ -17,6 +17,9 @@ from nodes.registry import registered
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
+_LATENCY_BOUND = range(16, 100)  # the work of formulas that gain from several vectors at once
+_SIDE_BY_SIDE = 4
+
 
 class Operand(NamedTuple):
     dtype: DType
@@ -37,6 +40,14 @@ def emit_row(
     lanes = k.target.vector_bytes // max(4, min(out.dtype.itemsize, *running, 8))
     pairs = list(zip(operands, rows, strict=True))
     fixed = [None if operand.runs else row[0].splat(lanes) for operand, row in pairs]
+    if work_of(formula) in _LATENCY_BOUND:
+        wide = _SIDE_BY_SIDE * lanes
+        first, begin = stop - (stop - first & wide - 1), first
+        with k.loop(begin, first, wide) as start:
+            values = [
+                (row + start).load(wide) if one.runs else row[0].splat(wide) for one, row in pairs
+            ]
+            (out + start).store(emit_formula(formula, values).splat(wide))
     for chunk in k.chunks(stop, lanes, first):
         values = [
             chunk.load(row) if one is None else one for one, row in zip(fixed, rows, strict=True)

@@ -24,6 +24,8 @@ def fuse(editor: Editor) -> None:
 def is_fusable(editor: Editor, node: Node) -> bool:
     if not isinstance(node, Elementwise) or len(node.outputs) != 1 or node.domain:
         return False
+    if len(node.inputs) > _MOST_OPERANDS:
+        return False
     specs = [editor.tensor(name) for name in (*node.inputs, *node.outputs) if name]
     return all(
         spec and (spec.dtype in (FLOAT32, FLOAT64, BOOL) or is_integer(spec.dtype))

@@ -1,0 +1,115 @@
+"""Each benchmark's model, and a pool of feeds that its calls rotate through."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench import networks
+from tests.support import bert_feeds, download, normal
+
+Feeds = dict[str, Any]
+
+
+class Workload(NamedTuple):
+    model: bytes
+    pool: list[Feeds]
+    bindable: bool = True  # its inputs and outputs are numeric tensors
+    tolerance: float = 1e-3
+
+
+def _random(model: bytes, count: int = 64, **shapes: tuple[int, ...]) -> Workload:
+    feeds = [{n: normal(*shape, seed=i) for n, shape in shapes.items()} for i in range(count)]
+    return Workload(model, feeds)
+
+
+@cache
+def _classifier(kind: str) -> tuple[bytes, np.ndarray]:
+    from lightgbm import LGBMClassifier
+    from onnxmltools import convert_lightgbm
+    from onnxmltools.convert.common.data_types import FloatTensorType
+    from skl2onnx import to_onnx
+    from sklearn.datasets import make_classification
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    rows, labels = make_classification(4096, 30, n_informative=20, random_state=0)
+    rows = rows.astype(np.float32)
+    if kind == "lightgbm":
+        trained = LGBMClassifier(random_state=0, verbose=-1).fit(rows, labels)
+        inputs = [("X", FloatTensorType([None, 30]))]
+        proto = convert_lightgbm(trained, initial_types=inputs, zipmap=False)
+        proto.graph.output[0].type.tensor_type.shape.dim[0].Clear()  # it declares one label
+    else:
+        forest = RandomForestClassifier(100, max_depth=8, random_state=0)
+        trained = (forest if kind == "forest" else LogisticRegression()).fit(rows, labels)
+        proto = to_onnx(trained, rows[:1], options={"zipmap": False})
+    return proto.SerializeToString(), rows
+
+
+def _tabular(kind: str, batch: int = 1) -> Workload:
+    model, rows = _classifier(kind)
+    return Workload(model, [{"X": part} for part in rows.reshape(-1, batch, 30)[:256]])
+
+
+def _text() -> Workload:
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    random = np.random.default_rng(0)
+    words = [
+        "".join(random.choice(list("etaoinshrdlu"), random.integers(3, 9))) for _ in range(800)
+    ]
+    texts = [" ".join(random.choice(words, 15)).capitalize() for _ in range(256)]
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression())
+    pipeline.fit(texts, random.integers(3, size=len(texts)))
+    options = {LogisticRegression: {"zipmap": False}, TfidfVectorizer: {"locale": "C"}}
+    proto = to_onnx(pipeline, initial_types=[("X", StringTensorType([None, 1]))], options=options)
+    pool = [{"X": np.array([[text]], object)} for text in texts]
+    return Workload(proto.SerializeToString(), pool, bindable=False)
+
+
+def _silero() -> Workload:
+    package = importlib.metadata.distribution("silero-vad")
+    model = Path(str(package.locate_file("silero_vad/data/silero_vad.onnx"))).read_bytes()
+    pool = _random(model, input=(1, 576), state=(2, 1, 128)).pool
+    quiet = [{name: x / 10 for name, x in feeds.items()} for feeds in pool]
+    return Workload(model, [feeds | {"sr": np.array(16000)} for feeds in quiet])
+
+
+def _minilm(file: str, length: int, tolerance: float = 1e-3) -> Workload:
+    model = Path(download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")).read_bytes()
+    return Workload(model, [bert_feeds(length, seed=seed) for seed in range(4)], True, tolerance)
+
+
+_WIDE = (256, 512, 512, 16)
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "Logistic regression": partial(_tabular, "linear"),
+    "LightGBM, 100 trees": partial(_tabular, "lightgbm"),
+    "LightGBM, 1024 rows": partial(_tabular, "lightgbm", 1024),
+    "Random forest": partial(_tabular, "forest"),
+    "TF-IDF classifier": _text,
+    "MLP policy": lambda: _random(networks.perceptron((48, 64, 64, 16), "Tanh"), x=(1, 48)),
+    "Wide MLP": lambda: _random(networks.perceptron(_WIDE, "Relu"), x=(1, 256)),
+    "Wide MLP, 256 rows": lambda: _random(networks.perceptron(_WIDE, "Relu"), 4, x=(256, 256)),
+    "LSTM step": lambda: _random(
+        networks.lstm_step(32, 128), x=(1, 1, 32), h=(1, 1, 128), c=(1, 1, 128)
+    ),
+    "Small CNN": lambda: _random(networks.classifier(28), x=(1, 1, 28, 28)),
+    "Conv detector": lambda: _random(networks.detector(160), 4, x=(1, 3, 160, 160)),
+    "Tiny transformer": lambda: _random(networks.transformer(64, 4, 2), x=(1, 16, 64)),
+    "Silero VAD": _silero,
+    "MiniLM, 16 tokens": partial(_minilm, "model", 16),
+    "MiniLM, 128 tokens": partial(_minilm, "model", 128),
+    # Rounding to eight bits turns a float's last bit into a whole step, in every runtime.
+    "MiniLM int8, 16 tokens": partial(_minilm, "model_quantized", 16, 0.3),
+}

@@ -84,18 +84,9 @@ class Tile(Node):
     def view_starts(self, x: TensorSpec, repeats: TensorSpec) -> Sequence[int] | None:
         return (0,) if set(repeats.integers() or ()) <= {1} else None
 
-    @staticmethod
-    def as_broadcast(shape: Sequence[int], tiled: Sequence[int]) -> tuple[list[int], list[int]]:
-        """Shapes for the input and the output under which one is a broadcast of the other."""
-        pairs = list(zip(shape, tiled, strict=True))
-        return (
-            [n for size in shape for n in (1, size)],
-            [n for size, whole in pairs for n in (whole // size, size)],
-        )
-
     def bind(self, x: Array, repeats: Array, *, out: Array) -> Step:
-        source, target = self.as_broadcast(x.shape, out.shape)
-        return copy(x.reshape(source), out.reshape(target))
+        pairs = [n for pair in zip(repeats.ravel().tolist(), x.shape, strict=True) for n in pair]
+        return copy(x.reshape([n for size in x.shape for n in (1, size)]), out.reshape(pairs))
 
 
 @register("Slice")

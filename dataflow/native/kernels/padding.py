@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dataflow.native.calls import Argument, Inside
 from dataflow.native.kernels.copies import strided_copy
 from dataflow.native.site import Lowered, Site, lowers
@@ -42,5 +44,17 @@ def lower_pad(
 
 @lowers(Tile)
 def lower_tile(node: Tile, site: Site, x: Entry, repeats: Entry) -> Lowered:
-    source, target = node.as_broadcast(x.shape, site.out.shape)
-    return strided_copy(x.dtype, target, x, strides_of(source), site.out)
+    """An axis at a time, from the last, so that the later copies move long runs."""
+    axes = [axis for axis in range(x.rank) if x.shape[axis] != site.out.shape[axis]]
+    calls = []
+    for axis in reversed(axes):
+        shape = (*x.shape[:axis], *site.out.shape[axis:])
+        out = site.out if axis == axes[0] else site.scratch(shape, x.dtype)
+        run, times = math.prod(x.shape[axis:]), shape[axis] // x.shape[axis]
+        loops = [(x.size // run, run, times * run), (times, 0, run)]
+        if run > 1:
+            loops.sort()  # the kernel itself runs the longer loop
+        sizes, reads, writes = zip(*loops, (run, 1, 1), strict=True)
+        calls.append(strided_copy(x.dtype, sizes, x, reads, out, writes))
+        x = out
+    return calls

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -30,12 +30,13 @@ def channels_first(axes: Sequence[Item]) -> tuple[Item, ...]:
 class ChannelsLast(Node):
     """`planar` with the channels last in its output, and unless it `reads_planes`, in its input."""
 
-    takes_epilogue = True
+    takes_epilogue: ClassVar[bool] = True
 
     def __init__(self, planar: Conv | Pool, x: str, output: str, reads_planes: bool) -> None:
         super().__init__(f"ChannelsLast{planar.op_type}", [x, *planar.inputs[1:]], [output])
         self.planar = planar.copy()
         self.reads_planes = reads_planes
+        self.input_types = planar.input_types
 
     def determine_output_shape(self, x: TensorSpec, *others: TensorSpec) -> TensorSpec:
         x = x if self.reads_planes else x.with_shape(channels_first(x.shape))

@@ -45,7 +45,7 @@ class Pool(Windowed):
         for axis, slide in enumerate(self.slides(x.shape[2:], self.kernel_shape), 2):
             shape = (*out.shape[: axis + 1], *x.shape[axis + 1 :])
             result = out if axis == x.ndim - 1 else scratch(shape, x.dtype)
-            still = [Slide(size, 1, 1, 1, 0, 0, size) for size in x.shape[axis + 1 :]]
+            still = [Slide.pointwise(size) for size in x.shape[axis + 1 :]]
             windows, padding = bind_windows(x, [slide, *still], fill, scratch)
             taps = np.moveaxis(windows.squeeze(tuple(range(axis + 1, x.ndim))), axis, 0)
             steps += padding

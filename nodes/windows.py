@@ -27,6 +27,10 @@ class Slide(NamedTuple):
     after: int
     outputs: int
 
+    @staticmethod
+    def pointwise(size: int) -> Slide:
+        return Slide(size, 1, 1, 1, 0, 0, size)
+
     @property
     def reach(self) -> int:
         """How many positions the windows cover, from the start of the padding."""
@@ -130,7 +134,7 @@ def bind_windows(
         sizes = [max(slide.reach, slide.before + slide.size) for slide in slides]
         padded = scratch((*x.shape[:leading], *sizes), x.dtype)
         inside = [slice(slide.before, slide.before + slide.size) for slide in slides]
-        steps = [copy(fill, padded), copy(x, padded[(..., *inside)])]
+        steps = [copy(fill, padded), copy(x, padded[(*[slice(None)] * leading, *inside)])]
         x = padded
     pairs = list(zip(slides, x.strides[leading:], strict=True))
     shape = [*x.shape[:leading], *(s.taps for s in slides), *(s.outputs for s in slides)]

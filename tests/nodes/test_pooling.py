@@ -34,6 +34,14 @@ def test_indices_name_the_first_maximum(shape, window, storage_order):
     check(model(pool, feeds, "y i"), feeds)
 
 
+@pytest.mark.parametrize(("dilation", "means"), [(1, [1.5, 4.5, 7]), (2, [2, 5, 3.5])])
+def test_what_ceil_mode_adds_counts_only_with_dilation(dilation, means):
+    feeds = {"x": np.arange(1, 8, dtype=np.float32)[None, None]}
+    window = {"kernel_shape": [2], "strides": [3], "dilations": [dilation], "ceil_mode": 1}
+    pool = node("AveragePool", "x", count_include_pad=1, **window)
+    check(model(pool, feeds), feeds, want=[np.float32([[means]])])
+
+
 def test_padding_never_wins_and_nan_does():
     feeds = {"x": np.float32([[[-np.inf, -np.inf, np.nan, 1, 2]]])}
     pool = node("MaxPool", "x", "y i", kernel_shape=[2], pads=[1, 0])

@@ -54,7 +54,8 @@ def lower_resize(node: Resize, site: Site, x: Entry, *arguments: Entry | None) -
     out, is_weighted = site.out, node.mode != "nearest"
     if x.dtype not in (FLOATS if is_weighted else NUMBERS):
         return None
-    tables = node.resamplings(x.tensor, *[one and one.tensor for one in arguments])
+    specs = [None if entry is None else entry.tensor for entry in arguments]
+    tables = node.resamplings(x.tensor, *specs)
     if any(table.outside is not None for table in tables):
         return None
     along = resample(x.dtype, is_weighted)

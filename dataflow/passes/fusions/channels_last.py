@@ -28,7 +28,7 @@ from tensor_map.specs import TensorSpec
 
 ORDER = 70
 
-_GLOBAL_POOLS = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
+_GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
 
 
 def fuse(editor: Editor) -> None:
@@ -111,6 +111,7 @@ class _Rewriter:
     def _with_axes(self, node: Any, twin: str, position: int, count: Any) -> None:
         """For a node whose input at `position` lists axes: by default, the first `count`."""
         inputs = [twin, *node.inputs[1:], *[""] * (position + 1 - len(node.inputs))]
+        axes: Sequence[int] | None
         axes = self._spec(inputs[position]).integers() if inputs[position] else None
         if count is None:  # an old Slice, with attributes
             axes = node.axes or range(len(node.starts))

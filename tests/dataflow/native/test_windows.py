@@ -26,6 +26,10 @@ CONVOLUTIONS = [
     ((1, 33, 4), (64, 33, 3), {"pads": [1, 1], "strides": [2]}),
     ((2, 32, 1), (40, 32, 3), {"pads": [1, 1]}),
     ((2, 24, 50), (24, 1, 4), {"group": 24, "pads": [3, 0]}),
+    ((1, 40, 5, 9), (40, 1, 2, 3), {"group": 40, "dilations": [7, 2], "pads": [4, 3, 4, 6]}),
+    ((2, 32, 21, 17), (40, 32, 3, 3), SAME),
+    ((1, 35, 12, 14), (33, 35, 3, 3), {}),
+    ((1, 32, 1, 70), (32, 32, 3, 3), {"pads": [0, 4, 2, 1]}),
 ]
 
 
@@ -57,15 +61,16 @@ def test_conv_without_passes(x, weights, attributes, dtype):
     assert_same(got, want, 1e-5 if dtype is np.float32 else 1e-12)
 
 
-@pytest.mark.parametrize("filters", [1, 12])
+@pytest.mark.parametrize(("filters", "group"), [(1, 1), (12, 1), (33, 1), (32, 32)])
 @pytest.mark.parametrize(
     "shape", [(), (2, -1, 40, 30), (1, -1, 1, 1), (2, -1, 1, 1), (2, 1, 40, 30), (1, 1, 40, 1)]
 )
-def test_epilogue(shape, filters):
-    nodes = [node("Conv", "x w", "c", **SAME), node("Add", "c other", "s"), node("Tanh", "s")]
+def test_epilogue(shape, filters, group):
+    conv = node("Conv", "x w", "c", group=group, **SAME)
+    nodes = [conv, node("Add", "c other", "s"), node("Tanh", "s")]
     other = {"other": normal(*(filters if size < 0 else size for size in shape))}
-    constants = {"w": normal(filters, 8, 3, 3) / 8}
-    check(*with_channels_last(nodes, (2, 8, 40, 30), constants, other), native=True)
+    constants = {"w": normal(filters, 32 // group, 3, 3) / 16}
+    check(*with_channels_last(nodes, (2, 32, 40, 30), constants, other), native=True)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +119,9 @@ def test_a_new_size_compiles_nothing(rank, optimize):
     assert len(compiler.compiled) == count
 
 
-@pytest.mark.parametrize(("x", "weights", "attributes"), CONVOLUTIONS[8:11])
+@pytest.mark.parametrize(
+    ("x", "weights", "attributes"), [*CONVOLUTIONS[8:11], *CONVOLUTIONS[-4:-2]]
+)
 def test_threads_share_the_rows(x, weights, attributes):
     feeds = {"x": normal(3, x[1], 101, 67)}
     nodes = [node("Conv", "x w", "c", **attributes), node("Relu", "c")]

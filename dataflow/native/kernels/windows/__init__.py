@@ -1,5 +1,5 @@
 """Convolution and pooling, with the channels as the last axis so that vectors run along them.
 
-`tiles` computes a few pixels in registers, `bands` walks an image in pieces that fit the cache,
-and `lowering` turns nodes into their calls.
+`lowering` picks a method for each node: `depthwise` where channels do not mix, `winograd` for deep
+3x3 filters, and otherwise `direct`. The last two walk an image in `bands` and multiply in `tiles`.
 """

@@ -1,4 +1,4 @@
-"""The register tile of convolution and pooling: a few pixels by a few vectors of channels.
+"""The register tile of convolution: a few pixels by a few vectors of output channels.
 
 A tile knows no geometry. One table says where each pixel's window starts and another where each
 term lies inside a window, so strides, dilations, groups and layouts all run the same code.
@@ -7,33 +7,20 @@ term lies inside a window, so strides, dilations, groups and layouts all run the
 from __future__ import annotations
 
 import math
-from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataflow.native.builder import Builder
 from dataflow.native.compiler import kernel
 from dataflow.native.target import host
-from dataflow.native.values import Value
-from dataflow.native.vector_math import maximum, multiply_add
-from tensor_map.dtypes import INT32, Array, DType
+from dataflow.native.values import Pointer, Value
+from dataflow.native.vector_math import multiply_add
+from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
+from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
 
 _UNROLL = 4
-
-
-class Mode(Enum):
-    """In all but `DENSE`, an output channel reads only the input channel of its own number."""
-
-    DENSE = "dense"
-    DEPTHWISE = "depthwise"
-    MAXIMUM = "maximum"
-    SUM = "sum"
-
-    @property
-    def neutral(self) -> float:
-        return -math.inf if self is Mode.MAXIMUM else 0.0
 
 
 class Tile(NamedTuple):
@@ -41,48 +28,119 @@ class Tile(NamedTuple):
     vectors: int
 
 
+class Block(NamedTuple):
+    """One call of a tile kernel: where its operands start. In a kernel, the fields are values."""
+
+    kernel: Any
+    x: Any
+    weights: Any
+    out: Any
+    last: Any
+
+
 @kernel
-def tiles(k: Builder, mode: Mode, dtype: DType, lanes: int, tile: Tile) -> None:
+def tiles(k: Builder, dtype: DType, lanes: int, tile: Tile) -> None:
     """One block of channels, for `count` pixels. Its last vector starts at channel `last`."""
     (x, weights, bias, out), (starts, terms) = k.pointers(dtype, 4), k.pointers(INT32, 2)
     count, depth, channels, last = k.integers(4)
     columns: list[Value | int] = [*range(0, (tile.vectors - 1) * lanes, lanes), last]
     panels = [weights + depth * (j * lanes) for j in range(tile.vectors)]
-    firsts = [k.variable(k.constant(mode.neutral, dtype, lanes)) for _ in columns]
-    with k.when(bias.address != 0):
-        for first, column in zip(firsts, columns, strict=True):
-            first.value = (bias + column).load(lanes)
+    firsts = k.local(dtype, tile.vectors * lanes)
+    for has_bias in k.either(bias.address != 0):
+        for j, column in enumerate(columns):
+            first = (bias + column).load(lanes) if has_bias else k.constant(0, dtype, lanes)
+            (firsts + j * lanes).store(first)
+    # While one block of weights is in use, its tiles each fetch a share of the next.
+    ahead = k.variable((weights + depth * (tile.vectors * lanes)).address)
+    step_bytes = _UNROLL * tile.vectors * lanes * dtype.itemsize
+    share = step_bytes * tile.pixels // count.at_least(tile.pixels)
 
     with k.loop(0, count, tile.pixels) as top:
         pixels = [(top + i).at_most(count - 1) for i in range(tile.pixels)]  # the last may repeat
         windows = [x + starts[pixel] for pixel in pixels]
-        totals = [[k.variable(first.value) for first in firsts] for _ in pixels]
+        sums = [
+            [k.variable((firsts + j * lanes).load(lanes)) for j in range(tile.vectors)]
+            for _ in pixels
+        ]
 
         def accumulate(term: Value) -> None:
             offset = terms[term]
-            if mode in (Mode.DENSE, Mode.DEPTHWISE):
-                factors = [(panel + term * lanes).load(lanes) for panel in panels]
-            for window, row in zip(windows, totals, strict=True):
-                shared = window[offset].splat(lanes) if mode is Mode.DENSE else None
-                for j, total in enumerate(row):
-                    value = (window + offset + columns[j]).load(lanes) if shared is None else shared
-                    if mode is Mode.MAXIMUM:
-                        total.value = maximum(value, total.value)
-                    elif mode is Mode.SUM:
-                        total.value += value
-                    else:
-                        total.value = multiply_add(value, factors[j], total.value)
+            factors = [(panel + term * lanes).load(lanes) for panel in panels]
+            for window, row in zip(windows, sums, strict=True):
+                value = window[offset].splat(lanes)
+                for factor, total in zip(factors, row, strict=True):
+                    total.value = multiply_add(value, factor, total.value)
 
-        unrolled = depth & -_UNROLL if mode is Mode.DENSE else 0
-        if mode is Mode.DENSE:
-            with k.loop(0, unrolled, _UNROLL) as term:
-                for step in range(_UNROLL):
-                    accumulate(term + step)
+        unrolled = depth & -_UNROLL
+        with k.loop(0, unrolled, _UNROLL) as term:
+            if tile.vectors > 1:
+                Pointer.at(ahead.value, UINT8).prefetch(2)
+                ahead.value += share
+            for step in range(_UNROLL):
+                accumulate(term + step)
         with k.loop(unrolled, depth) as term:
             accumulate(term)
-        for pixel, row in zip(pixels, totals, strict=True):
+        for pixel, row in zip(pixels, sums, strict=True):
             for column, total in zip(columns, row, strict=True):
                 (out + pixel * channels + column).store(total.value)
+
+
+def emit_blocks(
+    k: Builder, blocks: Pointer, count: Value, places: tuple[Pointer, ...], *rest: Value | Pointer
+) -> None:
+    """Run a table of blocks. `places` and `rest` are the arguments of `tiles` up to `last`."""
+    x, weights, bias, out = places
+    with k.loop(count) as number:
+        words = blocks + number * len(Block._fields)
+        block = Block(*(words[index] for index in range(len(Block._fields))))
+        biases = (bias.address == 0).where(0, (bias + block.out).address)
+        moved = (x + block.x, weights + block.weights, biases, out + block.out)
+        k.call(block.kernel, *moved, *rest, block.last)
+
+
+class Tiling:
+    """How the filters of one group are covered by vectors, and those by tiles."""
+
+    def __init__(self, filters: int, dtype: DType, pixels: float = math.inf) -> None:
+        self.dtype = dtype
+        self.lanes = lanes_for(filters, dtype)
+        self.starts = _overlapping(filters, self.lanes)
+        self.tiles = _cover(len(self.starts), pixels)
+
+    @staticmethod
+    def for_output(out: Entry, groups: int) -> Tiling:
+        """Only signals and fixed sizes get the tiles for few pixels: each is one more kernel."""
+        filters, varies = out.shape[-1] // groups, any(out.varies[1:-1])
+        if varies and out.rank > 3:
+            return Tiling(filters, out.dtype)
+        for pixels in (2, 4, math.inf) if varies else ():
+            Tiling(filters, out.dtype, pixels).kernels()
+        return Tiling(filters, out.dtype, math.prod(out.shape[1:-1]))
+
+    @property
+    def pixels(self) -> int:
+        return self.tiles[0][1].pixels
+
+    def kernels(self) -> list[int]:
+        return [tiles(self.dtype, self.lanes, tile).address for _, tile in self.tiles]
+
+    def pack(self, filters: Array) -> Array:
+        """From [groups, filters, depth] to [groups, vectors, depth, lanes]."""
+        groups, _, depth = filters.shape
+        packed = aligned_zeros((groups, len(self.starts), depth, self.lanes), self.dtype)
+        packed[...] = filters[:, np.add.outer(self.starts, np.arange(self.lanes))].swapaxes(2, 3)
+        return packed
+
+    def blocks(self, groups: int, depth: int, x_step: int, out_step: int) -> Array:
+        """The table for `emit_blocks`. The steps lead from one group to the next."""
+        starts, panel = self.starts, depth * self.lanes
+        first_group = [
+            Block(address, 0, j * panel, starts[j], starts[j + tile.vectors - 1] - starts[j])
+            for address, (j, tile) in zip(self.kernels(), self.tiles, strict=True)
+        ]
+        step = Block(0, x_step, len(starts) * panel, out_step, 0)
+        moves: Array = np.multiply.outer(np.arange(groups), step)
+        return (moves[:, None] + np.array(first_group, INT64)).reshape(-1, len(step))
 
 
 def lanes_for(channels: int, dtype: DType) -> int:
@@ -90,33 +148,19 @@ def lanes_for(channels: int, dtype: DType) -> int:
     return min(host().lanes(dtype), 1 << channels.bit_length() - 1)
 
 
-def vector_starts(channels: int, lanes: int) -> list[int]:
-    """The last vector overlaps the one before it, so none has lanes to mask."""
-    return [min(start, channels - lanes) for start in range(0, channels, lanes)]
+def _overlapping(count: int, width: int) -> list[int]:
+    """Where runs of one width start. The last overlaps the one before, so none needs a mask."""
+    return [min(start, count - width) for start in range(0, count, width)]
 
 
-def cover(vectors: int, pixels: float) -> list[tuple[int, Tile]]:
-    """The tiles that cover so many vectors of channels, each with the number of its first."""
+def _cover(vectors: int, pixels: float) -> list[tuple[int, Tile]]:
+    """Each tile with the number of its first vector."""
     roomy = host().registers > 16
     two, three = Tile(8 if roomy else 6, 2), Tile(8 if roomy else 4, 3)
     if vectors == 1:
         return [(0, Tile(8, 1))]
-    if pixels <= 2 and vectors >= 4:
-        return _repeating(Tile(2, 4), vectors)
-    if pixels <= 4 and vectors >= 6:
-        return _repeating(Tile(4, 3), vectors)
+    for flat, fewest in ((Tile(2, 4), 4), (Tile(4, 3), 6)):
+        if pixels <= flat.pixels and vectors >= fewest:
+            return [(first, flat) for first in _overlapping(vectors, flat.vectors)]
     pairs = vectors - 3 * (vectors % 2)
     return [(first, two) for first in range(0, pairs, 2)] + [(pairs, three)] * (vectors % 2)
-
-
-def pack(filters: Array, lanes: int) -> Array:
-    """From [groups, channels, depth] to [groups, vectors, depth, lanes]."""
-    groups, channels, depth = filters.shape
-    picks = np.add.outer(vector_starts(channels, lanes), np.arange(lanes))
-    packed = aligned_zeros((groups, len(picks), depth, lanes), filters.dtype)
-    packed[...] = filters[:, picks].swapaxes(2, 3)
-    return packed
-
-
-def _repeating(tile: Tile, vectors: int) -> list[tuple[int, Tile]]:
-    return [(first, tile) for first in vector_starts(vectors, tile.vectors)]

@@ -57,7 +57,7 @@ class Loop(Iteration):
         next_check = -1 if all(isinstance(one, np.ndarray) for one in carried) else 0
         while goes_on and count < most:
             counter.fill(count)
-            results = run([counter, true, *carried, *captures])
+            results = run([counter, true, *carried], captures)
             goes_on, carried = _truth(results[0]), results[1:first_scanned]
             if scanned.items:
                 scanned.add(results[first_scanned:])

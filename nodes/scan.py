@@ -51,7 +51,7 @@ class Scanning(Iteration):
         """Go along the sources' first axis. Returns the last states."""
         run, count = self.runner(self.body), len(states)
         for index in range(len(sources[0])):
-            results = run([*states, *[source[index, ...] for source in sources], *captures])
+            results = run([*states, *[source[index, ...] for source in sources]], captures)
             states = results[:count]
             if scanned.items:
                 scanned.add(results[count:])

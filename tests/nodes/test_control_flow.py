@@ -131,6 +131,20 @@ def test_nested_subgraphs_read_outer_values():
     check(proto, *trips(0, 5, x=normal(3)), *trips(2, x=normal(4)))
 
 
+@pytest.mark.unguarded
+@pytest.mark.parametrize("combine", ["Add", "Concat"])
+def test_outer_values_stay_whole_through_a_loop_and_are_fresh_on_each_run(combine):
+    options = {"axis": 0} if combine == "Concat" else {}
+    nodes = [
+        node("Neg", "x", "negative"),
+        node("Gather", "negative i", "row"),
+        node(combine, "a row", "a2", **options),
+    ]
+    one = loop(nodes, {"a": ANY}, "a2", "n - first", "y")
+    proto = model(one, {"n": COUNT, "x": [4, 3]}, constants={"first": normal(3)})
+    check(proto, *trips(4, x=normal(4, 3)), *trips(4, x=normal(4, 3, seed=1)))
+
+
 def test_shape_passes_are_not_exponential_in_nesting(monkeypatch):
     depth, passes = 14, []
     inner = node("Concat", f"a{depth} x", f"y{depth}", axis=0)

@@ -11,7 +11,7 @@ lightgbm, onnxmltools, pandas, skl2onnx, xgboost = map(
     pytest.importorskip, ("lightgbm", "onnxmltools", "pandas", "skl2onnx", "xgboost")
 )
 from onnxmltools.convert.common.data_types import FloatTensorType  # noqa: E402
-from sklearn import ensemble, linear_model, preprocessing, svm, tree  # noqa: E402
+from sklearn import ensemble, linear_model, neighbors, preprocessing, svm, tree  # noqa: E402
 from sklearn.base import is_classifier  # noqa: E402
 from sklearn.compose import ColumnTransformer  # noqa: E402
 from sklearn.impute import SimpleImputer  # noqa: E402
@@ -106,6 +106,7 @@ def test_scikit_learn_trees(estimator, classes, missing):
         (linear_model.LogisticRegression(), 2),
         (linear_model.LogisticRegression(), 4),
         (linear_model.Ridge(), 0),
+        (neighbors.KNeighborsClassifier(), 3),
         (svm.LinearSVR(random_state=0), 0),
         (svm.SVC(), 2),
         (svm.SVC(kernel="sigmoid", probability=True, random_state=0), 2),

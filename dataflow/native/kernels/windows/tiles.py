@@ -139,8 +139,8 @@ class Tiling:
             for address, (j, tile) in zip(self.kernels(), self.tiles, strict=True)
         ]
         step = Block(0, x_step, len(starts) * panel, out_step, 0)
-        moves: Array = np.multiply.outer(np.arange(groups), step)
-        return (moves[:, None] + np.array(first_group, INT64)).reshape(-1, len(step))
+        table: Array = np.multiply.outer(np.arange(groups), [step]) + np.array(first_group, INT64)
+        return table.reshape(-1, len(step))
 
 
 def lanes_for(channels: int, dtype: DType) -> int:

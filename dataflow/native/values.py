@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ POINTER = ir.PointerType()
 Operand: TypeAlias = "Value | int | float"
 
 
+@cache
 def type_of(dtype: DType, lanes: int = 1) -> Any:
     if dtype.kind == "f":
         element = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
@@ -25,11 +27,16 @@ def type_of(dtype: DType, lanes: int = 1) -> Any:
 
 def constant(emit: Any, number: Any, dtype: DType, lanes: int = 1) -> Value:
     """`number` in every lane, or a list with one for each."""
-    numbers = number if isinstance(number, list) else [number] * lanes
+    numbers = tuple(number) if isinstance(number, list) else (number,)
+    return Value(emit, _constant(numbers, dtype, lanes, repr(number)), dtype, lanes)
+
+
+@lru_cache(maxsize=1024)  # llvmlite is slow to spell one; `spelling` tells -0.0 from 0.0
+def _constant(numbers: tuple[Any, ...], dtype: DType, lanes: int, spelling: str) -> Any:
     with np.errstate(over="ignore"):
-        numbers = [float(dtype.type(n)) if dtype.kind == "f" else int(n) for n in numbers]
-    raw = ir.Constant(type_of(dtype, lanes), numbers if lanes > 1 else numbers[0])
-    return Value(emit, raw, dtype, lanes)
+        exact = [float(dtype.type(n)) if dtype.kind == "f" else int(n) for n in numbers]
+    kind = type_of(dtype, lanes)
+    return ir.Constant(kind, exact if len(exact) > 1 else exact[0])  # which it repeats itself
 
 
 def intrinsic(emit: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -3,6 +3,7 @@
 import dataflow.shadowing  # noqa: F401
 
 # isort: split
+from dataflow import bert
 from dataflow.execution.bound import BoundStep
 from dataflow.loading.declarations import NodeArg
 from dataflow.session import InferenceSession
@@ -44,6 +45,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "ShapeError",
+    "bert",
     "disable_telemetry_events",
     "get_available_providers",
     "get_device",

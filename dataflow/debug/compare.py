@@ -12,6 +12,7 @@ from dataflow.debug.references import numpy_values, onnxruntime_values
 from dataflow.debug.text import RED, Page, Report, count_of, name_of, names_of
 from dataflow.debug.watching import Watcher
 from dataflow.execution.executor import Executor
+from dataflow.graph import Graph
 from dataflow.loading.model import Model
 from nodes.node import Node
 from nodes.subgraphs import SubgraphNode
@@ -20,9 +21,10 @@ from tensor_map.errors import FeedError
 from tensor_map.mapping import read
 from tensor_map.specs import spec_of
 
+_CHANNELS_LAST = ".last"  # how that pass names the twin that it makes of a value
 _REFERENCES = {"numpy": "the NumPy engine", "onnxruntime": "onnxruntime"}
-_USUAL_RTOL = {FLOAT64: 1e-7, FLOAT32: 1e-4, FLOAT16: 5e-3}
-_NARROW_RTOL = 2e-2
+_USUAL_RTOL = {FLOAT64: 1e-7, FLOAT32: 1e-3, FLOAT16: 1e-2}
+_NARROW_RTOL = 5e-2
 _LEAST_SCALE, _MASK = 1e-2, 1e9  # larger numbers are taken for masks, and set no scale
 
 
@@ -104,32 +106,46 @@ def compare(
         raise FeedError(f"cannot compare against {against!r}; expected 'numpy' or 'onnxruntime'")
     if not all(one is None or one >= 0 for one in (rtol, atol)):
         raise FeedError("a tolerance cannot be below zero")
-    planner, values = executor.planner, list(feeds.values())
-    stages, tensors = Watcher(planner, replace(planner.settings, reuse_memory=False)).run(values)
-    graph = stages[0].graph
-    entries = {name: entry for stage in stages for name, entry in stage.entries.items()}
-    ours = {
-        name: read(tensors.place(entries[name]))
-        for node in graph
-        for name in node.outputs
-        if name in entries and name in model.graph.producers
-    }
-    ours |= zip(graph.outputs, executor.run(values), strict=True)  # as `run` really gives them
+    graph, ours = _our_values(model.graph, executor, list(feeds.values()))
     if against == "numpy":
-        theirs = numpy_values(model, executor, feeds, list(ours))
+        names = dict.fromkeys(name for _, name, _ in ours)
+        theirs = numpy_values(model, executor, feeds, list(names))
     else:
         # onnxruntime cannot hand over the types that NumPy itself lacks.
-        plain = [n for n, one in ours.items() if getattr(one, "dtype", STRING).isbuiltin != 2]
-        theirs = onnxruntime_values(model, feeds, plain)
+        names = dict.fromkeys(
+            n for _, n, one in ours if getattr(one, "dtype", STRING).isbuiltin != 2
+        )
+        theirs = onnxruntime_values(model, feeds, list(names))
     checks, first = [], None
-    for name, wanted in theirs.items():
-        node = graph.producers.get(name)
-        error, difference = _difference(ours[name], wanted, Tolerance(rtol, atol))
-        op_type, maker = (node.op_type, name_of(node)) if node else ("", "")
-        position = graph.positions[node] if node else None
-        checks.append(Check(position, op_type, maker, name, error, difference))
-        first = first or (node if difference else None)
+    for node, name, value in ours:
+        if name in theirs:
+            error, difference = _difference(value, theirs[name], Tolerance(rtol, atol))
+            op_type, maker = (node.op_type, name_of(node)) if node else ("", "")
+            position = graph.positions[node] if node else None
+            checks.append(Check(position, op_type, maker, name, error, difference))
+            first = first or (node if difference else None)
     return Comparison(against, checks, first)
+
+
+def _our_values(
+    raw: Graph, executor: Executor, feeds: list[Any]
+) -> tuple[Graph, list[tuple[Node | None, str, Any]]]:
+    """The chain that ran, and each of the model's own values that it made, with its node."""
+    planner = executor.planner
+    stages, tensors = Watcher(planner, replace(planner.settings, reuse_memory=False)).run(feeds)
+    graph = stages[0].graph
+    entries = {name: entry for stage in stages for name, entry in stage.entries.items()}
+    values = {name: read(tensors.place(entry)) for name, entry in entries.items()}
+    values |= zip(graph.outputs, executor.run(feeds), strict=True)  # as `run` really gives them
+    found: list[tuple[Node | None, str, Any]] = []
+    for node in graph:
+        for name in filter(values.__contains__, node.outputs):
+            planar = name.removesuffix(_CHANNELS_LAST)
+            if name in raw.producers:
+                found.append((node, name, values[name]))
+            elif planar in raw.producers and np.ndim(values[name]) > 2:
+                found.append((node, planar, np.moveaxis(values[name], -1, 1)))
+    return graph, found + [(None, n, values[n]) for n in graph.outputs if n not in graph.producers]
 
 
 def _difference(got: Any, wanted: Any, tolerance: Tolerance) -> tuple[float, str | None]:

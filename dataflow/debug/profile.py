@@ -23,7 +23,6 @@ from dataflow.debug.text import (
     Page,
     Report,
     count_of,
-    first_that_fits,
     format_seconds,
     format_table,
     name_cell,
@@ -107,7 +106,7 @@ class Profile(Report):
     def format(self, page: Page, top: int = 20) -> str:
         """`top` is the number of nodes to list, slowest first; 0 lists all in order."""
         shown = _slowest_first(self.nodes)[:top] if top else self.nodes
-        operator = Column("operator", 12, worth=6, style=CYAN)
+        operator = Column("operator", 22, worth=6, style=CYAN)
         by_node = format_table(
             [
                 Column("#", right=True, style=DIM),
@@ -120,7 +119,7 @@ class Profile(Report):
             [
                 [
                     "" if node.position is None else str(node.position),
-                    first_that_fits(node.op_type, brief_operator(node.op_type)),
+                    brief_operator(node.op_type),
                     name_cell(node.name, node.op_type, *node.replaces),
                     node.output,
                     node.engine,
@@ -136,7 +135,10 @@ class Profile(Report):
             by_node.append(f"and {more}, {format_seconds(max(rest, 0))} in all")
         by_operator = format_table(
             [operator, Column("steps", right=True), *_FIGURES],
-            [[one.op_type, str(one.count), *one.figures()] for one in self.operators],
+            [
+                [brief_operator(one.op_type), str(one.count), *one.figures()]
+                for one in self.operators
+            ],
             page,
         )
         total = (

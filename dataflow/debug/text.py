@@ -98,7 +98,9 @@ def shorten(name: str, width: int) -> str:
     """Drops a path's leading parts first, but keeps the numbered ones, which tell layers apart."""
     if len(name) <= width:
         return name
-    parts = name.strip("/").split("/")
+    path = name.strip("/").split("/")
+    # PyTorch repeats a module's name in its children's: blocks.0/blocks.0.1
+    parts = [a for a, b in itertools.pairwise([*path, ""]) if not b.startswith(f"{a}.")]
     plain_first = sorted(range(len(parts) - 1), key=lambda i: any(map(str.isdigit, parts[i])))
 
     def joined() -> str:

@@ -33,9 +33,9 @@ from tensor_map.specs import spec_of
 
 _COLUMNS = (
     Column("#", right=True, style=DIM),
-    Column("operator", 10, worth=6, style=CYAN),
+    Column("operator", 22, worth=6, style=CYAN),
     Column("value", 16),
-    Column("type", 12, worth=12),
+    Column("type", 20, worth=12),
     *(Column(title, right=True) for title in ("min", "max", "mean")),
     Column("NaN", right=True, style=RED),
     Column("inf", right=True, style=RED),
@@ -154,8 +154,9 @@ def _cells(name: str, value: Any, summary: Summary) -> list[Cell]:
     stem, cut = re.subn(r"(?<=.)/\w+_output_0$", "", printable(name))
     end = "/…" if cut else ""
     label = first_that_fits(name, lambda width: shorten(stem, width - len(end)) + end)
+    kind = f"sequence of {len(value)}" if isinstance(value, list) else brief(spec_of(value))
     counts = [str(count or "") for count in (summary.nans, summary.infinities)]
-    return [label, brief(spec_of(value)), *summary.figures(), *counts]
+    return [label, kind, *summary.figures(), *counts]
 
 
 def _finding(title: str, step: TracedStep, page: Page) -> Iterator[str]:

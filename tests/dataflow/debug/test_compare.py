@@ -42,6 +42,20 @@ def test_a_wrong_kernel_is_named(against, monkeypatch):
     assert session().compare(X, against, atol=10).first is None
 
 
+@REFERENCES
+def test_images_are_checked_though_their_channels_are_last(against):
+    nodes = [
+        node("Conv", "x w", "a"),
+        node("MaxPool", "a", "b", kernel_shape=[2, 2]),
+        node("Conv", "b w"),
+    ]
+    feeds = {"x": normal(1, 4, 9, 8)}
+    images = dataflow.InferenceSession(model(nodes, feeds, "y", {"w": normal(4, 4, 3, 3)}))
+    found = images.compare(feeds, against)
+    assert found.first is None
+    assert {check.value for check in found.checks} == {"a", "b", "y"}
+
+
 def f32(*numbers):
     return np.array(numbers, np.float32)
 

@@ -35,7 +35,7 @@ from tensor_map.specs import Spec, TensorSpec
 
 _COLUMNS = (
     Column("#", right=True, style=DIM),
-    Column("operator", 22, worth=3, style=CYAN),
+    Column("operator", 24, worth=3, style=CYAN),
     Column("name", 12, worth=1),
     Column("inputs", 14, worth=1),
     Column("outputs", 12, worth=12),

@@ -121,7 +121,7 @@ class Stepper:
         faults: set[tuple[bool, bool]] = set()
         count = 0
 
-        def run(graph: Subgraph, values: Sequence[Any]) -> list[Any]:
+        def run(graph: Subgraph, values: Sequence[Any], fixed: Sequence[Any] = ()) -> list[Any]:
             nonlocal count
             assert isinstance(graph, Graph)
             found = {(step.makes_non_finite, step.makes_nan) for step in latest} - {(False, False)}
@@ -131,7 +131,7 @@ class Stepper:
             latest.clear()
             part = attributes[graph] if node.op_type == "If" else f"iteration {count}"
             count += 1
-            kept = [value if _is_known(value) else detach(value) for value in values]
+            kept = [value if _is_known(value) else detach(value) for value in (*values, *fixed)]
             feeds = dict(zip(graph.inputs, kept, strict=True))
             return list(map(detach, self.run(graph, feeds, latest, (*within, f"{part} of {node}"))))
 

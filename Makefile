@@ -19,7 +19,8 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	$(BIN)/pytest bench
+	$(BIN)/pytest bench --benchmark-json=.benchmarks.json --benchmark-columns=median,max,rounds
+	$(BIN)/python -m bench.report .benchmarks.json
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz --minutes $(MINUTES)

@@ -38,7 +38,7 @@ def _digest(data):
 
 
 def read_corpus(folder):
-    """The recorded files, in groups by their operators, so that a much-tested one is no likelier."""
+    """The recorded files, in groups by their operators, so that each group is as likely."""
     groups = defaultdict(list)
     for path in sorted(folder.iterdir()):
         groups[path.name.partition("-")[0]].append(path)

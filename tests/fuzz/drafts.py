@@ -98,7 +98,7 @@ class Draft:
 
     def add(self, op_type, inputs, shape, exact=False, **attributes):
         value = Value(f"v{len(self.nodes)}", tuple(shape), exact)
-        names = " ".join(one.name for one in inputs)
+        names = " ".join(one.name or "-" for one in inputs)
         self.nodes.append(node(op_type, names, value.name, **attributes))
         return value
 

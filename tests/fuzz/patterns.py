@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.fuzz.drafts import is_small
+from tests.fuzz.drafts import Value, is_small
 from tests.fuzz.steps import binary, clip, unary
 
 
@@ -153,8 +153,8 @@ def _window(d, x):
     return window | {"pads": window["pads"] * 2}, sizes
 
 
-def convolution(d):
-    x = _image(d)
+def convolution(d, x=None):
+    x = x or _image(d)
     (window, sizes), channels = _window(d, x), x.shape[1]
     groups = d.one_of(1, 1, channels, math.gcd(channels, 2))
     filters = groups * (d.one_of(1, 1, 2) if groups > 2 else d.one_of(4, 1, 8, 17))
@@ -173,8 +173,8 @@ def convolution(d):
     return _epilogue(d, y)
 
 
-def pooling(d):
-    x = _image(d)
+def pooling(d, x=None):
+    x = x or _image(d)
     if d.chance(0.3):
         return d.add("GlobalAveragePool", [x], (*x.shape[:2], *[1] * (x.rank - 2)))
     window, sizes = _window(d, x)
@@ -184,4 +184,33 @@ def pooling(d):
     return d.add("AveragePool", [x], (*x.shape[:2], *sizes), count_include_pad=counted, **window)
 
 
+def _enlarged(d, x):
+    if "m" in x.shape or not is_small((4, *x.shape)):
+        return x
+    shape = (*x.shape[:2], *(2 * size for size in x.shape[2:]))
+    scales = d.constant([1, 1, *[2] * (x.rank - 2)], np.float32)
+    return d.add("Resize", [x, Value("", ()), scales], shape, mode=d.one_of("nearest", "linear"))
+
+
+def _joined(d, x):
+    """Two paths from one image, as residual and dense blocks have."""
+    y = d.one_of(silu, binary, unary)(d, x)
+    if d.chance(0.5) or x.shape[1] > 32:
+        return d.either_way("Add", x, y)
+    return d.add("Concat", [x, y], (x.shape[0], 2 * x.shape[1], *x.shape[2:]), axis=1)
+
+
+def _gated(d, x):
+    mean = d.add("GlobalAveragePool", [x], (*x.shape[:2], *[1] * (x.rank - 2)))
+    return d.either_way("Mul", x, d.add("HardSigmoid", [mean], mean.shape))
+
+
+def convolutional_block(d):
+    x = convolution(d)
+    for _ in range(d.one_of(1, 2, 3)):
+        x = d.one_of(convolution, _joined, pooling, _enlarged, _gated)(d, d.inner(x))
+    return convolution(d, x) if x.shape[1] < 64 else x
+
+
 PATTERNS = (product, layer_normalization, gelu, attention, convolution, pooling, silu)
+PATTERNS += (convolutional_block,)

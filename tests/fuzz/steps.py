@@ -163,6 +163,39 @@ def softmax(d):
     return d.add(d.one_of("Softmax", "LogSoftmax"), [x], x.shape, axis=axis)
 
 
+def normalize(d):
+    x = d.pick(lambda x: x.rank > 1 and not {0, "n"} & set(x.shape[-2:]), lambda: (d.size(), 5, 9))
+    axis = d.one_of(-1, -2)
+    parameters = [d.weights(x.shape[axis:]) for _ in range(d.one_of(2, 1))]
+    return d.add("LayerNormalization", [x, *parameters], x.shape, axis=axis, epsilon=0.05)
+
+
+def accumulate(d):
+    x = d.of_rank(1, 2, 3)
+    axis = d.constant(d.random.randint(0, x.rank - 1), np.int64)
+    return d.add("CumSum", [x, axis], x.shape, reverse=d.one_of(0, 1), exclusive=d.one_of(0, 1))
+
+
+def repeat(d):
+    x, axis, size, resized = _along_a_fixed_axis(d)
+    counts = [2 if one == axis else 1 for one in range(x.rank)]
+    return d.add("Tile", [x, d.integers(*counts)], resized(2 * size), x.exact)
+
+
+def loop(d):
+    """Two carried values that change places, and one that the body reads from outside."""
+    x, label = d.pick(), f"loop{len(d.nodes)}"
+    count, go, a, b, total, bent = (f"{label}{name}" for name in ("i", "go", "a", "b", "s", "t"))
+    nodes = [node("Add", f"{a} {d.companion(x.shape).name}", total), node("Tanh", total, bent)]
+    nodes += [node("Identity", name, f"{name}2") for name in (go, b)]
+    carried = dict.fromkeys((a, b), (d.dtype, [None] * x.rank))
+    body = graph(nodes, {count: (np.int64, []), go: (bool, [])} | carried, f"{go}2 {b}2 {bent}")
+    trips = d.constant(d.one_of(3, 1, 0), np.int64)
+    first = d.add("Loop", [trips, d.constant(True, bool), x, x], x.shape, body=body)
+    d.nodes[-1].output.append(f"{first.name}b")
+    return first
+
+
 def branch(d):
     x, label = d.pick(), f"arm{len(d.nodes)}"
     taken = node(d.one_of("Neg", "Identity"), x.name, f"{label}t")
@@ -185,3 +218,4 @@ def stage(d):
 
 STEPS = (unary, binary, view, clip, divide, outer, choose, whole_numbers, transpose, reshape)
 STEPS += (flatten, cut, split, join, gather, pad, expand, reduce, softmax, branch, stage)
+STEPS += (normalize, accumulate, repeat, loop)

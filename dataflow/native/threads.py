@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -16,16 +19,18 @@ from dataflow.native.builder import Builder
 from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
 from dataflow.native.values import WORD, Operand, Pointer, Value, intrinsic, word
-from tensor_map.dtypes import INT64
+from dataflow.native.vector_math import across
+from tensor_map.dtypes import BOOL, INT32, INT64
 from tensor_map.memory import address_of, aligned_zeros
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
 _MOST_THREADS = 256
 _SPINS = 6000
+_MASK_WORDS = 16  # of a C cpu_set_t
 
 # Positions in the pool. Words that different threads write lie in different cache lines.
 _BUSY, STARTED = 0, 1
-_UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS = 8, 9, 10, 11
+_UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS, _CALLER_CORE = 8, 9, 10, 11, 12
 _DONE, _FAILED = 16, 17
 _WORKERS, _WORKER_WORDS = 24, 8
 _ASLEEP, _LOCK = 0, 1
@@ -64,6 +69,8 @@ def dispatch(k: Builder) -> None:
         shared[STARTED] = index + 1
     shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, k.rest().address, parts
     shared[_DONE] = shared[_FAILED] = 0
+    if _can_choose_cores():
+        shared[_CALLER_CORE] = k.call_address(llvm.address_of_symbol("sched_getcpu"))
     _exchange(k, shared + _UNCLAIMED, parts - 1)
     with k.loop(parts - 1) as index:
         state = _worker(shared, index)
@@ -95,9 +102,36 @@ def work(k: Builder) -> None:
                 _pause(k)
                 spins.value += 1
         with k.when(spins.value > _SPINS):
-            _exchange(k, state + _ASLEEP, 1)
-            k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
+            with _away_from(k, shared[_CALLER_CORE]) if _can_choose_cores() else nullcontext():
+                _exchange(k, state + _ASLEEP, 1)
+                k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
             spins.value = 0
+
+
+def _can_choose_cores() -> bool:
+    names = ("sched_getcpu", "sched_getaffinity", "sched_setaffinity")
+    return sys.platform == "linux" and all(map(llvm.address_of_symbol, names))
+
+
+@contextmanager
+def _away_from(k: Builder, core: Value) -> Iterator[None]:
+    """In a virtual machine, Linux wakes a thread on its waker's core even when others are idle."""
+
+    def affinity(verb: str, mask: Pointer) -> Value:
+        function = llvm.address_of_symbol(f"sched_{verb}affinity")
+        return k.call_address(function, 0, 8 * _MASK_WORDS, mask).astype(INT32) == 0
+
+    allowed, others, found = (k.local(INT64, _MASK_WORDS) for _ in range(3))
+    core, narrowed = core & 64 * _MASK_WORDS - 1, k.variable(k.constant(False, BOOL))
+    with k.when(affinity("get", allowed)):
+        k.copy(others, allowed, _MASK_WORDS)
+        others[core >> 6] &= ~(k.constant(1) << (core & 63))
+        narrowed.value = affinity("set", others)
+    yield
+    with k.when(narrowed.value), k.when(affinity("get", found)):
+        changes = across(found.load(_MASK_WORDS) ^ others.load(_MASK_WORDS), Value.__or__)
+        with k.when(changes == 0):  # or the user has pinned this thread since
+            affinity("set", allowed)
 
 
 def _run_unclaimed(k: Builder, shared: Pointer) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from tensor_map.assumptions import same_size
@@ -62,5 +63,8 @@ def one_size(spec: TensorSpec, what: str) -> Size:
     """The size that a tensor of one element holds. Where it is not known, it depends on data."""
     require_one_element(spec, what)
     if spec.value is not None:
-        return int(spec.value.item())
+        number = spec.value.item()
+        if not math.isfinite(number):
+            raise ShapeError(f"{what} is {number}, which is no size")
+        return int(number)
     return size_from_data() if spec.symbols is None else spec.symbols.item()

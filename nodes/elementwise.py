@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -16,7 +17,7 @@ from nodes.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import assume_at_least, broadcast_shapes
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float, is_integer
-from tensor_map.errors import ExecutionError, ShapeError
+from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -80,6 +81,11 @@ class Elementwise(Node):
     """Its step must be right where `out` is one of the inputs."""
 
     overwritable: ClassVar[tuple[int, ...]] = (0, 1, 2)
+
+    def prepare(self) -> None:
+        for name, value in self.attributes.items():
+            if isinstance(value, float) and math.isnan(value):
+                raise ModelError(f"attribute {name!r} is NaN")
 
     def result(self, *inputs: TensorSpec | None) -> TensorSpec:
         """The broadcast shape, with the first input's dtype."""

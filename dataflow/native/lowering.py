@@ -1,4 +1,4 @@
-"""Gives an operation its kernel calls, where there are kernels for it."""
+"""What planning asks of the native engine: kernel calls for operations, and tables for stages."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import pkgutil
 
 from dataflow.native import kernels
 from dataflow.native.site import Site
-from dataflow.native.threads import spread
-from dataflow.planning.stage import Operation
+from dataflow.native.tables import tables_for
+from dataflow.native.threads import share_between_threads
+from dataflow.planning.stage import Operation, Stage
 from dataflow.settings import Settings
 from tensor_map.dtypes import STRING
 
@@ -26,5 +27,10 @@ def lower(operation: Operation, depth: int, settings: Settings) -> None:
     site = Site(operation.outputs, depth, settings.threads)
     calls = site.lower(operation.node, operation.inputs, operation.outputs)
     if calls is not None:
-        operation.calls = [spread(call, settings.threads) for call in calls]
-        operation.scratch = site.temporaries
+        operation.calls, operation.scratch = calls, site.temporaries
+
+
+def encode(stage: Stage, settings: Settings) -> None:
+    """Give a stage whose buffers are placed its tables."""
+    share_between_threads(stage.actions, settings.threads)
+    stage.tables = tables_for(stage.actions)

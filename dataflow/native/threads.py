@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import llvmlite.binding as llvm
@@ -20,10 +20,12 @@ from dataflow.native.calls import Call
 from dataflow.native.compiler import kernel
 from dataflow.native.values import WORD, Operand, Pointer, Value, intrinsic, word
 from dataflow.native.vector_math import across
+from dataflow.planning.stage import Action, Operation, flatten
 from tensor_map.dtypes import BOOL, INT32, INT64
 from tensor_map.memory import address_of, aligned_zeros
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
+_WORK_PER_PART = 20_000  # once the workers are awake
 _MOST_THREADS = 256
 _SPINS = 6000
 _MASK_WORDS = 16  # of a C cpu_set_t
@@ -42,16 +44,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: pool.fill(0))
 
 
-def spread(call: Call, threads: int) -> Call:
-    """`call`, shared between threads if it is large enough to gain."""
-    if threads == 1 or not call.work:
-        return call
-    parts = min(threads, _MOST_THREADS, call.work // WORK_PER_THREAD)
-    if parts > 1:
-        return dispatch()(call.kernel.address, parts, *call.arguments, work=call.work)
-    if call.work * 64 > WORK_PER_THREAD:
+def share_between_threads(actions: Sequence[Action], threads: int) -> None:
+    """The largest step decides how many threads a stage uses. Small steps then use them too, so
+    that each core keeps the values that it made."""
+    operations = [one for one in flatten(actions) if isinstance(one, Operation) and one.calls]
+    most = max((call.work for one in operations for call in one.calls or ()), default=0)
+    team = min(threads, _MOST_THREADS, most // WORK_PER_THREAD)
+    if threads > 1 and most > WORK_PER_THREAD // 64:
         dispatch()  # so that a larger input compiles nothing
-    return call
+    for operation in operations if team > 1 else ():
+        operation.calls = [_shared(call, team) for call in operation.calls or ()]
+
+
+def _shared(call: Call, team: int) -> Call:
+    parts = min(team, call.work // min(_WORK_PER_PART, WORK_PER_THREAD))
+    if parts < 2:
+        return call
+    return dispatch()(call.kernel.address, parts, *call.arguments, work=call.work)
 
 
 @kernel

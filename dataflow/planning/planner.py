@@ -99,9 +99,9 @@ class Planner:
         check_memory(layout.nbytes, self.settings.memory_limit, "the arena for these inputs")
         stage = Stage(graph, depth, inputs, fed, scope, actions, barrier, outputs, layout)
         if self.settings.engine == "native":
-            from dataflow.native.tables import tables_for
+            from dataflow.native.lowering import encode
 
-            stage.tables = tables_for(actions)
+            encode(stage, self.settings)
         return stage
 
     def _graph_for(self, signature: Signature) -> Graph:

@@ -12,6 +12,7 @@ from dataflow.execution import program
 from dataflow.loading.graphs import DEEPEST_NESTING
 from tensor_map import layout
 from tensor_map.memory import process_memory
+from tests.scaling import chain, fan
 from tests.support import OPSET, assert_same, graph, model, node, normal
 
 MIB = 1 << 20
@@ -199,17 +200,6 @@ def test_ctrl_c_stops_an_endless_loop_and_the_session_goes_on(engine):
     step()
     assert_same(step.outputs["y"], -normal(3))
     assert_same(session.run(None, {"count": 3, "x": normal(3)}), [-normal(3)])
-
-
-def chain(count, op_types=("Tanh", "Neg", "Transpose", "Identity", "Softmax")):
-    nodes = [node(op_types[i % len(op_types)], f"v{i}", f"v{i + 1}") for i in range(count)]
-    return model(nodes, {"v0": ["n", 8]}, f"v{count}")
-
-
-def fan(count, op_type="Concat", **attributes):
-    nodes = [node("Add", f"v0 c{i}", f"a{i}") for i in range(count)]
-    nodes.append(node(op_type, " ".join(f"a{i}" for i in range(count)), **attributes))
-    return model(nodes, {"v0": ["n", 8]}, "y", {f"c{i}": np.float32(i) for i in range(count)})
 
 
 def lines_run(proto):

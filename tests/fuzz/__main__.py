@@ -25,9 +25,10 @@ import onnx
 import pytest
 
 from tests import guards
-from tests.fuzz.agreement import CASES, SETTINGS, assert_agreement
+from tests.fuzz.agreement import SETTINGS, assert_agreement, cases
 from tests.fuzz.corpus import read_corpus
 from tests.fuzz.mutations import mutated
+from tests.fuzz.patterns import PATTERNS
 from tests.fuzz.survival import assert_runs_or_is_refused, origin
 
 CHECKS = {"graphs": assert_agreement, "mutations": assert_runs_or_is_refused}
@@ -46,8 +47,8 @@ class Worker:
         self.deadline = time.monotonic() + seconds
 
     def graphs(self):
-        @hypothesis.settings(SETTINGS, max_examples=25, phases=["generate"])
-        @hypothesis.given(CASES)
+        @hypothesis.settings(SETTINGS, max_examples=60, phases=["generate"])
+        @hypothesis.given(cases(*[None] * len(PATTERNS), *PATTERNS))
         def some_graphs(case):
             self.attempt("graphs", case)
 
@@ -117,12 +118,12 @@ def shift(kind, *arguments):
 def fuzz(kinds, seconds, seed, folder):
     corpus = read_corpus(folder / "corpus") if "mutations" in kinds else []
     deadline, draws = time.monotonic() + seconds, random.Random(seed)
-    cases, findings = Counter(), Counter()
+    tried, findings = Counter(), Counter()
     while (left := deadline - time.monotonic()) > 0:
         kind = kinds[0]
         length = min(SHIFT_SECONDS, left, seconds / len(kinds))
         for case, failure in shift(kind, draws.getrandbits(32), length, corpus):
-            cases[kind] += failure is None
+            tried[kind] += failure is None
             if failure is None:
                 continue
             same_fault = re.match(r".*?\.py:\d+( is passed on: \w+)?|[^:]*:\D{0,40}|.*", failure)[0]
@@ -132,7 +133,7 @@ def fuzz(kinds, seconds, seed, folder):
                 path.write_bytes(case)
                 print(f"{path}: {failure[:400]}", flush=True)
         kinds = [*kinds[1:], kind]
-    counts = ", ".join(f"{count} {kind}" for kind, count in cases.items())
+    counts = ", ".join(f"{count} {kind}" for kind, count in tried.items())
     print(f"seed {seed}: {counts}; {findings.total()} failures of {len(findings)} kinds")
     return bool(findings)
 

@@ -34,9 +34,11 @@ class Case(NamedTuple):
         return f"{onnx.printer.to_text(self.model.graph)}\nfed {shapes}"
 
 
-def random_case(random):
+def random_case(random, pattern=None):
     draft = Draft(random)
-    for _ in range(random.randint(1, 8)):
+    if pattern:
+        draft.pool.append(pattern(draft))
+    for _ in range(random.randint(0, 2) if pattern else random.randint(1, 8)):
         draft.pool.append(random.choice(PATTERNS if draft.chance(0.3) else STEPS)(draft))
     read = {name for one in draft.nodes for name in one.input}
     draft.outputs += [value for value in draft.pool if value.name not in read or draft.chance(0.1)]
@@ -45,7 +47,9 @@ def random_case(random):
     return Case(draft.model(), feed_sets, landmarks, random.choice(guards.SIDES))
 
 
-CASES = st.randoms(use_true_random=False).map(random_case)
+def cases(*patterns):
+    """Graphs that start with one of the patterns; None stands for any start."""
+    return st.builds(random_case, st.randoms(use_true_random=False), st.sampled_from(patterns))
 
 
 def assert_agreement(case):

@@ -74,7 +74,7 @@ def combine_windows(k: Builder, how: Combination, dtype: DType, lanes: int, tile
         image, row, column = position // height, position % height, k.variable(0)
         with k.while_(lambda: column.value < width):
             is_inner = (column.value >= inner_start) & (column.value < inner_stop)
-            for whole_tile in k.either(is_inner):
+            for whole_tile in k.either(is_inner) if tile.pixels > 1 else (False,):
                 pixels = tile.pixels if whole_tile else 1
                 start = column.value.at_most(inner_stop - pixels) if whole_tile else column.value
                 combine(pixels, row, start, image)
@@ -103,6 +103,8 @@ def depthwise_call(
         (tile for tile in _TILES if tile.vectors * lanes <= channels),
         key=lambda tile: -(-channels // (tile.vectors * lanes)) * (tile.vectors + 0.5),
     )
+    if weights is None:  # nothing for pixels to share, and a third of the code to compile
+        tile = tile._replace(pixels=1)
     spans = _spans(rows, line), _spans(columns, channels)
     inner = np.flatnonzero(spans[1][:, 2] == columns.taps).tolist()
     packed = None if weights is None else derived(weights, "depthwise", lambda: _pack(weights))

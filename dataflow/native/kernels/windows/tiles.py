@@ -64,8 +64,8 @@ def tiles(k: Builder, dtype: DType, lanes: int, tile: Tile) -> None:
         ]
 
         def accumulate(term: Value) -> None:
-            offset = terms[term]
-            factors = [(panel + term * lanes).load(lanes) for panel in panels]
+            offset, row_start = terms[term].astype(INT64), term * lanes
+            factors = [(panel + row_start).load(lanes) for panel in panels]
             for window, row in zip(windows, sums, strict=True):
                 value = window[offset].splat(lanes)
                 for factor, total in zip(factors, row, strict=True):
@@ -81,8 +81,9 @@ def tiles(k: Builder, dtype: DType, lanes: int, tile: Tile) -> None:
         with k.loop(unrolled, depth) as term:
             accumulate(term)
         for pixel, row in zip(pixels, sums, strict=True):
+            target = out + pixel * channels
             for column, total in zip(columns, row, strict=True):
-                (out + pixel * channels + column).store(total.value)
+                (target + column).store(total.value)
 
 
 def emit_blocks(

@@ -49,6 +49,23 @@ wins. |
 keeps log-probabilities near zero that the separate steps would round away. |
 | Add, Mul and their like, before opset 7 | An `axis` that differs from NumPy's broadcasting is \
 an error. So is PRelu with a slope for each channel. |
+| Loop | Without a `cond` input it still stops on the body's condition, as onnxruntime does. |
+| RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
+length zero ends with zero states. |
+| Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
+causal query and several new keys, the answer is the standard's, not onnxruntime's. |
+| Resize | `roi` does not change the output size that `scales` give. |
+| NonMaxSuppression | A score equal to the threshold is dropped. |
+| TfIdfVectorizer | `weights` are in the order of the pool. |
+| StringNormalizer | It needs no system locale. An empty input gives an empty output. |
+
+## Optional packages
+
+| Extra | Needed by |
+|---|---|
+| `images` (Pillow) | ImageDecoder |
+| `regex` (google-re2) | RegexFullMatch, and Tokenizer with a pattern other than skl2onnx's default |
+| `gguf` | DequantizePacked's IQ formats, for their codebooks |
 
 ## Operators by domain
 

@@ -90,7 +90,7 @@ def _add_shared_options(parser: Parser) -> None:
         type=_dimension,
         default=[],
         metavar="NAME=SIZE",
-        help="the size of an open axis; the start of its name will do",
+        help="an open axis, by its name, the start of that, or INPUT:AXIS",
     )
     random.add_argument("--seed", type=_count, default=0, metavar="N")
     random.add_argument("--random", action="store_true", help="fill the inputs that no FEED gives")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,10 @@ def choose_sizes(
     otherwise the first that the shape rules accept, of the usual sizes and the model's own.
     """
     given = given or {}
+    inputs, dims = _with_single_axes_set(graph.inputs, dims)
     first_axes: dict[str, bool] = {}
     known = {}
-    for name, spec in graph.inputs.items():
+    for name, spec in inputs.items():
         fed = given.get(name)
         for axis, size in enumerate(spec.shape) if isinstance(spec, TensorSpec) else ():
             if not isinstance(size, int):
@@ -45,18 +47,44 @@ def choose_sizes(
                     known[str(size)] = fed.concrete_shape[axis]
     known |= {_full_name(name, list(first_axes)): _checked(name, n) for name, n in dims.items()}
     attempts: list[dict[str, Spec]] = []
-    for usual in itertools.chain(_USUAL_SIZES, _sizes_mentioned(graph)):
-        sizes = {name: known.get(name, 1 if first else usual) for name, first in first_axes.items()}
-        specs = {name: given.get(name) or _sized(one, sizes) for name, one in graph.inputs.items()}
-        if specs in attempts:  # no size is left to vary
-            break
-        attempts.append(specs)
-        try:
-            determine_specs(graph, specs, graph.constants)
-        except ShapeError:
-            continue
-        return specs
+    for batch, usual in _guesses(graph):
+        sizes = {
+            name: known.get(name, batch if first else usual) for name, first in first_axes.items()
+        }
+        specs = {name: given.get(name) or _sized(one, sizes) for name, one in inputs.items()}
+        if specs not in attempts:
+            attempts.append(specs)
+            with suppress(ShapeError):
+                determine_specs(graph, specs, graph.constants)
+                return specs
     return attempts[0]  # whose plan will say what does not fit
+
+
+def _with_single_axes_set(
+    declared: Mapping[str, Spec], dims: Mapping[str, int]
+) -> tuple[dict[str, Spec], dict[str, int]]:
+    """Applies the sizes that are named `INPUT:AXIS`, and returns the others."""
+    inputs, others = dict(declared), {}
+    for key, size in dims.items():
+        name, _, axis = key.rpartition(":")
+        spec = inputs.get(name)
+        if not (isinstance(spec, TensorSpec) and axis.isdecimal()):
+            others[key] = size
+            continue
+        shape, index = list(spec.shape), int(axis)
+        if index >= spec.rank or isinstance(shape[index], int):
+            raise FeedError(f"input {name!r} is {spec}, which has no open axis {index}")
+        shape[index] = _checked(key, size)
+        inputs[name] = spec.with_shape(shape)
+    return inputs, others
+
+
+def _guesses(graph: Graph) -> Iterator[tuple[int, int]]:
+    """A size for open first axes, and one for the others."""
+    yield from ((1, size) for size in _USUAL_SIZES)
+    mentioned = list(_sizes_mentioned(graph))
+    yield from ((1, size) for size in mentioned)
+    yield from ((size, size) for size in (*_USUAL_SIZES, *mentioned))
 
 
 def random_feeds(

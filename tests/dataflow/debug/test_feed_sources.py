@@ -122,3 +122,17 @@ def test_random_feeds_are_seeded_and_index_within_their_table():
 def test_an_open_size_is_one_that_the_model_accepts(size):
     proto = model(node("MatMul", "x w"), {"x": [None, None]}, "y", {"w": normal(size, 2)})
     assert dataflow.InferenceSession(proto).random_feeds()["x"].shape == (1, size)
+
+
+def test_a_first_axis_grows_where_one_row_does_not_fit():
+    proto = model(node("Reshape", "x frames"), {"x": ["n"]}, "y", {"frames": [-1, 4]})
+    assert dataflow.InferenceSession(proto).random_feeds()["x"].shape == (16,)
+
+
+def test_one_axis_of_one_input_can_be_sized():
+    nodes = [node("Neg", "a"), node("Neg", "b", "z")]
+    session = dataflow.InferenceSession(model(nodes, {"a": [2, None], "b": [2, None]}, "y z"))
+    feeds = session.random_feeds({"axis1": 5, "b:1": 3})
+    assert (feeds["a"].shape, feeds["b"].shape) == ((2, 5), (2, 3))
+    with pytest.raises(dataflow.FeedError, match="no open axis 0"):
+        session.random_feeds({"b:0": 3})

@@ -1,4 +1,4 @@
-"""x * (1 + erf(x / sqrt(2))) * 0.5, with its three factors in any order."""
+"""x * (1 + erf(x / sqrt(2))) * 0.5, or its tanh approximation, the factors in any order."""
 
 from __future__ import annotations
 
@@ -7,32 +7,69 @@ import math
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import (
     is_closed,
+    made_by,
     other_input,
+    power,
     read_by,
     same_spec,
     scalar,
     scaling,
 )
-from nodes.activations import Erf
 from nodes.node import Node
 from nodes.registry import make
+from tensor_map.dtypes import FLOAT32
 
 ORDER = 21
 
+_FACTORS = {"Erf": math.sqrt(0.5), "Tanh": math.sqrt(2 / math.pi)}
+
 
 def fuse(editor: Editor) -> None:
-    for erf in editor.each(Erf):
-        inner, shift = editor.producer(erf.inputs[0]), read_by(editor, erf, "Add")
+    for curve in editor.each(Node, "Erf", "Tanh"):
+        inner, shift = editor.producer(curve.inputs[0]), read_by(editor, curve, "Add")
         scaled = scaling(editor, inner)
-        if inner is None or scaled is None or shift is None:
+        if curve.domain or inner is None or scaled is None or shift is None:
             continue
-        x, factor = scaled
-        is_gate = scalar(editor, other_input(shift, erf.outputs[0])) == 1
-        products = _products(editor, x, shift)
-        if is_gate and products and math.isclose(factor, math.sqrt(0.5), rel_tol=2e-7):
-            members, outputs = [inner, erf, shift, *products], products[-1].outputs
+        (x, factor), cubic = scaled, list[Node]()
+        if curve.op_type == "Tanh":
+            if (spec := editor.tensor(x)) is None or spec.dtype != FLOAT32:
+                continue  # only the spelled-out form has a kernel in float64
+            x, cubic = _cubic(editor, x)
+        is_gate = scalar(editor, other_input(shift, curve.outputs[0])) == 1
+        products = _products(editor, x, shift) if x else []
+        if is_gate and products and _is_about(factor, _FACTORS[curve.op_type]):
+            members, outputs = [*cubic, inner, curve, shift, *products], products[-1].outputs
             if same_spec(editor, x, outputs[0]) and is_closed(editor, members):
-                editor.replace(members, make("Gelu", [x], outputs))
+                form = "tanh" if cubic else "none"
+                editor.replace(members, make("Gelu", [x], outputs, approximate=form))
+
+
+def _is_about(number: float, wanted: float) -> bool:
+    return math.isclose(number, wanted, rel_tol=2e-7)
+
+
+def _cubic(editor: Editor, name: str) -> tuple[str, list[Node]]:
+    """The x and the nodes of x + 0.044715 x³; an empty name if the value is anything else."""
+    total = made_by(editor, name, "Add")
+    if total is None:
+        return "", []
+    for x, other in (total.inputs, total.inputs[::-1]):
+        term = editor.producer(other)
+        scaled = scaling(editor, term)
+        if term and scaled and _is_about(scaled[1], 0.044715):
+            if cube := _cube(editor, x, scaled[0]):
+                return x, [*cube, term, total]
+    return "", []
+
+
+def _cube(editor: Editor, x: str, name: str) -> list[Node]:
+    last = made_by(editor, name, "Mul", "Pow")
+    if last is None or x not in last.inputs:
+        return []
+    if last.op_type == "Pow":
+        return [last] if power(editor, last) == (x, 3) else []
+    square = editor.producer(other_input(last, x))
+    return [square, last] if square and power(editor, square) == (x, 2) else []
 
 
 def _products(editor: Editor, x: str, gate: Node) -> list[Node]:

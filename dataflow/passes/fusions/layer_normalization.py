@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from dataflow.passes.patterns import (
     is_closed,
     made_by,
     other_input,
+    power,
     read_by,
     same_spec,
     scalar,
@@ -19,56 +22,89 @@ from dataflow.passes.patterns import (
 from nodes.node import Node
 from nodes.reductions import Reduce
 from nodes.registry import make
+from tensor_map.specs import TensorSpec
 
 ORDER = 20
 
 
+class RootMeanSquare(NamedTuple):
+    """Nodes that divide `x` by sqrt(mean(x²) + epsilon), over the axes from `axis` on."""
+
+    x: str
+    spec: TensorSpec
+    axis: int
+    epsilon: float
+    members: list[Node]
+
+
 def fuse(editor: Editor) -> None:
     for variance in editor.each(Reduce, "ReduceMean"):
-        _fuse_around(editor, variance)
+        if found := root_mean_square(editor, variance):
+            _fuse_around(editor, found)
 
 
-def _fuse_around(editor: Editor, variance: Node) -> None:
-    square = made_by(editor, variance.inputs[0], "Pow", "Mul")
-    centre = square and made_by(editor, square.inputs[0], "Sub")
+def _fuse_around(editor: Editor, found: RootMeanSquare) -> None:
+    centred, spec, axis, epsilon, members = found
+    centre = made_by(editor, centred, "Sub")
     mean = centre and made_by(editor, centre.inputs[1], "ReduceMean")
-    shift = read_by(editor, variance, "Add")
-    root = read_by(editor, shift, "Sqrt")
-    divide = read_by(editor, root, "Div")
-    if not (square and centre and mean and shift and root and divide):
+    if not (centre and mean):
         return
-    x, centred = centre.inputs[0], centre.outputs[0]
+    x, members = centre.inputs[0], [mean, centre, *members]
+    if mean.inputs[0] != x or _first_of_last_axes(editor, mean) != axis:
+        return
+    if not same_spec(editor, x, centred) or not is_closed(editor, members):
+        return
+    shape = spec.concrete_shape[axis:]
+    scale, bias = (take_parameter(editor, members, op_type, shape) for op_type in ("Mul", "Add"))
+    inputs = [x, scale or editor.new_constant("ones", np.ones(shape, spec.dtype)), bias]
+    fused = make("LayerNormalization", inputs, members[-1].outputs, axis=axis, epsilon=epsilon)
+    editor.replace(members, fused)
+
+
+def root_mean_square(editor: Editor, mean: Node) -> RootMeanSquare | None:
+    square, shift = made_by(editor, mean.inputs[0], "Pow", "Mul"), read_by(editor, mean, "Add")
+    root = read_by(editor, shift, "Sqrt")
+    if not (square and shift and root):
+        return None
+    x = square.inputs[0]
     spec, axis = floats(editor, x), _first_of_last_axes(editor, mean)
-    epsilon = scalar(editor, other_input(shift, variance.outputs[0]))
-    is_power = square.op_type == "Pow"
-    members = [mean, centre, square, variance, shift, root, divide]
+    epsilon = scalar(editor, other_input(shift, mean.outputs[0]))
+    division = _division(editor, x, root)
     if (
         spec is None
         or axis is None
         or epsilon is None
+        or not division
+        or power(editor, square) != (x, 2)
         or not all(isinstance(size, int) for size in spec.shape[axis:])
-        or not (scalar(editor, square.inputs[1]) == 2 if is_power else square.inputs[1] == centred)
-        or mean.inputs[0] != x
-        or divide.inputs != (centred, root.outputs[0])
-        or _first_of_last_axes(editor, variance) != axis
-        or not same_spec(editor, x, divide.outputs[0])
-        or not is_closed(editor, members)
+        or not same_spec(editor, x, division[-1].outputs[0])
     ):
-        return
-    shape = spec.concrete_shape[axis:]
-    parameters = {}
-    for op_type in ("Mul", "Add"):
-        reader = read_by(editor, members[-1], op_type)
-        if reader is not None and same_spec(editor, x, reader.outputs[0]):
-            name = other_input(reader, members[-1].outputs[0])
-            value = editor.constants.get(name)
-            if value is not None and value.shape[axis:] == shape and value.size == math.prod(shape):
-                parameters[op_type] = name
-                members.append(reader)
-    scale = parameters.get("Mul") or editor.new_constant("ones", np.ones(shape, spec.dtype))
-    inputs = [x, scale, parameters.get("Add", "")]
-    fused = make("LayerNormalization", inputs, members[-1].outputs, axis=axis, epsilon=epsilon)
-    editor.replace(members, fused)
+        return None
+    return RootMeanSquare(x, spec, axis, epsilon, [square, mean, shift, root, *division])
+
+
+def _division(editor: Editor, x: str, root: Node) -> list[Node]:
+    """The nodes that divide x by the root, or multiply it by the root's reciprocal."""
+    first = read_by(editor, root, "Div", "Reciprocal")
+    if first is None or first.inputs[-1] != root.outputs[0]:
+        return []
+    if first.op_type == "Div" and scalar(editor, first.inputs[0]) != 1:
+        return [first] if first.inputs[0] == x else []
+    second = read_by(editor, first, "Mul")
+    return [first, second] if second and other_input(second, first.outputs[0]) == x else []
+
+
+def take_parameter(editor: Editor, members: list[Node], op_type: str, shape: Sequence[int]) -> str:
+    """The constant of that shape which the next node applies, if any. That node joins `members`."""
+    made, reader = members[-1].outputs[0], read_by(editor, members[-1], op_type)
+    if reader is None or not same_spec(editor, made, reader.outputs[0]):
+        return ""
+    name = other_input(reader, made)
+    value = editor.constants.get(name)
+    if value is None or value.shape[-len(shape) :] != shape or value.size != math.prod(shape):
+        return ""
+    members.append(reader)
+    return name
 
 
 def _first_of_last_axes(editor: Editor, node: Node) -> int | None:

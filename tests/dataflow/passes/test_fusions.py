@@ -59,6 +59,40 @@ def test_near_layer_normalization_is_left_alone(change):
     assert "LayerNormalization" not in layer_norm(**change)
 
 
+DIVISIONS = [
+    [node("Div", "x root", "normal")],
+    [node("Reciprocal", "root", "inverse"), node("Mul", "x inverse", "normal")],
+    [node("Div", "one root", "inverse"), node("Mul", "inverse x", "normal")],
+]
+
+
+def rms_norm(division, outputs="y", squared="x", **changes):
+    nodes = [
+        node("Pow", f"{squared} two", "square"),
+        node("ReduceMean", "square axes", "mean"),
+        node("Add", "mean epsilon", "shifted"),
+        node("Sqrt", "shifted", "root"),
+        *division,
+        node("Mul", "scale normal"),
+    ]
+    constants = {"axes": [-1], "one": 1.0, "two": 2.0, "epsilon": 1e-2, "scale": normal(12)}
+    return fused(nodes, constants | {"other": normal(2, 5, 12, seed=2)} | changes, outputs)
+
+
+@pytest.mark.parametrize("division", DIVISIONS)
+def test_rms_normalization_is_fused(division):
+    assert rms_norm(division) == ["RMSNormalization"]
+    assert rms_norm(division, axes=[1, 2]) == ["RMSNormalization", "Mul"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"axes": [1]}, {"two": 4.0}, {"one": 2.0}, {"squared": "other"}, {"outputs": "y root"}],
+)
+def test_near_rms_normalization_is_left_alone(change):
+    assert "RMSNormalization" not in rms_norm(DIVISIONS[2], **change)
+
+
 GELU_ENDINGS = [
     [node("Mul", "x gate", "p"), node("Mul", "p half")],
     [node("Mul", "half gate", "p"), node("Mul", "p x")],
@@ -82,6 +116,59 @@ def test_gelu_is_fused(ending):
 @pytest.mark.parametrize("ending", GELU_ENDINGS)
 def test_near_gelu_is_left_alone(ending, change):
     assert "Gelu" not in " ".join(gelu(ending, **change))
+
+
+CUBES = [
+    [node("Pow", "x three", "cube")],
+    [node("Mul", "x x", "square"), node("Mul", "x square", "cube")],
+]
+
+
+def tanh_gelu(cube, ending=GELU_ENDINGS[2], outputs="y", **changes):
+    nodes = [
+        *cube,
+        node("Mul", "small cube", "term"),
+        node("Add", "x term", "cubic"),
+        node("Mul", "cubic factor", "s"),
+        node("Tanh", "s", "t"),
+        node("Add", "t one", "gate"),
+    ]
+    constants = {"three": 3.0, "small": 0.044715, "factor": math.sqrt(2 / math.pi)}
+    return fused(nodes + ending, constants | {"one": 1.0, "half": 0.5} | changes, outputs)
+
+
+@pytest.mark.parametrize("cube", CUBES)
+@pytest.mark.parametrize("ending", GELU_ENDINGS)
+def test_tanh_gelu_is_fused(cube, ending):
+    assert tanh_gelu(cube, ending) == ["Gelu"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"three": 2.0}, {"small": 0.045}, {"factor": 0.8}, {"outputs": "y cube"}]
+)
+def test_near_tanh_gelu_is_left_alone(change):
+    assert "Gelu" not in " ".join(tanh_gelu(CUBES[0], **change))
+
+
+def flattened(back=(2, 5, 12), bias=(12,), **attributes):
+    nodes = [
+        node("Reshape", "x flat", "rows"),
+        node("Gemm", "rows w b", "p", **attributes),
+        node("Reshape", "p back", "shaped"),
+        node("Relu", "shaped"),
+    ]
+    return fused(nodes, {"flat": [-1, 12], "back": back, "w": normal(12, 12), "b": normal(*bias)})
+
+
+def test_a_product_between_reshapes_takes_its_epilogue():
+    assert flattened() == ["Dense+Relu"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"back": (5, 2, 12)}, {"bias": (10, 12)}, {"alpha": 2.0}, {"transB": 1}]
+)
+def test_other_products_keep_their_reshapes(change):
+    assert flattened(**change) == ["Reshape", "Gemm", "Reshape", "Relu"]
 
 
 def dense(outputs="y", **changes):
@@ -196,3 +283,25 @@ def test_attention_leaves_what_it_cannot_stand_for():
 )
 def test_near_attention_is_left_alone(change):
     assert "FusedAttention" not in attention("added", SHAPES[1:3], **change)
+
+
+@pytest.mark.parametrize(
+    ("scoring", "mixing", "is_attention"),
+    [
+        ("bhid,bhjd->bhij", "bhij,bhjd->bhid", True),
+        ("bihd,bjhd->bhij", "bhij,bjhd->bihd", True),
+        ("...id,...jd->...ij", "...ij,...jd->...id", True),
+        ("bhid,bhjd->bhij", "bhij,bhid->bhjd", False),
+        ("bhid,bhje->bhij", "bhij,bhjd->bhid", False),
+    ],
+)
+def test_attention_written_with_einsum(scoring, mixing, is_attention):
+    nodes = [
+        node("Einsum", "q k", "scores", equation=scoring),
+        node("Mul", "scores scale", "scaled"),
+        node("Softmax", "scaled", "weights"),
+        node("Einsum", "weights v", equation=mixing),
+    ]
+    feeds = {name: normal(2, 3, 5, 4, seed=seed) for seed, name in enumerate("qkv")}
+    left = fused(nodes, {"scale": 0.5}, feeds=feeds, native=is_attention)
+    assert (left == ["FusedAttention"]) == is_attention

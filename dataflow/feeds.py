@@ -19,6 +19,8 @@ from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSp
 _EXACT_IN_FLOAT64 = 1 << 53
 _TEXT = frozenset({str})
 _NUMBERS = frozenset({float, int})
+_integer_limits: Any = ml_dtypes.iinfo  # these know its types as well as NumPy's
+_float_limits: Any = ml_dtypes.finfo
 
 
 def convert_feeds(inputs: Mapping[str, Spec], feeds: Mapping[str, Any]) -> list[Any]:
@@ -169,13 +171,13 @@ def _changed(array: Array, converted: Array) -> Any:
     """Where a conversion did more than round."""
     dtype = converted.dtype
     if is_integer(dtype):  # what a cast makes of a number out of range depends on the processor
-        wraps = array.dtype.kind == "f" and array >= np.float64(ml_dtypes.iinfo(dtype).max + 1)
+        wraps = array.dtype.kind == "f" and array >= np.float64(_integer_limits(dtype).max + 1)
         return (converted != array) | wraps
     if dtype == BOOL:
         return converted != array
     changed = np.isfinite(converted) != np.isfinite(array)
     if dtype.itemsize == 1:  # some of these saturate
-        changed |= np.isfinite(array) & (np.abs(array) > float(ml_dtypes.finfo(dtype).max))
+        changed |= np.isfinite(array) & (np.abs(array) > float(_float_limits(dtype).max))
     return changed
 
 
@@ -185,7 +187,7 @@ def _from_objects(array: Array, dtype: DType) -> Array:
         if not issubclass(kind, numbers.Real | Decimal | np.bool_):
             raise _Misfit(reprlib.repr(next(item for item in array.flat if type(item) is kind)))
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = _integer_limits(dtype)
         whole = [_as_integer(item, int(limits.min), int(limits.max), dtype) for item in array.flat]
         return np.array(whole, dtype).reshape(array.shape)
     try:

@@ -1,5 +1,6 @@
 """Long and wide graphs. `python -m tests.scaling` prints how long they take to load and plan."""
 
+import sys
 import time
 
 import numpy as np
@@ -19,9 +20,13 @@ def fan(count, op_type="Concat", **attributes):
     return model(nodes, {"v0": ["n", 8]}, "y", {f"c{i}": np.float32(i) for i in range(count)})
 
 
-def main():
+SHAPES = {"chain": chain, "wide": lambda count: fan(count, axis=0)}
+
+
+def main(labels):
     feeds = {"v0": normal(2, 8)}
-    for label, build in (("chain", chain), ("wide", lambda count: fan(count, axis=0))):
+    for label in labels or SHAPES:
+        build = SHAPES[label]
         dataflow.InferenceSession(build(50)).run(None, feeds)  # compiles the kernels
         for count in (5_000, 50_000):
             data, start = build(count).SerializeToString(), time.perf_counter()
@@ -34,4 +39,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
         """Put the carried inputs back to the values that they were bound with."""
         for place, value in self._first_values:
             write(place, detach(value))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a bound step cannot be pickled or copied: bind again")
 
     def __repr__(self) -> str:
         return f"BoundStep(inputs={list(self.inputs)}, outputs={list(self.outputs)})"

@@ -1,5 +1,7 @@
+import copy
 import gc
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -160,6 +162,13 @@ def test_a_bound_step_and_its_arrays_outlive_the_session(engine):
     litter += [one.copy() for one in litter]
     assert dropped() is None
     assert_same([x, y], [normal(5, WIDTH), np.tanh(normal(5, WIDTH) @ WEIGHTS)], 1e-4)
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_a_bound_step_refuses_to_be_copied(duplicate, engine):
+    step = dataflow.InferenceSession(layer(), engine=engine).bind({"x": normal(1, WIDTH)})
+    with pytest.raises(TypeError, match="bind again"):
+        duplicate(step)
 
 
 def test_a_dropped_session_frees_its_weights_and_arena_at_once(engine):

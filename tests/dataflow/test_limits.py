@@ -34,6 +34,12 @@ def sparse_weights(count):
     return proto
 
 
+def many_folds(count):
+    nodes = [node("ConstantOfShape", "shape", f"c{i}", value=np.float32([i])) for i in range(count)]
+    nodes.append(node("Sum", " ".join(["x", *(f"c{i}" for i in range(count))])))
+    return model(nodes, {"x": [1]}, constants={"shape": [MIB // 4]})
+
+
 def many_outputs(count):
     nodes = [node("Expand", "x shape", "wide")]
     nodes += [node("Add", f"wide c{i}", f"y{i}") for i in range(count)]
@@ -48,8 +54,9 @@ def many_outputs(count):
         (filled([2**62, 2**62]), "'fill'.*PiB"),
         (sparse_weights(100), "'w3'.*with the tensors before it"),
         (many_outputs(100), "the arena .* over the memory limit"),
+        (many_folds(100), "the arena .* over the memory limit"),
     ],
-    ids=["output", "absurd output", "weights", "arena"],
+    ids=["output", "absurd output", "weights", "arena", "folds"],
 )
 def test_the_memory_limit_is_checked_before_anything_is_allocated(proto, cause, engine):
     tracemalloc.start()

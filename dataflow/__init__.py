@@ -1,8 +1,9 @@
 """An ONNX runtime for calling a model in a tight loop. Only the names here are public."""
 
-import dataflow.shadowing  # noqa: F401
+import dataflow.shadowing
 
 # isort: split
+import dataflow.preloading  # noqa: F401
 from dataflow import bert
 from dataflow.execution.bound import BoundStep
 from dataflow.loading.declarations import NodeArg

@@ -17,7 +17,9 @@ from dataflow.loading.outline import filled_in
 from dataflow.planning.planner import Planner
 from dataflow.settings import choose_settings
 from dataflow.stand_in import OnnxruntimeCalls, check_providers, completed, read_options
-from tensor_map.errors import FeedError
+from tensor_map.errors import FeedError, ModelError
+
+_PICKLE_FORMAT = 1
 
 
 class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
@@ -119,8 +121,13 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
         """The model and the choices made. Defaults and kernels are left to the next machine."""
         rebuilt = ("_model", "_executors", "_output_names", "_main", "_repeat")
         state = {name: value for name, value in vars(self).items() if name not in rebuilt}
-        return state | {"_source": (self._model.outline, self._model.graph.constants)}
+        source = (self._model.outline, self._model.graph.constants)
+        return state | {"_format": _PICKLE_FORMAT, "_source": source}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if vars(self).pop("_format") > _PICKLE_FORMAT:
+            raise ModelError(
+                "this session was pickled by a newer onnx-dataflow: upgrade to load it"
+            )
         self._load(filled_in(*vars(self).pop("_source")))

@@ -64,7 +64,7 @@ causal query and several new keys, the answer is the standard's, not onnxruntime
 | Extra | Needed by |
 |---|---|
 | `images` (Pillow) | ImageDecoder |
-| `regex` (google-re2) | RegexFullMatch, and Tokenizer with a pattern other than skl2onnx's default |
+| `regex` (google-re2) | RegexFullMatch, and Tokenizer with any but the simplest patterns |
 | `gguf` | DequantizePacked's IQ formats, for their codebooks |
 
 ## Operators by domain

@@ -2,6 +2,7 @@ import copy
 import multiprocessing
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -105,3 +106,15 @@ def test_a_dask_cluster_runs_it(tmp_path):
         rows = [client.submit(run, shared, None, {"x": row[None]}) for row in X["x"]]
         assert_same(np.concatenate([one[0] for one in client.gather(rows)]), want)
         assert_same(client.submit(session.run, None, X).result(), [want])
+
+
+def test_a_pickle_of_format_1_loads():
+    """The file is never written again: it stands for what users have stored."""
+    session = pickle.loads((Path(__file__).parent / "session_format_1.pickle").read_bytes())
+    assert_same(session.run(None, {"x": np.float32([[1, 2]])}), [np.float32([[3, -8]])])
+
+
+def test_a_pickle_of_a_later_format_is_refused():
+    session = dataflow.InferenceSession(model(node("Neg", "x"), {"x": [1]}))
+    with pytest.raises(dataflow.ModelError, match="newer"):
+        session.__setstate__(session.__getstate__() | {"_format": 99})

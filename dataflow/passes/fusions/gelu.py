@@ -56,9 +56,9 @@ def _cubic(editor: Editor, name: str) -> tuple[str, list[Node]]:
     for x, other in (total.inputs, total.inputs[::-1]):
         term = editor.producer(other)
         scaled = scaling(editor, term)
-        if term and scaled and _is_about(scaled[1], 0.044715):
-            if cube := _cube(editor, x, scaled[0]):
-                return x, [*cube, term, total]
+        cube = _cube(editor, x, scaled[0]) if scaled and _is_about(scaled[1], 0.044715) else []
+        if term and cube:
+            return x, [*cube, term, total]
     return "", []
 
 

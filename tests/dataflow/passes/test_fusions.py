@@ -150,10 +150,10 @@ def test_near_tanh_gelu_is_left_alone(change):
     assert "Gelu" not in " ".join(tanh_gelu(CUBES[0], **change))
 
 
-def flattened(back=(2, 5, 12), bias=(12,), **attributes):
+def flattened(back=(2, 5, 12), bias=(12,), inputs="rows w b", **attributes):
     nodes = [
         node("Reshape", "x flat", "rows"),
-        node("Gemm", "rows w b", "p", **attributes),
+        node("Gemm", inputs, "p", **attributes),
         node("Reshape", "p back", "shaped"),
         node("Relu", "shaped"),
     ]
@@ -162,6 +162,7 @@ def flattened(back=(2, 5, 12), bias=(12,), **attributes):
 
 def test_a_product_between_reshapes_takes_its_epilogue():
     assert flattened() == ["Dense+Relu"]
+    assert flattened(inputs="rows w") == ["MatMul+Relu"]
 
 
 @pytest.mark.parametrize(
@@ -305,3 +306,31 @@ def test_attention_written_with_einsum(scoring, mixing, is_attention):
     feeds = {name: normal(2, 3, 5, 4, seed=seed) for seed, name in enumerate("qkv")}
     left = fused(nodes, {"scale": 0.5}, feeds=feeds, native=is_attention)
     assert (left == ["FusedAttention"]) == is_attention
+
+
+def padded(widths, outputs="y", value=0.0, mode="constant", **attributes):
+    nodes = [node("Pad", "x pads value", "p", mode=mode), node("Conv", "p w", **attributes)]
+    weights = normal(5, 3 + widths[1], 3, 2)
+    constants = {"pads": widths, "value": value, "w": weights}
+    return "Pad" in fused(nodes, constants, outputs, {"x": normal(2, 3, 7, 6)})
+
+
+@pytest.mark.parametrize("attributes", [{}, {"pads": [1, 0, 2, 1]}, {"strides": [2, 3]}])
+@pytest.mark.parametrize("pads", [[0] * 8, [0, 0, 0, 1, 0, 0, 1, 2], [0, 0, 5, 0, 0, 0, 0, 4]])
+def test_a_convolution_adds_its_own_zeros(pads, attributes):
+    assert not padded(pads, **attributes)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"widths": [0, 1, 1, 1, 0, 0, 1, 1]},
+        {"widths": [0, 0, -1, 1, 0, 0, 1, 1]},
+        {"value": 1.0},
+        {"mode": "edge"},
+        {"auto_pad": "SAME_UPPER"},
+        {"outputs": "y p"},
+    ],
+)
+def test_other_padding_stays(change):
+    assert padded(**{"widths": [0, 0, 1, 1, 0, 0, 1, 1]} | change)

@@ -102,15 +102,34 @@ def test_long_sums_are_exact_and_wrap_at_32_bits():
         ((6, 32, 3, 3), {"pads": [1, 0, 2, 1]}),
         ((8, 8, 2, 3), {"group": 4, "strides": [2, 1], "dilations": [1, 2]}),
         ((5, 32, 1, 1), {}),
+        ((32, 1, 3, 3), {"group": 32, "auto_pad": "SAME_UPPER"}),
+        ((32, 32, 3, 3), {"pads": [1] * 4}),
+        ((1, 32, 7, 8), {}),
+        ((9, 3, 3, 3), {"pads": [1] * 4}),
     ],
 )
 def test_convolutions(weights, attributes):
-    x, filters = {"x": codes(np.uint8, 2, 32, 7, 8)}, weights[0]
+    channels = weights[1] * attributes.get("group", 1)
+    x, filters = {"x": codes(np.uint8, 2, channels, 7, 8)}, weights[0]
     w, zero = codes(np.uint8, *weights), np.uint8(120)
+    attributes = attributes | {"native": True}
+    check_node("ConvInteger", x, {"w": w}, **attributes)
     check_node("ConvInteger", x, {"w": w, "xz": zero, "wz": np.uint8(131)}, **attributes)
     constants = {"xs": scales(), "xz": zero, "w": w, "ws": scales(filters), "wz": np.uint8(131)}
     constants |= {"s": np.float32(0.7), "z": zero, "b": codes(np.int16, filters).astype(np.int32)}
     check_node("QLinearConv", x, constants, **attributes)
+    del constants["b"]
+    check_node("QLinearConv", x, constants, **attributes)
+
+
+@pytest.mark.parametrize("channels", [257, 259, 1001, 40001])
+def test_convolution_sums_past_the_precision_of_float32_are_exact(channels):
+    feeds = {"x": np.full((1, channels, 3), 127, np.int8)}
+    constants = {"w": np.full((2, channels, 1), -128, np.int8), "xz": np.int8(-128)}
+    constants["wz"] = np.array([127, -127], np.int8)
+    want = (np.array([[[-255] * 3, [-1] * 3]]) * 255 * channels).astype(np.int32)
+    proto = model(node("ConvInteger", "x w xz wz"), feeds, "y", constants)
+    check(proto, feeds, want=[want], native=channels < 40001)
 
 
 @pytest.mark.parametrize(

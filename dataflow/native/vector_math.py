@@ -30,11 +30,11 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def exp(x: Value) -> Value:
+def exp(x: Value, may_overflow: bool = True) -> Value:
     """In float32, results under 2e-38 become zero."""
     if x.dtype != FLOAT32:
         return x.apply("exp")
-    x = x.at_least(-87.5).at_most(89.0)
+    x = x.at_least(-87.5).at_most(89.0) if may_overflow else x.at_least(-87.5)
     shifted = multiply_add(x, 1 / math.log(2), _ROUNDER + 126)
     twos = shifted - (_ROUNDER + 126)
     rest = multiply_add(twos, _LOG_2_HIGH - math.log(2), multiply_add(twos, -_LOG_2_HIGH, x))

@@ -72,7 +72,10 @@ def attend(
     scores = packed_values + keys * ((width + panel - 1) & -panel)
     query_row, key_row, value_row, out_row, *mask_rows = (one[2] for one in strides)
 
-    def weigh(line: Pointer, masks: Sequence[Pointer], query: Value, keys: Value) -> None:
+    row_peaks, row_totals = (k.local(dtype, _QUERY_BLOCK) for _ in range(2))
+
+    def mask_scores(line: Pointer, masks: Sequence[Pointer], query: Value, keys: Value) -> Value:
+        """Returns the highest."""
         lowest = float(np.finfo(dtype).min) if zeroes_empty_rows else -math.inf
         peaks = k.variable(k.constant(lowest, dtype, lanes))
         for chunk in k.chunks(keys, lanes):
@@ -87,15 +90,21 @@ def attend(
             score = chunk.only(score, -math.inf)
             (line + chunk.start).store(score)
             peaks.value = peaks.value.at_least(score)
-        peak, totals = across(peaks.value, Value.at_least), k.variable(k.constant(0, dtype, lanes))
+        return across(peaks.value, Value.at_least)
+
+    def exponentiate(line: Pointer, peak: Value, keys: Value) -> Value:
+        """Returns the divisor, which is left for the output: its rows are usually the shorter."""
+        totals = k.variable(k.constant(0, dtype, lanes))
         with k.loop(0, keys, lanes) as start:
-            powers = exp((line + start).load(lanes) - peak)
+            powers = exp((line + start).load(lanes) - peak, may_overflow=False)
             (line + start).store(powers)
             totals.value += powers
-        factor = 1 / across(totals.value).at_least(1)
-        with k.loop(0, keys, lanes) as start:
-            weights = (line + start).load(lanes) * factor
-            (line + start).store((weights != weights).where(0, weights) if zeroes_nan else weights)
+        total = across(totals.value).at_least(1)
+        if not zeroes_nan:
+            return total
+        with k.when(total != total), k.loop(0, keys, lanes) as start:
+            (line + start).store(k.constant(0, dtype, lanes))
+        return (total != total).where(1, total)
 
     with k.loop(*k.share(batch * heads)) as index:
         item, head = index // heads, index % heads
@@ -115,9 +124,15 @@ def attend(
             with k.loop(rows) as row:
                 pairs = zip(masks, mask_rows, strict=True)
                 lines = [mask + (top + row) * stride for mask, stride in pairs]
-                weigh(scores + row * span, lines, top + row, seen)
+                row_peaks[row] = mask_scores(scores + row * span, lines, top + row, seen)
+            with k.loop(rows) as row:
+                row_totals[row] = exponentiate(scores + row * span, row_peaks[row], seen)
             places, sizes = (scores, packed_values, out + top * out_row, 0), (rows, seen, width)
             k.call(multiply(dtype), *places, *sizes, span, panel, panel * keys, out_row, 0)
+            with k.loop(rows) as row:
+                line, factor = out + (top + row) * out_row, 1 / row_totals[row]
+                for chunk in k.chunks(width, k.target.lanes(dtype)):
+                    chunk.store(line, chunk.load(line) * factor)
 
 
 def attention_call(

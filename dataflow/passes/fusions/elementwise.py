@@ -51,8 +51,10 @@ def run_from(editor: Editor, head: Node) -> list[Node]:
         node = min(waiting, key=editor.place)
         waiting.remove(node)
         made = editor.tensor(node.outputs[0]) if is_fusable(editor, node) else None
+        if made is None or made.shape != spec.shape:
+            break
         operands = {name for member in (*run, node) for name in member.inputs}
-        if made is None or made.shape != spec.shape or len(operands) > _MOST_OPERANDS + len(run):
+        if len(operands) > _MOST_OPERANDS + len(run):
             break
         run.append(node)
         if not waiting and is_closed(editor, run):

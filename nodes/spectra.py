@@ -18,7 +18,7 @@ from nodes.registry import register
 from nodes.steps import assign, in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size, size_from_data
-from tensor_map.dtypes import Array, dtype_from_code
+from tensor_map.dtypes import FLOAT64, Array, dtype_from_code
 from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.specs import TensorSpec
 
@@ -142,7 +142,9 @@ class STFT(Node):
         def step() -> None:
             samples = _joined(np.atleast_3d(signal))
             frames = sliding_window_view(samples, size, 1)[:, :: int(hop.item())]
-            _write_parts(transform(frames if window is None else frames * window), out)
+            # Rounded products can cancel to a bin of exactly zero, whose phase is 0/0 to a vocoder.
+            weights = np.ones(size) if window is None else window.astype(FLOAT64)
+            _write_parts(transform(frames * weights), out)
 
         return step
 

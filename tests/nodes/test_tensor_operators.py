@@ -286,3 +286,12 @@ def test_log_softmax_keeps_small_terms_and_counts_tied_peaks(engine, axis):
     (y,) = dataflow.InferenceSession(proto, engine=engine).run(None, {"x": x})
     want = [[-np.exp(-30), -30, -INF], [-np.log(2), -np.log(2), -INF]]
     np.testing.assert_allclose(y.swapaxes(axis, 1), want, 1e-5)
+
+
+def test_the_spectrum_of_a_constant_frame_keeps_its_faint_bins():
+    levels, window = normal(200, 1), np.hanning(21)[:20].astype(np.float32)
+    feeds = {"x": np.repeat(levels, 20, axis=1)[..., None]}
+    proto = model(node("STFT", "x hop window"), feeds, "y", {"hop": ints(5), "window": window})
+    (spectra,) = dataflow.InferenceSession(proto).run(None, feeds)
+    want = levels * np.fft.rfft(window.astype(float)).real
+    np.testing.assert_allclose(spectra[:, 0, :, 0], want, rtol=1e-5)

@@ -96,6 +96,7 @@ def _sums(
         pixels = math.prod(x.shape[2:])
         calls.append(transpose(planes, image, images, channels, pixels, work=4 * x.size))
     slides, finish = node.slides(x.shape[2:], filters.shape[2:]), plan_epilogue(Epilogue(), last)
+    call: Call | None
     if is_depthwise:
         call = depthwise_call("weighted", image, slides, filters, None, last, finish)
     else:

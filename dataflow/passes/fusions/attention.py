@@ -56,7 +56,9 @@ def fuse(editor: Editor) -> None:
         turn = read_by(editor, mix, "Transpose")
         if turn is not None and (order_of(editor, turn) or ())[-1:] == (weights.rank - 1,):
             members.append(turn)
-        parts = AttentionParts(*map(members.index, (scoring[0], softmax, mix)), bool(guard))
+        parts = AttentionParts(
+            members.index(scoring[0]), members.index(softmax), members.index(mix), bool(guard)
+        )
         editor.replace(members, FusedAttention(members, parts))
 
 
@@ -90,7 +92,7 @@ def _nan_guard(editor: Editor, softmax: Node) -> list[Node]:
 def _leading(editor: Editor, operands: list[str], core: list[Node]) -> list[Node]:
     """The nodes before the operands that a kernel can stand in for with strides and a factor."""
     masks = {name for node in core[1:-1] for name in node.inputs}
-    inside, leading = set(core), []
+    inside, leading = set(core), list[Node]()
     waiting: list[tuple[list[int], int, Node]] = []  # the latest first, so readers precede makers
 
     def consider(name: str) -> None:

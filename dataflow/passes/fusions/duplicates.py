@@ -36,4 +36,4 @@ def _meaning(node: Node) -> Hashable:
     plain = all(isinstance(value, int | float | str | tuple) for value in attributes.values())
     if node.domain or not can_fold(node) or not plain:
         return None
-    return type(node), node.op_type, node.opset, repr(sorted(attributes.items()))
+    return id(type(node)), node.op_type, node.opset, repr(sorted(attributes.items()))

@@ -6,13 +6,24 @@ import difflib
 import numbers
 import reprlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from tensor_map.dtypes import BOOL, FLOAT64, STRING, Array, DType, dtype_name, is_float, is_integer
+from tensor_map.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    Array,
+    DType,
+    dtype_name,
+    is_float,
+    is_integer,
+)
 from tensor_map.errors import FeedError, MemoryLimitError
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
@@ -147,6 +158,9 @@ def _as_type(array: Array, dtype: DType) -> Array:
         if _TEXT.issuperset(map(type, array.flat)):
             return array.view(STRING) if array.dtype is not STRING else array
         return np.fromiter(map(_as_text, array.flat), STRING, array.size).reshape(array.shape)
+    if array.dtype is FLOAT64 and dtype is FLOAT32 and array.size:  # the commonest, so made quick
+        with np.errstate(all="ignore", over="raise"), suppress(FloatingPointError):
+            return array.astype(FLOAT32)
     if array.dtype == STRING:
         return _from_objects(array, dtype)
     if not _is_number(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):

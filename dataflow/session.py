@@ -96,7 +96,8 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
             if results is not None:
                 return results
         executor, inputs = self._executors.choose(output_names, input_feed)
-        return executor.repeat(input_feed) or executor.run(convert_feeds(inputs, input_feed))
+        values = convert_feeds(inputs, input_feed)
+        return executor.repeat(dict(zip(inputs, values, strict=True))) or executor.run(values)
 
     def bind(
         self, input_feed: Mapping[str, Any], carry: Mapping[str, str] | None = None

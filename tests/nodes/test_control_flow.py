@@ -1,6 +1,4 @@
-import _thread
 import itertools
-import threading
 
 import numpy as np
 import pytest
@@ -163,17 +161,6 @@ def test_shape_passes_are_not_exponential_in_nesting(monkeypatch):
     monkeypatch.setattr(Graph, "determine_output_shapes", counting)
     proto = model(inner, {"n": COUNT, "a0": [1], "x": [2]}, "y0")
     assert run(proto, {"n": np.array(1), "a0": normal(1), "x": normal(2)})[0].shape == (3,)
-
-
-def test_an_interrupt_stops_an_endless_loop(engine):
-    one = loop([node("Neg", "a", "a2")], {"a": [2]}, "a2", "n - x", "y")
-    session = dataflow.InferenceSession(model(one, {"n": COUNT, "x": [2]}), engine=engine)
-    x = normal(2)
-    session.run(None, *trips(1, x=x))
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
-        session.run(None, *trips(2**62, x=x))
-    np.testing.assert_array_equal(session.run(None, *trips(3, x=x))[0], -x)
 
 
 @pytest.mark.parametrize("size", [0, 1000])

@@ -61,8 +61,7 @@ def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
 
 
 def _elu(x: Value, alpha: float) -> Value:
-    half = vector_math.tanh(x.at_most(0) * 0.5)  # exp(x) - 1 from it stays accurate near zero
-    return (x > 0).where(x, 2 * alpha * half / (1 - half))
+    return (x > 0).where(x, vector_math.exp_minus_one(x.at_most(0)) * alpha)
 
 
 def _celu(x: Value, alpha: float) -> Value:

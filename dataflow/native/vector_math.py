@@ -35,11 +35,26 @@ def exp(x: Value, may_overflow: bool = True) -> Value:
     if x.dtype != FLOAT32:
         return x.apply("exp")
     x = x.at_least(-87.5).at_most(89.0) if may_overflow else x.at_least(-87.5)
+    rest, half_scale = _reduced(x)
+    return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
+
+
+def exp_minus_one(x: Value) -> Value:
+    """For x up to zero, and accurate near it."""
+    if x.dtype != FLOAT32:
+        half = tanh(x * 0.5)
+        return 2 * half / (1 - half)
+    rest, half_scale = _reduced(x.at_least(-20.0))
+    scale = half_scale + half_scale
+    return multiply_add(polynomial(rest, _EXP[1:]), rest * scale, scale - 1)
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """r near zero and half a power of two s, where exp(x) = 2 s exp(r)."""
     shifted = multiply_add(x, 1 / math.log(2), _ROUNDER + 126)
     twos = shifted - (_ROUNDER + 126)
     rest = multiply_add(twos, _LOG_2_HIGH - math.log(2), multiply_add(twos, -_LOG_2_HIGH, x))
-    half_scale = (shifted.view(INT32) << 23).view(FLOAT32)  # the whole would overflow too early
-    return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
+    return rest, (shifted.view(INT32) << 23).view(FLOAT32)  # the whole would overflow too early
 
 
 def log_one_plus(x: Value) -> Value:

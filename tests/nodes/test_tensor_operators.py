@@ -295,3 +295,9 @@ def test_the_spectrum_of_a_constant_frame_keeps_its_faint_bins():
     (spectra,) = dataflow.InferenceSession(proto).run(None, feeds)
     want = levels * np.fft.rfft(window.astype(float)).real
     np.testing.assert_allclose(spectra[:, 0, :, 0], want, rtol=1e-5)
+
+
+def test_elu_is_accurate_from_near_zero_to_minus_infinity():
+    x = floats([*-np.logspace(-30, 3, 2000), -INF, NAN, 0])
+    (y,) = dataflow.InferenceSession(model(node("Elu", "x"), {"x": x})).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.expm1(x.astype(float)), rtol=3e-7)

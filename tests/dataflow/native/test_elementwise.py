@@ -10,9 +10,12 @@ from tests.support import ENGINES, assert_same, check_node, model, node, normal
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 88, -88, 100, -100, 1e-30])
 BINARY = "Add Sub Mul Div Pow Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less LessOrEqual"
 NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where"
+NOT_OPERATORS = "Dequantize Encode Quantize"  # rules only once their kernels are imported
 
 
-@pytest.mark.parametrize("op_type", sorted(RULES.keys() - NOT_ON_FLOATS.split()))
+@pytest.mark.parametrize(
+    "op_type", sorted(RULES.keys() - f"{NOT_ON_FLOATS} {NOT_OPERATORS}".split())
+)
 def test_kernels_agree_with_numpy_on_special_values(op_type):
     x = np.concatenate([SPECIAL, 3 * normal(23)])
     feeds = (

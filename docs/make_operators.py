@@ -54,6 +54,9 @@ an error. So is PRelu with a slope for each channel. |
 length zero ends with zero states. |
 | Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
 causal query and several new keys, the answer is the standard's, not onnxruntime's. |
+| Conv | A 3x3 layer of 32 channels or more may give NaN where an infinite input would give \
+infinity, because the native engine uses Winograd's method. |
+| AveragePool | With dilations, `count_include_pad` and `ceil_mode` together, the overhang counts. |
 | Resize | `roi` does not change the output size that `scales` give. |
 | NonMaxSuppression | A score equal to the threshold is dropped. |
 | TfIdfVectorizer | `weights` are in the order of the pool. |

@@ -13,9 +13,11 @@ from nodes.registry import register
 from nodes.steps import copy
 from tensor_map.assumptions import assume_at_least
 from tensor_map.dtypes import INT32, INT64, STRING, Array, DType, dtype_from_code, dtype_name
-from tensor_map.errors import ShapeError
+from tensor_map.errors import ModelError, ShapeError
 from tensor_map.memory import Scratch
 from tensor_map.specs import TensorSpec
+
+_CODES = dict(TensorProto.DataType.items())
 
 
 def _cast_sizes(x: TensorSpec, dtype: DType) -> Array | None:
@@ -32,7 +34,9 @@ class Cast(Elementwise):
     round_mode: RoundMode = "up"
 
     def prepare(self) -> None:
-        code = self.to if isinstance(self.to, int) else TensorProto.DataType.Value(self.to.upper())
+        code = self.to if isinstance(self.to, int) else _CODES.get(self.to.upper())
+        if code is None:
+            raise ModelError(f"{self.to!r} is not an ONNX element type")
         self.dtype = dtype_from_code(code)
 
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:

@@ -66,8 +66,8 @@ class Scan(Scanning):
     scan_output_directions: tuple[Literal[0, 1], ...] = ()
 
     def check_subgraphs(self, inputs: Sequence[str]) -> None:
-        self._input_walks()
         self._output_walks(self._count_states(inputs))
+        self._input_walks()
 
     def subgraph_inputs(self, subgraph: Subgraph, inputs: Sequence[Spec | None]) -> list[Spec]:
         try:

@@ -31,6 +31,7 @@ class Editor:
         self._declared_outputs = graph.declared_outputs if self.outputs == graph.outputs else ()
         self._is_output = frozenset(outputs)
         self._places: dict[Node, tuple[int, ...]] = {}  # sorted, they give the order of the chain
+        self._in_order: list[Node] | None = None
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, dict[Node, None]] = defaultdict(dict)
         self._names = {*graph.producers, *graph.constants, *graph.inputs, *inputs}
@@ -39,7 +40,10 @@ class Editor:
 
     @property
     def nodes(self) -> list[Node]:
-        return sorted(self._places, key=self._places.__getitem__)
+        """In order. It is the same list until the graph changes, and must not be changed."""
+        if self._in_order is None:
+            self._in_order = sorted(self._places, key=self._places.__getitem__)
+        return self._in_order
 
     def __contains__(self, node: Node) -> bool:
         return node in self._places
@@ -108,6 +112,7 @@ class Editor:
 
     def remove(self, node: Node) -> None:
         del self._places[node]
+        self._in_order = None
         for name in node.inputs:
             self._readers[name].pop(node, None)
         for name in node.outputs:
@@ -149,6 +154,7 @@ class Editor:
 
     def _add(self, node: Node, place: tuple[int, ...]) -> None:
         self._places[node] = place
+        self._in_order = None
         for name in filter(None, node.inputs):
             self._readers[name][node] = None
         for name in filter(None, node.outputs):

@@ -70,8 +70,10 @@ def _optimize(editor: Editor) -> None:
     resolve_sizes(editor)
     remove_dead_nodes(editor)
     for fuse in FUSIONS:
+        before = editor.nodes
         fuse(editor)
-        remove_dead_nodes(editor)
+        if editor.nodes is not before:
+            remove_dead_nodes(editor)
 
 
 def _optimize_subgraphs(editor: Editor) -> None:

@@ -36,6 +36,8 @@ def compile_re2(pattern: str, *, longest: bool = False) -> Any:
     options.log_errors = False
     try:
         return re2.compile(pattern.encode(), options)
+    except UnicodeEncodeError:
+        raise ModelError(f"the pattern {pattern!r} is not UTF-8") from None
     except re2.error as error:
         (reason,) = error.args
         reason = reason.decode(errors="replace") if isinstance(reason, bytes) else reason

@@ -152,6 +152,14 @@ MODELS = [
         ),
         "never defined",
     ),
+    (model(node("Cast", "x", to="IT32"), X, opset=5), "'IT32' is not an ONNX element type"),
+    (model(node("RegexFullMatch", "x", pattern=b"\xea"), {"x": (object, [1])}), "is not UTF-8"),
+    (
+        model(
+            node("Scan", "x", body=graph(node("Neg", "a"), {"a": [4]}), num_scan_inputs=2**40), X
+        ),
+        "num_scan_inputs is 1099511627776",
+    ),
 ]
 
 

@@ -24,7 +24,7 @@ from dataflow.native.kernels.integer_multiply import (
     row_words,
     tile_rows,
 )
-from dataflow.native.kernels.products import _as_rows
+from dataflow.native.kernels.products import as_rows
 from dataflow.native.site import INTEGERS, Epilogue, Lowered, Site, lowers
 from dataflow.native.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.target import host
@@ -102,7 +102,7 @@ def integer_product_calls(
         matrices = ((a.shape[:-2], rows * a_row), (b.shape[:-2], each), (shape, rows * columns))
         strides = [[n * size for n in strides_of(one, len(shape))] for one, size in matrices]
         batch = merge_axes(shape, *strides)
-    inside = _as_rows(epilogue.inputs, out) if b.rank == 2 else None
+    inside = as_rows(epilogue.inputs, out) if b.rank == 2 else None
     formula, inputs = epilogue if inside is not None else Epilogue()
     operands, row_strides = inside or ((), [])
     is_roomy = not epilogue.formula or (formula and out.dtype.itemsize == INT32.itemsize)

@@ -93,7 +93,7 @@ def product_calls(
             for one, size in zip(matrices, sizes, strict=True)
         ]
         batch = merge_axes(shape, *strides)
-    inside = _as_rows(epilogue.inputs, out) if b.rank == 2 else None
+    inside = as_rows(epilogue.inputs, out) if b.rank == 2 else None
     formula, inputs = epilogue if inside is not None else Epilogue()
     operands, row_strides = inside or ((), [])
     block = max(_LEFT_BLOCK // (depth * dtype.itemsize) // TILE_ROWS, 4) * TILE_ROWS
@@ -136,7 +136,7 @@ def _panels(
     return panels
 
 
-def _as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
+def as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
     """How each input meets the output's rows and columns, if one stride can say it."""
     operands, row_strides = [], []
     for entry in inputs:

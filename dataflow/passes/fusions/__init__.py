@@ -1,12 +1,57 @@
-"""Passes that put faster nodes in place of a pattern. Each module has `fuse` and its `ORDER`."""
+"""Passes that put faster nodes in place of a pattern, in the order in which they run."""
 
-import importlib
-import pkgutil
-from collections.abc import Callable
+from dataflow.passes.fusions import (
+    attention,
+    batch_normalization,
+    bias,
+    captures,
+    cast_like,
+    channels_last,
+    class_names,
+    distances,
+    dropout,
+    duplicates,
+    einsum_products,
+    elementwise,
+    epilogues,
+    flattened_products,
+    gelu,
+    identities,
+    layer_normalization,
+    padding,
+    quantization,
+    rms_normalization,
+    scaled_products,
+    sequences,
+    softmax,
+    text,
+    transposes,
+)
 
-from dataflow.passes.editor import Editor
-
-_modules = [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.")]
-_passes = sorted((m for m in _modules if hasattr(m, "ORDER")), key=lambda module: module.ORDER)
-
-FUSIONS: list[Callable[[Editor], None]] = [module.fuse for module in _passes]
+FUSIONS = (
+    sequences.fuse,
+    captures.fuse,
+    cast_like.fuse,
+    distances.fuse,  # before the transpose that it leaves can cancel the model's own
+    dropout.fuse,
+    identities.fuse,
+    duplicates.fuse,
+    transposes.fuse,
+    padding.fuse,
+    quantization.fuse,
+    text.fuse,
+    layer_normalization.fuse,
+    gelu.fuse,
+    softmax.fuse,
+    rms_normalization.fuse,  # after LayerNormalization, which contains this pattern
+    einsum_products.fuse,
+    attention.fuse,
+    flattened_products.fuse,
+    bias.fuse,
+    batch_normalization.fuse,
+    class_names.fuse,
+    channels_last.fuse,
+    scaled_products.fuse,
+    epilogues.fuse,  # these two come last, because they hide elementwise nodes from the others
+    elementwise.fuse,
+)

@@ -25,8 +25,6 @@ from nodes.fused import AttentionParts, FusedAttention
 from nodes.node import Node
 from nodes.softmax import Softmax
 
-ORDER = 30
-
 _MOST_MASKING_NODES = 6
 _MOST_LEADING_NODES = 48
 

@@ -15,8 +15,6 @@ from nodes.registry import make
 from tensor_map.dtypes import FLOAT32, FLOAT64, Array
 from tensor_map.specs import TensorSpec
 
-ORDER = 40
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.each(BatchNormalization):

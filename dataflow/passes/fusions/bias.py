@@ -7,8 +7,6 @@ from dataflow.passes.patterns import floats, is_standard, other_input, read_by, 
 from nodes.dense import Dense
 from nodes.registry import make
 
-ORDER = 35
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.nodes:

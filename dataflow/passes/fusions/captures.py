@@ -9,8 +9,6 @@ from dataflow.graph import Graph
 from dataflow.passes.editor import Editor
 from nodes.subgraphs import Subgraph, SubgraphNode
 
-ORDER = 2
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.each(SubgraphNode):

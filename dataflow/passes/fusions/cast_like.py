@@ -8,8 +8,6 @@ from nodes.cast import CastLike
 from nodes.registry import make
 from tensor_map.dtypes import dtype_code
 
-ORDER = 5
-
 
 def fuse(editor: Editor) -> None:
     of_constants = False

@@ -26,8 +26,6 @@ from nodes.vision.resize import Resize
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64
 from tensor_map.specs import TensorSpec
 
-ORDER = 70
-
 _GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
 
 

@@ -12,8 +12,6 @@ from nodes.ml.predictor import ClassNames, Predictor
 from tensor_map.dtypes import INT64, STRING
 from tensor_map.specs import freeze
 
-ORDER = 60
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.each(Predictor):

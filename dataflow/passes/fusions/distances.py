@@ -14,8 +14,6 @@ from nodes.scan import Scan
 from tensor_map.dtypes import FLOAT32, FLOAT64
 from tensor_map.specs import TensorSpec
 
-ORDER = 7  # before the transpose that it leaves can cancel the model's own
-
 
 def fuse(editor: Editor) -> None:
     for scan in editor.each(Scan):

@@ -6,8 +6,6 @@ from dataflow.passes.editor import Editor
 from nodes.randomness import Dropout
 from nodes.registry import make
 
-ORDER = 7
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.each(Dropout):

@@ -9,8 +9,6 @@ from dataflow.shapes import can_fold
 from nodes.generators import Sizes
 from nodes.node import Node
 
-ORDER = 9
-
 _SMALL = 8  # elements
 
 

@@ -11,8 +11,6 @@ from nodes.einsum import Einsum
 from nodes.node import Node
 from nodes.registry import make
 
-ORDER = 29
-
 _MOST_MASKING_NODES = 6
 
 

@@ -9,8 +9,6 @@ from nodes.fused import ElementwiseRun
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, is_integer
 
-ORDER = 90
-
 _MOST_MEMBERS = 16
 _MOST_OPERANDS = 24
 

@@ -7,8 +7,6 @@ from dataflow.passes.fusions.elementwise import run_from
 from dataflow.passes.patterns import floats, is_standard, same_spec
 from nodes.fused import WithEpilogue
 
-ORDER = 80
-
 
 def fuse(editor: Editor) -> None:
     for node in reversed(editor.nodes):  # of two products that meet in a sum, the later takes it

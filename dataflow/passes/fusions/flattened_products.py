@@ -11,8 +11,6 @@ from nodes.dense import Dense
 from nodes.products import Gemm
 from nodes.registry import make
 
-ORDER = 34
-
 
 def fuse(editor: Editor) -> None:
     for gemm in editor.each(Gemm):

@@ -19,8 +19,6 @@ from nodes.node import Node
 from nodes.registry import make
 from tensor_map.dtypes import FLOAT32
 
-ORDER = 21
-
 _FACTORS = {"Erf": math.sqrt(0.5), "Tanh": math.sqrt(2 / math.pi)}
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard, same_spec
 
-ORDER = 8
-
 
 def fuse(editor: Editor) -> None:
     for name in [node.outputs[0] for node in editor.nodes if node.outputs][::-1]:

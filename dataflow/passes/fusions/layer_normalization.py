@@ -24,8 +24,6 @@ from nodes.reductions import Reduce
 from nodes.registry import make
 from tensor_map.specs import TensorSpec
 
-ORDER = 20
-
 
 class RootMeanSquare(NamedTuple):
     """Nodes that divide `x` by sqrt(mean(x²) + epsilon), over the axes from `axis` on."""

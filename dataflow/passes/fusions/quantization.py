@@ -13,8 +13,6 @@ from nodes.registry import make
 from tensor_map.dtypes import Array
 from tensor_map.specs import TensorSpec
 
-ORDER = 12
-
 
 def fuse(editor: Editor) -> None:
     for node in editor.each(Linear):

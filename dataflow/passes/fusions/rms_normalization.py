@@ -11,8 +11,6 @@ from nodes.reductions import Reduce
 from nodes.registry import make
 from tensor_map.dtypes import dtype_code
 
-ORDER = 23  # after LayerNormalization, which contains this pattern
-
 
 def fuse(editor: Editor) -> None:
     for mean in editor.each(Reduce, "ReduceMean"):

@@ -7,8 +7,6 @@ from dataflow.passes.fusions.elementwise import is_fusable, run_from
 from dataflow.passes.patterns import is_private, made_by
 from nodes.quantized.products import MatMulInteger, ScaledProduct
 
-ORDER = 79
-
 
 def fuse(editor: Editor) -> None:
     # Of two products that meet in a sum, the later takes it.

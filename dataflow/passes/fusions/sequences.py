@@ -26,8 +26,6 @@ from nodes.sequences import (
 from tensor_map.dtypes import INT64
 from tensor_map.errors import DataflowError
 
-ORDER = 1
-
 _MOST_ITEMS = 256
 
 

@@ -9,8 +9,6 @@ from nodes.reductions import Reduce
 from nodes.registry import make
 from tensor_map.errors import ShapeError
 
-ORDER = 22
-
 
 def fuse(editor: Editor) -> None:
     for total in editor.each(Reduce, "ReduceSum"):

@@ -13,8 +13,6 @@ from nodes.text.strings import StringNormalizer
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import STRING
 
-ORDER = 15
-
 
 def fuse(editor: Editor) -> None:
     for tokenizer in editor.each(Tokenizer):

@@ -9,8 +9,6 @@ from nodes.node import Node
 from nodes.registry import make
 from tensor_map.errors import ShapeError
 
-ORDER = 10
-
 
 def fuse(editor: Editor) -> None:
     for name in [node.outputs[0] for node in editor.each(Transpose)]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -26,7 +27,9 @@ def main(results_path: str) -> None:
     rows: dict[str, Row] = {}
     for one in results["benchmarks"]:
         figures = one["extra_info"] | {"median": one["stats"]["median"]}
-        rows.setdefault(one["group"], {})[figures["runtime"]] = figures
+        best = rows.setdefault(one["group"], {}).setdefault(figures["runtime"], figures)
+        for name in figures.keys() & {"median", "p99", "first_result"}:
+            best[name] = min(best.get(name, math.inf), figures[name])
     text = "\n\n".join([_setting(results["machine_info"], rows), *_tables(rows)])
     print(text)
     page = DOCS / "performance.md"

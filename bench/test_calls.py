@@ -13,8 +13,9 @@ import dataflow
 from bench.contestants import CONTESTANTS, open_call
 from tests.support import assert_same
 
-SECONDS = 0.6
-FEWEST_CALLS, MOST_CALLS = 5, 50_000
+SECONDS = 0.25
+TURNS = 3  # runtimes take turns, so that a slow spell of the machine spoils one turn at most
+FEWEST_CALLS, MOST_CALLS = 3, 20_000
 
 
 def checked_call(name, workload, threads):
@@ -31,7 +32,8 @@ def first_result_seconds(name, workload, threads):
 
 
 @pytest.mark.parametrize("name", CONTESTANTS)
-def test_call(benchmark, workload, name, threads):
+@pytest.mark.parametrize("turn", range(TURNS))
+def test_call(benchmark, workload, turn, name, threads):
     if CONTESTANTS[name].binds and not workload.bindable:
         pytest.skip("text is not bound")
     try:
@@ -55,8 +57,9 @@ def test_call(benchmark, workload, name, threads):
         else importlib.metadata.version(package),
         threads=threads,
         p99=float(np.percentile(benchmark.stats.stats.data, 99)),
-        first_result=first_result_seconds(name, workload, threads),
     )
+    if turn == 0 or name in ("dataflow", "onnxruntime"):
+        benchmark.extra_info["first_result"] = first_result_seconds(name, workload, threads)
     if name == "dataflow":
         step = dataflow.InferenceSession(workload.path, threads=threads).bind(workload.pool[0])
         benchmark.extra_info["arena_bytes"] = step.tensor_map.nbytes

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from dataflow.loading.weights import read_apart
 from tensor_map.errors import ModelError
 from tensor_map.memory import format_bytes
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 _LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
+_SMALL_FILE = 1 << 20
 _BLANK = rb"(\xef\xbb\xbf)?\s*"
 _EXPORT = "not an ONNX model: export it to ONNX"
 _IMPOSTORS = (
@@ -34,27 +38,42 @@ _IMPOSTORS = (
 )
 
 
-def read_proto(source: Source) -> tuple[ModelProto, Path | None]:
-    """The model, and the folder that holds its external data if it came from a file."""
+class Parsed(NamedTuple):
+    proto: ModelProto
+    #: Where its external data is, if it came from a file.
+    folder: Path | None = None
+    #: By name, the raw data of the initializers that `proto` holds without it.
+    weights: Mapping[str, bytes] = {}
+
+
+def read_proto(source: Source) -> Parsed:
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the model has no graph")
-        return source, None
+        return Parsed(source)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "the model"), None
+        data = bytes(source)
+        return _read(io.BytesIO(data), len(data), "the model", None)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
     what = repr(str(path))
     try:
-        if (size := path.stat().st_size) > _LARGEST_FILE:
-            with path.open("rb") as file:
-                too_large = f"is {format_bytes(size)}, but an ONNX file holds at most 2 GiB"
-                raise _refusal(file.read(256), what, too_large)
-        data, folder = path.read_bytes(), path.parent.resolve()
+        with path.open("rb") as file:
+            return _read(file, path.stat().st_size, what, path.parent.resolve())
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
-    return _parse(data, what), folder
+
+
+def _read(file: BinaryIO, size: int, what: str, folder: Path | None) -> Parsed:
+    if size > _LARGEST_FILE:
+        too_large = f"is {format_bytes(size)}, but an ONNX file holds at most 2 GiB"
+        raise _refusal(file.read(256), what, too_large)
+    if size > _SMALL_FILE:
+        if apart := read_apart(file, size):
+            return Parsed(_parse(apart[0], what), folder, apart[1])
+        file.seek(0)
+    return Parsed(_parse(file.read(), what), folder)
 
 
 def _parse(data: bytes, what: str) -> ModelProto:

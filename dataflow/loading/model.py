@@ -41,12 +41,13 @@ class Model:
 
 @reported_as(ModelError, "reading the model")
 def load_model(source: Source, memory_limit: int) -> Model:
-    proto, folder = read_proto(source)
+    proto, folder, weights = read_proto(source)
     if not proto.opset_import:
         raise ModelError("the model imports no opset: it is cut off, or was built without one")
     if not proto.graph.output:
         raise ModelError("the model's graph has no outputs")
     reader = GraphReader(proto.functions, folder, memory_limit)
+    reader.tensors.set_apart.update(weights)
     body = reader.read_body(proto.graph, Scope(read_opsets(proto.opset_import)))
     reader.check_all_known()
     overridable = [one for one in proto.graph.input if str(one.name) in body.constants]

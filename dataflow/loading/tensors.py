@@ -37,6 +37,7 @@ class TensorReader:
         self.folder = folder
         self.memory_limit = memory_limit
         self.nbytes = 0
+        self.set_apart: dict[str, bytes] = {}  # raw data that was read apart, by its tensor's name
 
     def dense(self, proto: TensorProto) -> Array:
         what = f"tensor {proto.name!r}" if proto.name else "a tensor"
@@ -67,14 +68,15 @@ class TensorReader:
         check_memory(self.nbytes, self.memory_limit, "with the tensors before it, it")
 
     def _elements(self, proto: TensorProto, dtype: DType, shape: list[int]) -> Array:
+        apart = self.set_apart.pop(str(proto.name), None)
         if dtype == STRING:
             texts = (one.decode("utf-8", "surrogateescape") for one in proto.string_data)
             return np.fromiter(texts, STRING).reshape(shape)
         nbytes = -(-math.prod(shape) * _bits(dtype) // 8)
         if proto.data_location == TensorProto.EXTERNAL:
             data = read_external_data(proto, self.folder, nbytes)
-        elif proto.HasField("raw_data"):
-            data = proto.raw_data
+        elif apart is not None or proto.HasField("raw_data"):
+            data = proto.raw_data if apart is None else apart
         else:
             return _tidy(numpy_helper.to_array(proto), dtype)
         if len(data) != nbytes:

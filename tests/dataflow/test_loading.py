@@ -1,3 +1,5 @@
+import pickle
+
 import networkx as nx
 import numpy as np
 import onnx
@@ -5,7 +7,8 @@ import pytest
 from onnx import helper
 
 import dataflow
-from tests.support import assert_same, check, model, node, normal, op_types
+from dataflow.loading.files import read_proto
+from tests.support import assert_same, check, model, node, normal, op_types, reference_session
 
 
 def scaled():
@@ -69,3 +72,29 @@ def test_one_error_lists_every_unknown_operator():
     proto = model([node("Foo", "x", "a", domain="own"), node("Bar", "a")], {"x": [1]})
     with pytest.raises(dataflow.ModelError, match=r"Bar.*own\.Foo"):
         dataflow.InferenceSession(proto)
+
+
+def large():
+    weights = {"w": normal(600, 600), "b": normal(600), "codes": np.arange(90_000, dtype=np.int8)}
+    nodes = [node("Gemm", "x w b"), node("Neg", "codes", "z")]
+    return model(nodes, {"x": [1, 600]}, "y z", weights, model_version=-5, doc_string="é" * 200)
+
+
+def test_a_large_files_weights_are_read_apart_and_nothing_else_changes(tmp_path):
+    data = large().SerializeToString()
+    (tmp_path / "model.onnx").write_bytes(data)
+    for source in (data, tmp_path / "model.onnx"):
+        proto, _, weights = read_proto(source)
+        assert list(weights) == ["w", "codes"]
+        for tensor in proto.graph.initializer:
+            tensor.raw_data = weights.get(tensor.name, tensor.raw_data)
+        assert proto == large()
+    session = pickle.loads(pickle.dumps(dataflow.InferenceSession(data)))
+    feeds = {"x": normal(1, 600)}
+    assert_same(session.run(None, feeds), reference_session(data).run(None, feeds), 1e-4)
+
+
+@pytest.mark.parametrize("kept", [1_100_000, -50_000, -1])
+def test_a_large_file_that_is_cut_off_is_refused(kept):
+    with pytest.raises(dataflow.ModelError, match="cut off"):
+        dataflow.InferenceSession(large().SerializeToString()[:kept])

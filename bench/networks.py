@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 
 class Network:
     """Call it with an operator and its inputs, names or constants, to add a node."""
 
-    def __init__(self, **inputs: Sequence[int | str]) -> None:
+    def __init__(self, dtype: Any = np.float32, **inputs: Sequence[int | str]) -> None:
+        self.dtype = np.dtype(dtype)
         self.inputs = inputs
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -27,7 +28,7 @@ class Network:
         return made[0] if outputs == 1 else made
 
     def weights(self, *shape: int, fan_in: int = 100) -> np.ndarray:
-        return (self.random.normal(size=shape) / math.sqrt(fan_in)).astype(np.float32)
+        return (self.random.normal(size=shape) / math.sqrt(fan_in)).astype(self.dtype)
 
     def dense(self, x: str, inputs: int, outputs: int) -> str:
         product = self("MatMul", x, self.weights(inputs, outputs, fan_in=inputs))
@@ -40,7 +41,8 @@ class Network:
 
     def serialize(self, *outputs: str) -> bytes:
         def declare(name: str, shape: Sequence[int | str] | None) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+            code = helper.np_dtype_to_tensor_dtype(self.dtype)
+            return helper.make_tensor_value_info(name, code, shape)
 
         inputs = [declare(name, shape) for name, shape in self.inputs.items()]
         results = [declare(name, None) for name in outputs]
@@ -49,7 +51,7 @@ class Network:
         return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
     def _constant(self, value: Any) -> str:
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        array = np.asarray(value, self.dtype if isinstance(value, float) else None)
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -63,8 +65,9 @@ def perceptron(widths: Sequence[int], activation: str) -> bytes:
     return net.serialize(x)
 
 
-def lstm_step(features: int, hidden: int) -> bytes:
-    net = Network(x=[1, 1, features], h=[1, 1, hidden], c=[1, 1, hidden])
+def lstm(features: int, hidden: int) -> bytes:
+    state = [1, "batch", hidden]
+    net = Network(x=["steps", "batch", features], h=state, c=state)
     weights = [net.weights(1, 4 * hidden, size, fan_in=size) for size in (features, hidden)]
     given = ("x", *weights, net.weights(1, 8 * hidden), "", "h", "c")
     _, h, c = net("LSTM", *given, outputs=3, hidden_size=hidden)
@@ -99,8 +102,25 @@ def detector(side: int) -> bytes:
     return net.serialize(net.convolution(head, 64, 24, 1))
 
 
-def transformer(width: int, heads: int, layers: int) -> bytes:
-    net, x = Network(x=["batch", "sequence", width]), "x"
+def inverted_residuals(side: int) -> bytes:
+    """The first stages of a MobileNetV2: wide, shallow layers that are bound by memory."""
+    net = Network(x=[1, 3, side, side])
+
+    def clipped(x: str) -> str:
+        return net("Clip", x, 0.0, 6.0)
+
+    x, width = clipped(net.convolution("x", 3, 16, 3, 2)), 16
+    for outputs, stride in ((24, 2), (24, 1), (32, 2), (32, 1), (64, 2)):
+        wide = clipped(net.convolution(x, width, 6 * width, 1))
+        window = {"pads": [1] * 4, "strides": [stride] * 2, "group": 6 * width}
+        wide = clipped(net("Conv", wide, net.weights(6 * width, 1, 3, 3, fan_in=9), **window))
+        narrow = net.convolution(wide, 6 * width, outputs, 1)
+        x, width = narrow if stride > 1 else net("Add", x, narrow), outputs
+    return net.serialize(net("GlobalAveragePool", x))
+
+
+def transformer(width: int, heads: int, layers: int, dtype: Any = np.float32) -> bytes:
+    net, x = Network(dtype, x=["batch", "sequence", width]), "x"
 
     def split(x: str, order: list[int]) -> str:
         shaped = net("Reshape", net.dense(x, width, width), [0, 0, heads, width // heads])

@@ -28,6 +28,16 @@ def _random(model: bytes, count: int = 64, **shapes: tuple[int, ...]) -> Workloa
     return Workload(model, feeds)
 
 
+def _lstm(steps: int, batch: int) -> Workload:
+    state = (1, batch, 128)
+    return _random(networks.lstm(32, 128), x=(steps, batch, 32), h=state, c=state)
+
+
+def _half_transformer() -> Workload:
+    pool = [{"x": normal(1, 16, 64, seed=seed, dtype=np.float16)} for seed in range(64)]
+    return Workload(networks.transformer(64, 4, 2, np.float16), pool, tolerance=2e-2)
+
+
 @cache
 def _classifier(kind: str) -> tuple[bytes, np.ndarray]:
     from lightgbm import LGBMClassifier
@@ -101,12 +111,13 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "MLP policy": lambda: _random(networks.perceptron((48, 64, 64, 16), "Tanh"), x=(1, 48)),
     "Wide MLP": lambda: _random(networks.perceptron(_WIDE, "Relu"), x=(1, 256)),
     "Wide MLP, 256 rows": lambda: _random(networks.perceptron(_WIDE, "Relu"), 4, x=(256, 256)),
-    "LSTM step": lambda: _random(
-        networks.lstm_step(32, 128), x=(1, 1, 32), h=(1, 1, 128), c=(1, 1, 128)
-    ),
+    "LSTM step": partial(_lstm, 1, 1),
+    "LSTM, 50 steps of 32 rows": partial(_lstm, 50, 32),
     "Small CNN": lambda: _random(networks.classifier(28), x=(1, 1, 28, 28)),
     "Conv detector": lambda: _random(networks.detector(160), 4, x=(1, 3, 160, 160)),
+    "Depthwise CNN": lambda: _random(networks.inverted_residuals(224), 4, x=(1, 3, 224, 224)),
     "Tiny transformer": lambda: _random(networks.transformer(64, 4, 2), x=(1, 16, 64)),
+    "Tiny transformer, float16": _half_transformer,
     "Silero VAD": _silero,
     "MiniLM, 16 tokens": partial(_minilm, "model", 16),
     "MiniLM, 128 tokens": partial(_minilm, "model", 128),

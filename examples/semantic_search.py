@@ -1,6 +1,6 @@
 """Find the help article that best answers a question, by meaning rather than by shared words.
 
-    pip install 'onnx-dataflow[text]'
+    pip install ".[text]"
     python examples/semantic_search.py "I can't remember my login"
 
 The first run downloads all-MiniLM-L6-v2 (90 MB) from the Hugging Face Hub.

@@ -1,4 +1,5 @@
 import copy
+import faulthandler
 import gc
 import os
 import pickle
@@ -6,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -96,10 +98,13 @@ def assert_works_in_a_child(action):
     import signal
 
     if (child := os.fork()) == 0:
+        faulthandler.register(signal.SIGALRM, chain=True)  # says where it hangs
         signal.alarm(120)
         try:
             action()
             os._exit(0)
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
@@ -110,6 +115,7 @@ def fork_while_busy():
     session = dataflow.InferenceSession(layer("Tanh"), engine="native", threads=2)
     step, stop = session.bind({"x": normal(200, WIDTH)}), threading.Event()
     step()
+    assert_right(session, 200)  # imports numpy.testing, which no thread may be doing at a fork
 
     def run():
         while not stop.is_set():

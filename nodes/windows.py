@@ -15,6 +15,8 @@ from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.memory import Scratch
 
+_FARTHEST = (1 << 31) - 1  # so that a step times a stride in bytes fits in 64 bits
+
 
 class Slide(NamedTuple):
     """A window's way along one axis. Tap `t` of output `o` is `o*stride + t*dilation - before`."""
@@ -64,6 +66,9 @@ class Windowed(Node):
                 raise ModelError(f"{name} must be positive: {list(getattr(self, name))}")
         if min(self.pads, default=0) < 0:
             raise ModelError(f"pads must not be negative: {list(self.pads)}")
+        for name in ("dilations", "kernel_shape", "pads", "strides"):
+            if max(getattr(self, name), default=0) > _FARTHEST:
+                raise ModelError(f"{name} are too large: {list(getattr(self, name))}")
 
     @property
     def rounds_up(self) -> bool:

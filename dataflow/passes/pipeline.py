@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from dataflow.graph import Graph
 from dataflow.passes.constants import fold_constants
 from dataflow.passes.dead_nodes import remove_dead_nodes
@@ -41,7 +43,7 @@ def simplify(
     if not optimize:
         return editor.graph()
     editor.inputs = _with_equal_symbols_merged(editor.inputs, first_guess)
-    with Assumptions().recording() as assumptions:
+    with Assumptions().recording() as assumptions, np.errstate(all="ignore"):
         _optimize(editor)
     return editor.graph(assumptions)
 

@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from dataflow.graph import Graph
 from dataflow.planning.lifetimes import place_buffers
 from dataflow.planning.stage import Action, Stage
@@ -85,7 +87,8 @@ class Planner:
 
         tracer = Tracer(self.settings, depth, warms_up=not self._stages)
         actions: list[Action] = []
-        barrier = tracer.follow(graph, start, scope, actions)
+        with np.errstate(all="ignore"):  # weights that are packed may hold anything
+            barrier = tracer.follow(graph, start, scope, actions)
         outputs: list[Entry] = []
         if barrier is None:
             outputs = [look_up(graph, scope, name) for name in graph.outputs]

@@ -58,3 +58,21 @@ def test_errors(weights, attributes, message):
     proto = model(node("Conv", "x w", **attributes), feeds, "y", {"w": normal(*weights)})
     with pytest.raises(dataflow.DataflowError, match=message):
         dataflow.InferenceSession(proto).run(None, feeds)
+
+
+@pytest.mark.parametrize("name", ["strides", "dilations"])
+def test_a_step_too_long_to_index_is_refused(name):
+    feeds = {"x": normal(1, 1, 5, 5)}
+    proto = model(
+        node("Conv", "x w", **{name: [1, 2**63 - 1]}), feeds, "y", {"w": normal(1, 1, 1, 1)}
+    )
+    with pytest.raises(dataflow.ModelError, match=f"{name} are too large"):
+        dataflow.InferenceSession(proto)
+
+
+@pytest.mark.filterwarnings("error")
+def test_infinite_weights_give_no_warning(engine):
+    feeds, weights = {"x": normal(1, 32, 16, 16)}, np.full((32, 32, 3, 3), np.inf, np.float32)
+    proto = model(node("Conv", "x w", pads=[1] * 4), feeds, "y", {"w": weights})
+    (y,) = dataflow.InferenceSession(proto, engine=engine).run(None, feeds)
+    assert not np.isfinite(y).any()

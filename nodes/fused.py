@@ -30,10 +30,7 @@ class Fused(Node):
     """
 
     def __init__(self, op_type: str, members: Sequence[Node]) -> None:
-        inside = {member.outputs[0] for member in members}
-        read = (name for member in members for name in member.inputs)
-        inputs = dict.fromkeys(name for name in read if name and name not in inside)
-        super().__init__(op_type, list(inputs), members[-1].outputs[:1])
+        super().__init__(op_type, operands_of(members), members[-1].outputs[:1])
         self.members = tuple(member.copy() for member in members)
         self.names = self.inputs  # what the members call the inputs, whatever passes rename
         self._made = [member.outputs[0] for member in members]
@@ -119,6 +116,13 @@ class FusedAttention(Fused):
     def __init__(self, members: Sequence[Node], parts: AttentionParts) -> None:
         super().__init__("FusedAttention", members)
         self.parts = parts
+
+
+def operands_of(members: Sequence[Node]) -> list[str]:
+    """The values that the members read and do not make, in the order of their first use."""
+    inside = {"", *(member.outputs[0] for member in members)}
+    read = (name for member in members for name in member.inputs)
+    return list(dict.fromkeys(name for name in read if name not in inside))
 
 
 def _joined(members: Sequence[Node]) -> str:

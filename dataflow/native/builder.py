@@ -6,6 +6,7 @@ Every argument is one 64-bit word. A kernel that can be split between threads do
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -199,6 +200,11 @@ class Builder:
         kind = ir.FunctionType(WORD, [WORD] * len(words))
         function = self.emit.inttoptr(self._word(address).raw, ir.PointerType(kind))
         return Value(self.emit, self.emit.call(function, [self._word(w).raw for w in words]), INT64)
+
+    def call_python(self, name: str, *words: Operand | Pointer) -> Value:
+        """Call a function of CPython's C API."""
+        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        return self.call_address(address or 0, *words)
 
     def copy(self, target: Pointer, source: Pointer, count: Operand) -> None:
         """Between runs that do not overlap."""

@@ -71,10 +71,10 @@ def dispatch(k: Builder) -> None:
         k.leave_if(parts > 0, k.call_address(inner, k.rest(), 0, 1))
     with k.loop(shared[STARTED], parts - 1) as index:
         state = _worker(shared, index)
-        state[_LOCK] = k.call_address(_python("PyThread_allocate_lock"))
+        state[_LOCK] = k.call_python("PyThread_allocate_lock")
         with k.when(state[_LOCK] != 0):
-            k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
-            k.call_address(_python("PyThread_start_new_thread"), work().address, state)
+            k.call_python("PyThread_acquire_lock", state[_LOCK], 1)
+            k.call_python("PyThread_start_new_thread", work().address, state)
         shared[STARTED] = index + 1
     shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, k.rest().address, parts
     shared[_DONE] = shared[_FAILED] = 0
@@ -84,7 +84,7 @@ def dispatch(k: Builder) -> None:
     with k.loop(parts - 1) as index:
         state = _worker(shared, index)
         with k.when(_load(k, state + _ASLEEP) != 0), k.when(_exchange(k, state + _ASLEEP, 0) != 0):
-            k.call_address(_python("PyThread_release_lock"), state[_LOCK])
+            k.call_python("PyThread_release_lock", state[_LOCK])
     _run_part(k, shared, k.constant(0))
     _run_unclaimed(k, shared)
     spins = k.variable(0)
@@ -113,7 +113,7 @@ def work(k: Builder) -> None:
         with k.when(spins.value > _SPINS):
             with _away_from(k, shared[_CALLER_CORE]) if _can_choose_cores() else nullcontext():
                 _exchange(k, state + _ASLEEP, 1)
-                k.call_address(_python("PyThread_acquire_lock"), state[_LOCK], 1)
+                k.call_python("PyThread_acquire_lock", state[_LOCK], 1)
             spins.value = 0
 
 
@@ -181,7 +181,3 @@ def _pause(k: Builder) -> None:
         intrinsic(k.emit, "llvm.x86.sse2.pause", ir.VoidType())
     elif k.target.triple.startswith(("aarch64", "arm64")):
         intrinsic(k.emit, "llvm.aarch64.isb", ir.VoidType(), ir.Constant(ir.IntType(32), 15))
-
-
-def _python(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0

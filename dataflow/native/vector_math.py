@@ -15,7 +15,7 @@ _TANH_P = (1.0, 0.133797213, 0.00349403778, 2.05835295e-05, 1.33191325e-08)
 _TANH_Q = (1.0, 0.467130363, 0.025871085, 0.000328309776, 7.76204558e-07)
 _TANH_LIMIT = 9.1
 _LOG_2_HIGH = 0.693359375  # few enough bits that its multiples are exact
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer, ties to even, in the low bits
 
 
 def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
@@ -51,8 +51,8 @@ def exp_minus_one(x: Value) -> Value:
 
 def _reduced(x: Value) -> tuple[Value, Value]:
     """r near zero and half a power of two s, where exp(x) = 2 s exp(r)."""
-    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER + 126)
-    twos = shifted - (_ROUNDER + 126)
+    shifted = multiply_add(x, 1 / math.log(2), ROUNDER + 126)
+    twos = shifted - (ROUNDER + 126)
     rest = multiply_add(twos, _LOG_2_HIGH - math.log(2), multiply_add(twos, -_LOG_2_HIGH, x))
     return rest, (shifted.view(INT32) << 23).view(FLOAT32)  # the whole would overflow too early
 

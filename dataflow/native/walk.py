@@ -45,21 +45,18 @@ def walk(k: Builder) -> None:
 def builtin_walk(k: Builder) -> None:
     """A CPython function whose `self` is (the table's address, what to call on failure, ...)."""
 
-    def python(name: str) -> int:
-        return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-    address = k.call_address(python("PyTuple_GetItem"), k.arguments, 0)
-    table = Pointer.at(k.call_address(python("PyLong_AsVoidPtr"), address), INT64)
+    address = k.call_python("PyTuple_GetItem", k.arguments, 0)
+    table = Pointer.at(k.call_python("PyLong_AsVoidPtr", address), INT64)
     status = k.variable(0)
     for releases in k.either(table[RELEASES_LOCK] != 0):
-        state = k.call_address(python("PyEval_SaveThread")) if releases else None
+        state = k.call_python("PyEval_SaveThread") if releases else None
         status.value = k.call_address(walk().address, table, 0, 1)
         if state is not None:
-            k.call_address(python("PyEval_RestoreThread"), state)
+            k.call_python("PyEval_RestoreThread", state)
     with k.when(status.value != 0):
-        explain = k.call_address(python("PyTuple_GetItem"), k.arguments, 1)
-        k.leave_if(status.value != 0, k.call_address(python("PyObject_CallNoArgs"), explain))
-    k.call_address(python("Py_IncRef"), id(None))
+        explain = k.call_python("PyTuple_GetItem", k.arguments, 1)
+        k.leave_if(status.value != 0, k.call_python("PyObject_CallNoArgs", explain))
+    k.call_python("Py_IncRef", id(None))
     k.leave_if(status.value == 0, id(None))
 
 

@@ -62,9 +62,6 @@ class Editor:
         """A key that sorts nodes into the order of the chain."""
         return self._places[node]
 
-    def comes_before(self, first: Node, second: Node) -> bool:
-        return self._places[first] < self._places[second]
-
     def producer(self, name: str) -> Node | None:
         return self._producers.get(name)
 

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from dataflow.native.calls import Call
 from dataflow.native.formulas import Formula, formula_of
 from dataflow.native.kernels.elementwise import elementwise_call
 from dataflow.native.site import Epilogue, Lowered, Site, lowers
-from nodes.fused import ElementwiseRun, Fused, WithEpilogue
-from nodes.node import Node
+from nodes.fused import ElementwiseRun, Fused, WithEpilogue, operands_of
 from tensor_map.derived import derived
 from tensor_map.entries import Entry
-
-
-def operands_of(members: Sequence[Node]) -> list[str]:
-    inside = {"", *(member.outputs[0] for member in members)}
-    read = (name for member in members for name in member.inputs)
-    return list(dict.fromkeys(name for name in read if name not in inside))
 
 
 def formula_after(

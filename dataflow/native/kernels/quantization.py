@@ -12,7 +12,7 @@ from dataflow.native.formulas import RULES, Rule, Term
 from dataflow.native.kernels.elementwise import elementwise_call, lower_elementwise
 from dataflow.native.site import NUMBERS, Lowered, Site, lowers
 from dataflow.native.values import Value
-from dataflow.native.vector_math import across
+from dataflow.native.vector_math import ROUNDER, across
 from nodes.conversion import finite_range
 from nodes.quantized.linear import (
     Dequantize,
@@ -26,7 +26,6 @@ from tensor_map.dtypes import FLOAT32, INT32, UINT8
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer, ties to even, in the low bits
 _VECTORS_AT_ONCE = 4
 
 
@@ -36,7 +35,7 @@ def encode(steps: Value, zero_point: Value) -> Value:
     least, most = (bound - zero.astype(FLOAT32) for bound in finite_range(zero_point.dtype))
     steps = (steps > least).where(steps, least)
     steps = (steps < most).where(steps, most)
-    return ((steps + _ROUNDER).view(INT32) + zero).astype(zero_point.dtype)
+    return ((steps + ROUNDER).view(INT32) + zero).astype(zero_point.dtype)
 
 
 def _dequantize(x: Value, scale: Value, zero_point: Value) -> Value:

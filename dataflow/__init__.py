@@ -5,7 +5,7 @@ import dataflow.shadowing
 # isort: split
 import dataflow.preloading  # noqa: F401
 from dataflow import bert
-from dataflow.execution.bound import BoundStep
+from dataflow.execution.bound_step import BoundStep
 from dataflow.loading.declarations import NodeArg
 from dataflow.session import InferenceSession
 from dataflow.stand_in import (

@@ -8,4 +8,4 @@ from onnx import defs
 defs.has("Add")  # onnx builds all its schemas on the first look-up
 
 with suppress(Exception):  # the first native session warns, and says why
-    importlib.import_module("dataflow.native.lowering")
+    importlib.import_module("dataflow.native.engine")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataflow.debug.calls import DebuggingCalls
-from dataflow.execution.bound import BoundStep, bind
-from dataflow.executors import Executors
+from dataflow.debug.methods import DebuggingCalls
+from dataflow.execution.bound_step import BoundStep, bind
+from dataflow.execution.variants import Executors
 from dataflow.feeds import convert_feeds, suggestion
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
 from dataflow.loading.model import Metadata, load_model

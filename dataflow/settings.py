@@ -57,12 +57,12 @@ def usable_cores() -> int:
 @functools.cache  # so that a process is warned once
 def _native_engine_loads() -> bool:
     try:
-        from dataflow.native import compiler
+        from dataflow.native.jit import compiler
 
         compiler.start()
     except Exception as error:  # a broken llvmlite fails in many ways
         warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 4)
         return False
     # Now, because a child that is forked while a thread's first run imports it would hang.
-    importlib.import_module("dataflow.native.lowering")
+    importlib.import_module("dataflow.native.engine")
     return True

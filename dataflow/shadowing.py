@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def check_not_shadowed() -> None:
-    for name, witness in (("tensor_map", "assumptions.py"), ("nodes", "signature.py")):
+    for name, witness in (("tensor_map", "assumptions.py"), ("nodes", "registry.py")):
         spec = importlib.util.find_spec(name)
         folders = (spec.submodule_search_locations or ()) if spec else ()
         if spec and not any(Path(folder, witness).exists() for folder in folders):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from nodes.input_types import InputType
-from nodes.signature import convert_attribute, signature_of
+from nodes.support.input_types import InputType
+from nodes.support.signature import convert_attribute, signature_of
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, MemoryLimitError, ModelError
 from tensor_map.mapping import read, write

@@ -10,8 +10,8 @@ import mmap
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.execution.program import Workspace
-from dataflow.native import tables
+from dataflow.execution.bound_stage import Workspace
+from dataflow.native.runtime import tables
 from dataflow.planning import lifetimes
 from tensor_map import memory
 from tensor_map.derived import derived

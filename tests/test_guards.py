@@ -7,9 +7,9 @@ import signal
 import numpy as np
 import pytest
 
-import dataflow.native.lowering
-from dataflow.native.compiler import kernel
-from dataflow.native.site import _lowerings
+import dataflow.native.engine
+from dataflow.native.context import _lowerings
+from dataflow.native.jit.compiler import kernel
 from nodes import registry
 from tensor_map.dtypes import FLOAT32
 from tests import guards

@@ -1,7 +1,7 @@
 import numpy as np
 
 import dataflow
-from dataflow.native import compiler
+from dataflow.native.jit import compiler
 from tests.support import assert_one_native_call, bert_feeds, reference_session
 
 

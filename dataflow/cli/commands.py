@@ -8,12 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from dataflow.debug.chain import Chain
-from dataflow.debug.json_values import to_json
-from dataflow.debug.notation import brief
-from dataflow.debug.summary import format_values
+from dataflow.debug.feeds.json_values import to_json
+from dataflow.debug.feeds.value_files import save_values
+from dataflow.debug.show.chain import Chain
+from dataflow.debug.show.notation import brief
 from dataflow.debug.text import Page, count_of, printable
-from dataflow.debug.value_files import save_values
+from dataflow.debug.trace.summary import format_values
 from dataflow.loading.model import load_model
 from dataflow.session import InferenceSession
 from tensor_map.errors import FeedError

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dataflow.execution.bound_stage import Workspace
 from dataflow.execution.executor import Runners
-from dataflow.execution.program import Workspace
 from dataflow.planning.planner import Planner, Signature
 from dataflow.planning.stage import Stage
 from dataflow.settings import Settings

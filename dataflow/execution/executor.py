@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy import ndarray
 
-from dataflow.execution.program import Workspace
-from dataflow.graph import Graph
+from dataflow.execution.bound_stage import Workspace
+from dataflow.graph.graph import Graph
 from dataflow.planning.planner import Planner
 from dataflow.settings import Settings
-from nodes.subgraphs import Runner, Subgraph
+from nodes.support.subgraphs import Runner, Subgraph
 from tensor_map.mapping import detach, read
 
 

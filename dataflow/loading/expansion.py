@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 from onnx import FunctionProto, NodeProto, TypeProto, defs, helper
 
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.loading.schemas import schema_of
-from nodes.evaluation import output_specs
-from nodes.subgraphs import Subgraph, SubgraphNode
+from nodes.support.evaluation import output_specs
+from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import dtype_code
 from tensor_map.errors import DataflowError, ModelError, ShapeError
 from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec, spec_of

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.loading.attributes import attributes_of, read_attribute
 from dataflow.loading.declarations import spec_of_declared
 from dataflow.loading.expansion import Expansion, has_body
@@ -21,7 +21,7 @@ from dataflow.loading.schemas import NEWEST, apply_schema, read_opsets, schema_o
 from dataflow.loading.tensors import TensorReader
 from nodes import registry
 from nodes.node import Node
-from nodes.subgraphs import SubgraphNode
+from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.specs import Spec, UnknownSpec, freeze

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dataflow.failures import reported_as
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
 from dataflow.loading.files import Source, read_proto
 from dataflow.loading.graphs import GraphReader, Scope

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from onnx import OperatorSetIdProto, TensorProto, defs
 
-from nodes.input_types import InputType
 from nodes.node import Node
 from nodes.registry import ML_DOMAIN, canonical_domain
+from nodes.support.input_types import InputType
 from tensor_map.dtypes import DType, dtype_from_code
 from tensor_map.errors import ModelError
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from dataflow.graph import Graph
-from dataflow.shapes import determine_specs
+from dataflow.graph.graph import Graph
+from dataflow.graph.shapes import determine_specs
 from nodes.node import Node
 from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import Array

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dataflow.graph import Graph
-from dataflow.passes.constants import fold_constants
-from dataflow.passes.dead_nodes import remove_dead_nodes
+from dataflow.graph.graph import Graph
+from dataflow.passes.cleanup.constants import fold_constants
+from dataflow.passes.cleanup.dead_nodes import remove_dead_nodes
+from dataflow.passes.cleanup.inlining import inline_subgraphs
+from dataflow.passes.cleanup.quantization import keep_tables_quantized
+from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions import FUSIONS
-from dataflow.passes.fusions.quantization import keep_tables_quantized
-from dataflow.passes.inlining import inline_subgraphs
-from dataflow.passes.sizes import resolve_sizes
-from nodes.subgraphs import SubgraphNode
+from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
 from tensor_map.dimensions import Expression, Size, Symbol, as_symbol, substitute, symbol
 from tensor_map.errors import ShapeError

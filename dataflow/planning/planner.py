@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.planning.lifetimes import place_buffers
 from dataflow.planning.stage import Action, Stage
-from dataflow.planning.tracer import Scope, Tracer, look_up
+from dataflow.planning.stage_builder import Scope, Tracer, look_up
 from dataflow.settings import Settings
 from tensor_map.dimensions import Size, Symbol, as_symbol
 from tensor_map.entries import Entry
@@ -102,7 +102,7 @@ class Planner:
         check_memory(layout.nbytes, self.settings.memory_limit, "the arena for these inputs")
         stage = Stage(graph, depth, inputs, fed, scope, actions, barrier, outputs, layout)
         if self.settings.engine == "native":
-            from dataflow.native.lowering import encode
+            from dataflow.native.engine import encode
 
             encode(stage, self.settings)
         return stage

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from nodes.node import Node
 from tensor_map.entries import Entry
 from tensor_map.layout import Layout
 
 if TYPE_CHECKING:
-    from dataflow.native.calls import Call
-    from dataflow.native.tables import Table
+    from dataflow.native.jit.calls import Call
+    from dataflow.native.runtime.tables import Table
 
 
 @dataclass(slots=True, eq=False)

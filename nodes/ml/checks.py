@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nodes.axes import require_rank
 from nodes.node import Node
+from nodes.support.axes import require_rank
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_float, is_integer
 from tensor_map.errors import ModelError, ShapeError

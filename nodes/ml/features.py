@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.axes import require_integers, require_rank
 from nodes.ml.checks import kind_of, listed, one_of, require_numbers, rows_and_features
 from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, register
-from nodes.steps import call, copy, in_order
+from nodes.support.axes import require_integers, require_rank
+from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.derived import is_constant
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float

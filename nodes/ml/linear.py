@@ -9,7 +9,7 @@ from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.predictor import Predictor
 from nodes.node import Step
 from nodes.registry import ML_DOMAIN, register
-from nodes.steps import call, in_order
+from nodes.support.steps import call, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, Array, DType

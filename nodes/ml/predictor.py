@@ -9,7 +9,7 @@ import numpy as np
 from nodes.ml.checks import one_of, rows_and_features
 from nodes.ml.decision import Decision
 from nodes.node import Node, Step
-from nodes.steps import call, copy, in_order
+from nodes.support.steps import call, copy, in_order
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, STRING, Array, DType
 from tensor_map.errors import ModelError

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nodes.axes import normalize_axis
-from nodes.conversion import POWER_OF_TWO, bit_width, convert, finite_range
-from nodes.elementwise import Elementwise
+from nodes.elementwise.arithmetic import Elementwise
+from nodes.elementwise.conversion import POWER_OF_TWO, bit_width, convert, finite_range
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call, copy, in_order
+from nodes.support.axes import normalize_axis
+from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import (
     FLOAT32,

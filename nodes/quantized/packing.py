@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.axes import normalize_axis, require_integers, require_one_element
 from nodes.node import Node
 from nodes.registry import register
+from nodes.support.axes import normalize_axis, require_integers, require_one_element
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size, size_from_data
 from tensor_map.dtypes import UINT8, Array, DType, dtype_from_code

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nodes.axes import require_one_element
-from nodes.convolution import Convolution
-from nodes.fused import Fused
+from nodes.fused.members import Fused
+from nodes.linalg.products import product_shape
+from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
-from nodes.products import product_shape
 from nodes.quantized.linear import centre, encode
 from nodes.registry import register
-from nodes.steps import call, copy, in_order
+from nodes.support.axes import require_one_element
+from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Shape
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, is_float

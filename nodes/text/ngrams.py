@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nodes.axes import require_integers, require_rank
-from nodes.fused import Fused
+from nodes.fused.members import Fused
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call, in_order
+from nodes.support.axes import require_integers, require_rank
+from nodes.support.steps import call, in_order
 from nodes.text.strings import StringNormalizer, require_strings
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import FLOAT32, INT64, Array

@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.axes import require_rank
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call
+from nodes.support.axes import require_rank
+from nodes.support.steps import call
 from nodes.text.patterns import compile_re2
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import size_from_data

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nodes.axes import require_rank
 from nodes.node import Node
 from nodes.registry import register
+from nodes.support.axes import require_rank
 from nodes.text.patterns import Matches, Pieces
 from nodes.text.strings import MICROSOFT_DOMAIN, padded, require_strings
 from tensor_map.dimensions import size_from_data

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from nodes.axes import require_rank
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import copy
+from nodes.support.axes import require_rank
+from nodes.support.steps import copy
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError

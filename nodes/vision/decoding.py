@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.axes import require_rank
 from nodes.node import Node
 from nodes.registry import register
+from nodes.support.axes import require_rank
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError, ShapeError

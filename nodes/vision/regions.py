@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.axes import require_integers, require_one_element, require_rank
-from nodes.elementwise import require_floats
+from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import in_float32
+from nodes.support.axes import require_integers, require_one_element, require_rank
+from nodes.support.steps import in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import INT64, Array

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nodes.axes import normalize_axes, require_integers
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call, copy, in_order
+from nodes.support.axes import normalize_axes, require_integers
+from nodes.support.steps import call, copy, in_order
 from nodes.vision.interpolation import cubic_filter, linear_filter
 from tensor_map.dimensions import Shape, Size, size_from_data
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer

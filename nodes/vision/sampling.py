@@ -8,13 +8,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from nodes.axes import require_rank
-from nodes.convolution import Convolution
-from nodes.elementwise import require_floats
-from nodes.generators import shape_from
+from nodes.elementwise.arithmetic import require_floats
+from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
 from nodes.registry import register
-from nodes.steps import call, in_float32
+from nodes.support.axes import require_rank
+from nodes.support.steps import call, in_float32
+from nodes.tensor.generators import shape_from
 from nodes.vision.interpolation import cubic_filter, linear_filter
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Shape, product_of

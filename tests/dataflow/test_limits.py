@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import dataflow
-from dataflow.execution import program
+from dataflow.execution import bound_stage as program
 from dataflow.loading.graphs import DEEPEST_NESTING
 from tensor_map import layout
 from tensor_map.memory import process_memory

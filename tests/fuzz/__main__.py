@@ -33,7 +33,10 @@ from tests.fuzz.survival import assert_runs_or_is_refused, origin
 
 CHECKS = {"graphs": assert_agreement, "mutations": assert_runs_or_is_refused}
 CORPUS_TESTS = ("tests/nodes", "tests/dataflow/native", "tests/dataflow/passes")
-CORPUS_TESTS += ("tests/dataflow/test_planning.py", "tests/dataflow/test_loading.py")
+CORPUS_TESTS += (
+    "tests/dataflow/planning/test_planning.py",
+    "tests/dataflow/loading/test_loading.py",
+)
 SHIFT_SECONDS = 20  # of one child; compiled code is never freed
 HANG_SECONDS = 15
 LOOP_SECONDS = 2

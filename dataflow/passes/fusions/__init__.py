@@ -1,32 +1,33 @@
 """Passes that put faster nodes in place of a pattern, in the order in which they run."""
 
+from dataflow.passes.cleanup import (
+    captures,
+    cast_like,
+    class_names,
+    dropout,
+    duplicates,
+    einsum_products,
+    flattened_products,
+    identities,
+    quantization,
+    sequences,
+)
 from dataflow.passes.fusions import (
     attention,
     batch_normalization,
     bias,
-    captures,
-    cast_like,
-    channels_last,
-    class_names,
     distances,
-    dropout,
-    duplicates,
-    einsum_products,
     elementwise,
     epilogues,
-    flattened_products,
     gelu,
-    identities,
     layer_normalization,
     padding,
-    quantization,
     rms_normalization,
     scaled_products,
-    sequences,
     softmax,
     text,
-    transposes,
 )
+from dataflow.passes.layout import channels_last, transposes
 
 FUSIONS = (
     sequences.fuse,

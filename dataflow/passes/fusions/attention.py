@@ -10,7 +10,7 @@ import heapq
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions.elementwise import is_fusable
-from dataflow.passes.fusions.transposes import order_of
+from dataflow.passes.layout.transposes import order_of
 from dataflow.passes.patterns import (
     floats,
     is_closed,
@@ -21,9 +21,9 @@ from dataflow.passes.patterns import (
     scalar,
     scaling,
 )
-from nodes.fused import AttentionParts, FusedAttention
+from nodes.fused.members import AttentionParts, FusedAttention
+from nodes.nn.softmax import Softmax
 from nodes.node import Node
-from nodes.softmax import Softmax
 
 _MOST_MASKING_NODES = 6
 _MOST_LEADING_NODES = 48

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from dataflow.passes.editor import Editor
-from nodes.batch_normalization import BatchNormalization
-from nodes.convolution import Conv
+from nodes.nn.batch_normalization import BatchNormalization
+from nodes.nn.convolution import Conv
 from nodes.registry import make
 from tensor_map.dtypes import FLOAT32, FLOAT64, Array
 from tensor_map.specs import TensorSpec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import floats, is_standard, other_input, read_by, same_spec
-from nodes.dense import Dense
+from nodes.fused.dense import Dense
 from nodes.registry import make
 
 

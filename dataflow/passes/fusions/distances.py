@@ -5,12 +5,12 @@ skl2onnx writes this for nearest neighbours and Gaussian processes, with a step 
 
 from __future__ import annotations
 
-from dataflow.graph import Graph
+from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
-from nodes.distances import SquaredDistances
-from nodes.reductions import Reduce
+from nodes.control_flow.scan import Scan
+from nodes.fused.distances import SquaredDistances
+from nodes.reduction.reductions import Reduce
 from nodes.registry import make
-from nodes.scan import Scan
 from tensor_map.dtypes import FLOAT32, FLOAT64
 from tensor_map.specs import TensorSpec
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_closed
-from nodes.elementwise import Elementwise
-from nodes.fused import ElementwiseRun
+from nodes.elementwise.arithmetic import Elementwise
+from nodes.fused.members import ElementwiseRun
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, is_integer
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions.elementwise import run_from
 from dataflow.passes.patterns import floats, is_standard, same_spec
-from nodes.fused import WithEpilogue
+from nodes.fused.members import WithEpilogue
 
 
 def fuse(editor: Editor) -> None:

@@ -20,7 +20,7 @@ from dataflow.passes.patterns import (
     scalar,
 )
 from nodes.node import Node
-from nodes.reductions import Reduce
+from nodes.reduction.reductions import Reduce
 from nodes.registry import make
 from tensor_map.specs import TensorSpec
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import read_by, scalar
-from nodes.convolution import Conv
-from nodes.padding import Pad
+from nodes.nn.convolution import Conv
 from nodes.registry import make
+from nodes.tensor.padding import Pad
 from tensor_map.errors import ShapeError
 
 

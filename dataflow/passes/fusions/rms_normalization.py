@@ -7,7 +7,7 @@ import numpy as np
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions.layer_normalization import root_mean_square, take_parameter
 from dataflow.passes.patterns import is_closed
-from nodes.reductions import Reduce
+from nodes.reduction.reductions import Reduce
 from nodes.registry import make
 from tensor_map.dtypes import dtype_code
 

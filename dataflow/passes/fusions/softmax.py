@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_closed, is_standard, made_by, read_by
 from nodes.node import Node
-from nodes.reductions import Reduce
+from nodes.reduction.reductions import Reduce
 from nodes.registry import make
 from tensor_map.errors import ShapeError
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import dataflow
-from dataflow.debug.compare import Tolerance, _difference
-from dataflow.native import site
-from nodes.softmax import Softmax
+from dataflow.debug.compare.compare import Tolerance, _difference
+from dataflow.native import context as site
+from nodes.nn.softmax import Softmax
 from tests.support import model, node, normal
 
 X = {"x": normal(3, 8)}

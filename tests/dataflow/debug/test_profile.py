@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from dataflow.debug.stopwatch import Stopwatch
+from dataflow.debug.profile.stopwatch import Stopwatch
 from tests.support import assert_same, graph, model, node, normal
 
 X = {"x": normal(16, 64)}

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from dataflow.native import compiler
-from dataflow.native.target import AARCH64
+from dataflow.native.codegen.target import AARCH64
+from dataflow.native.jit import compiler
 
 _checked = set()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from dataflow.native import compiler
+from dataflow.native.jit import compiler
 from tests.nodes.ml.support import assert_refused, check_ml, ml_model
 from tests.support import check, normal
 

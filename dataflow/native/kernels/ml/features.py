@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from dataflow.native.builder import Builder
-from dataflow.native.calls import Inside
-from dataflow.native.compiler import kernel
-from dataflow.native.formulas import Term
-from dataflow.native.kernels.elementwise import elementwise_call
-from dataflow.native.site import FLOATS, INTEGERS, NUMBERS, Lowered, Site, lowers
-from dataflow.native.values import Value
-from dataflow.native.vector_math import across
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.vector_math import across
+from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, Site, lowers
+from dataflow.native.jit.calls import Inside
+from dataflow.native.jit.compiler import kernel
+from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.ml.features import (
     ArrayFeatureExtractor,
     Binarizer,

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.native.builder import Builder
-from dataflow.native.calls import Call
-from dataflow.native.compiler import kernel
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.context import Site
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.ml.sharing import work_by_rows
-from dataflow.native.site import Site
-from dataflow.native.values import Operand, Pointer, Value
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
 from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
 from tensor_map.entries import Entry

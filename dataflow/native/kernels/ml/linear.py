@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataflow.native.builder import Builder
-from dataflow.native.calls import Call
-from dataflow.native.compiler import kernel
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.vector_math import across, multiply_add
+from dataflow.native.context import Epilogue, Site
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.compiler import kernel
+from dataflow.native.kernels.matmul.products import product_calls
 from dataflow.native.kernels.ml.sharing import work_by_rows
-from dataflow.native.kernels.products import product_calls
-from dataflow.native.site import Epilogue, Site
-from dataflow.native.values import Value
-from dataflow.native.vector_math import across, multiply_add
 from nodes.ml.linear import Hyperplanes
 from tensor_map.dtypes import FLOAT32
 from tensor_map.entries import Entry

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.native.builder import Builder
-from dataflow.native.compiler import kernel
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
-from dataflow.native.site import NUMBERS, Lowered, Site, lowers
-from dataflow.native.values import Pointer, Value
 from nodes.ml.checks import kind_of
 from nodes.ml.lookups import LabelEncoder, OneHotEncoder
 from nodes.ml.order_keys import missing_key

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataflow.native.values import Value
+from dataflow.native.codegen.values import Value
 from nodes.ml.order_keys import key_type, missing_key
 
 

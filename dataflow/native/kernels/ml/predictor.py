@@ -7,18 +7,18 @@ from collections.abc import Callable
 
 from numpy.polynomial.chebyshev import cheb2poly
 
-from dataflow.native.builder import Builder
-from dataflow.native.calls import Call
-from dataflow.native.compiler import kernel
-from dataflow.native.formulas import Term
-from dataflow.native.kernels.argmax import position_of_extreme
-from dataflow.native.kernels.elementwise import elementwise_call
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
+from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.compiler import kernel
+from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.forest import forest_calls
 from dataflow.native.kernels.ml.linear import linear_calls
 from dataflow.native.kernels.ml.support_vectors import support_vector_calls
-from dataflow.native.site import NUMBERS, Lowered, Site, lowers
-from dataflow.native.values import Pointer, Value
-from dataflow.native.vector_math import exp, maximum, polynomial, sigmoid
+from dataflow.native.kernels.reduction.argmax import position_of_extreme
 from nodes.ml.decision import NEGLIGIBLE, Decision, probit_series
 from nodes.ml.forest import Forest
 from nodes.ml.linear import Hyperplanes, LinearClassifier, LinearRegressor

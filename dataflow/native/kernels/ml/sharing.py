@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataflow.native.threads import WORK_PER_THREAD
+from dataflow.native.runtime.threads import WORK_PER_THREAD
 
 
 def work_by_rows(rows: int, each: int, unit: int = 1) -> int:

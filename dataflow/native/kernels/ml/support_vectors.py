@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.native.builder import Builder
-from dataflow.native.calls import Call
-from dataflow.native.compiler import kernel
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
+from dataflow.native.context import Site
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.sharing import work_by_rows
-from dataflow.native.site import Site
-from dataflow.native.values import Pointer, Value
-from dataflow.native.vector_math import across, exp, multiply_add, sigmoid, tanh
 from nodes.ml.support_vectors import (
     COUPLING_ROUNDS,
     COUPLING_TOLERANCE,

@@ -1,0 +1,1 @@
+"""`compare`: the first node that differs from a reference."""

@@ -1,0 +1,70 @@
+"""The values that `compare` checks against. Each reference runs the model without passes."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from dataflow.execution.executor import Executor
+from dataflow.execution.variants import make_executor
+from dataflow.loading.model import Model
+from dataflow.loading.outline import filled_in
+from dataflow.stand_in import CPU, is_stand_in
+from tensor_map.errors import DataflowError
+
+_LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
+
+
+def numpy_values(
+    model: Model, ours: Executor, feeds: Mapping[str, Any], names: Sequence[str]
+) -> dict[str, Any]:
+    settings = replace(ours.planner.settings, engine="numpy", optimize=False)
+    inputs = {name: (model.graph.inputs | model.overridable_specs)[name] for name in feeds}
+    results = make_executor(model.graph, inputs, names, settings).run(list(feeds.values()))
+    return dict(zip(names, results, strict=True))
+
+
+def onnxruntime_values(
+    model: Model, feeds: Mapping[str, Any], names: Sequence[str]
+) -> dict[str, Any]:
+    """Leaves out the names that only exist inside the model's functions."""
+    onnxruntime = _import_onnxruntime()
+    proto = filled_in(model.outline, model.graph.constants)
+    del proto.graph.value_info[:]  # hints, which may be stale
+    declared = {output.name for output in proto.graph.output}
+    made = {name for node in proto.graph.node for name in node.output}
+    names = [name for name in names if name in made or name in declared]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    large = sum(one.nbytes for one in model.graph.constants.values()) > _LARGEST_MESSAGE
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = str(Path(folder, "model.onnx"))
+        onnx.save_model(proto, path, save_as_external_data=large)
+        try:
+            session = onnxruntime.InferenceSession(path, options, [CPU])
+            results = session.run(names, {n: one for n, one in feeds.items() if one is not None})
+        except Exception as error:  # its errors share no base class
+            reason = " ".join(str(error).replace(path, "the file").split())
+            raise DataflowError(f"onnxruntime cannot run this model: {reason}") from error
+    return dict(zip(names, results, strict=True))
+
+
+def _import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError:
+        raise DataflowError(
+            "onnxruntime is not installed: pip install 'onnx-dataflow[compare]'"
+        ) from None
+    if is_stand_in(onnxruntime):
+        raise DataflowError("after replace_onnxruntime() there is no onnxruntime to compare with")
+    return onnxruntime

@@ -1,0 +1,1 @@
+"""Feeds from files or drawn at random, and results to files."""

@@ -1,0 +1,193 @@
+"""Sizes and seeded values that fit a model's inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dataflow.feeds import suggestion
+from dataflow.graph.graph import Graph
+from dataflow.graph.shapes import determine_specs
+from nodes.node import Node
+from tensor_map.assumptions import Assumptions
+from tensor_map.dtypes import BOOL, INT64, STRING, UINT8, Array, DType, is_float
+from tensor_map.errors import FeedError, ShapeError
+from tensor_map.memory import check_memory
+from tensor_map.specs import MapSpec, OptionalSpec, Spec, TensorSpec, UnknownSpec
+
+_USUAL_SIZES = (16, 32, 64, 224, 256, 512, 1)  # tried in turn for open axes after the first
+_HIGHEST_RANK, _LARGEST_SIZE, _MOST_GUESSES = 8, 100_000, 30
+_PASSES_VALUES_ON = {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_TABLES = ("cats", "keys", "pool")  # how the attributes that list known values begin
+_WORDS = np.array(["red", "green", "blue", "small", "large"], STRING)
+
+
+def choose_sizes(
+    graph: Graph, dims: Mapping[str, int], given: Mapping[str, Spec] | None = None
+) -> dict[str, Spec]:
+    """Concrete specs for the inputs.
+
+    Sizes come from `dims`, or from the inputs that are `given`. Any other is 1 on a first axis, and
+    otherwise the first that the shape rules accept, of the usual sizes and the model's own.
+    """
+    given = given or {}
+    inputs, dims = _with_single_axes_set(graph.inputs, dims)
+    first_axes: dict[str, bool] = {}
+    known = {}
+    for name, spec in inputs.items():
+        fed = given.get(name)
+        for axis, size in enumerate(spec.shape) if isinstance(spec, TensorSpec) else ():
+            if not isinstance(size, int):
+                first_axes[str(size)] = axis == 0 and first_axes.get(str(size), True)
+                if isinstance(fed, TensorSpec) and axis < fed.rank:
+                    known[str(size)] = fed.concrete_shape[axis]
+    known |= {_full_name(name, list(first_axes)): _checked(name, n) for name, n in dims.items()}
+    attempts: list[dict[str, Spec]] = []
+    for batch, usual in _guesses(graph):
+        sizes = {
+            name: known.get(name, batch if first else usual) for name, first in first_axes.items()
+        }
+        specs = {name: given.get(name) or _sized(one, sizes) for name, one in inputs.items()}
+        if specs not in attempts:
+            attempts.append(specs)
+            with suppress(ShapeError):
+                determine_specs(graph, specs, graph.constants)
+                return specs
+    return attempts[0]  # whose plan will say what does not fit
+
+
+def _with_single_axes_set(
+    declared: Mapping[str, Spec], dims: Mapping[str, int]
+) -> tuple[dict[str, Spec], dict[str, int]]:
+    """Applies the sizes that are named `INPUT:AXIS`, and returns the others."""
+    inputs, others = dict(declared), {}
+    for key, size in dims.items():
+        name, _, axis = key.rpartition(":")
+        spec = inputs.get(name)
+        if not (isinstance(spec, TensorSpec) and axis.isdecimal()):
+            others[key] = size
+            continue
+        shape, index = list(spec.shape), int(axis)
+        if index >= spec.rank or isinstance(shape[index], int):
+            raise FeedError(f"input {name!r} is {spec}, which has no open axis {index}")
+        shape[index] = _checked(key, size)
+        inputs[name] = spec.with_shape(shape)
+    return inputs, others
+
+
+def _guesses(graph: Graph) -> Iterator[tuple[int, int]]:
+    """A size for open first axes, and one for the others."""
+    yield from ((1, size) for size in _USUAL_SIZES)
+    mentioned = list(_sizes_mentioned(graph))
+    yield from ((1, size) for size in mentioned)
+    yield from ((size, size) for size in (*_USUAL_SIZES, *mentioned))
+
+
+def random_feeds(
+    graph: Graph, specs: Mapping[str, Spec], seed: int, memory_limit: int
+) -> dict[str, Any]:
+    if seed < 0:
+        raise FeedError(f"the seed is {seed}; expected a whole number, not below zero")
+    generator = np.random.default_rng(seed)
+    feeds: dict[str, Any] = {}
+    for name, spec in specs.items():
+        if isinstance(spec, TensorSpec):
+            check_memory(spec.nbytes, memory_limit, f"input {name!r}, {spec},")
+            feeds[name] = np.asarray(_tensor(graph, name, spec, generator)).astype(spec.dtype)
+        elif isinstance(spec, MapSpec) and (keys := _vocabulary(graph, name)):
+            texts = isinstance(spec.element, UnknownSpec) and spec.element.dtype == STRING
+            numbers = generator.integers(1, 10, len(keys))
+            feeds[name] = dict(
+                zip(keys, numbers.astype(str if texts else int).tolist(), strict=True)
+            )
+        elif not isinstance(spec, OptionalSpec):
+            raise FeedError(
+                f"input {name!r} is {spec}, which has no shape to fill: give it a value"
+            )
+    return feeds
+
+
+def _sizes_mentioned(graph: Graph) -> Iterator[int]:
+    """Exporters often leave an axis open and yet fix its size in a constant."""
+    with Assumptions().recording():
+        specs = determine_specs(graph, graph.inputs, graph.constants, lenient=True)
+    sizes: dict[int, None] = {}
+    for spec in specs.values():
+        if isinstance(spec, TensorSpec) and spec.value is not None:
+            is_shape = spec.dtype == INT64 and spec.value.size <= _HIGHEST_RANK
+            sizes |= dict.fromkeys([*(spec.value.flat if is_shape else ()), *spec.value.shape])
+    fresh = (int(size) for size in sizes if 1 < size <= _LARGEST_SIZE and size not in _USUAL_SIZES)
+    yield from itertools.islice(fresh, _MOST_GUESSES)
+
+
+def _full_name(name: str, names: list[str]) -> str:
+    matches = [name] if name in names else [one for one in names if one.startswith(name)]
+    if len(matches) > 1:
+        raise FeedError(f"the size {name!r} could be {' or '.join(map(repr, matches))}")
+    if not matches:
+        raise FeedError(f"the model has no open size {name!r}{suggestion(name, names)}")
+    return matches[0]
+
+
+def _checked(name: str, size: Any) -> int:
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise FeedError(f"the size {name!r} is {size!r}; expected a whole number, not below zero")
+    return int(size)
+
+
+def _sized(spec: Spec, sizes: Mapping[str, int]) -> Spec:
+    if not isinstance(spec, TensorSpec):
+        return spec
+    return spec.with_shape([n if isinstance(n, int) else sizes[str(n)] for n in spec.shape])
+
+
+def _tensor(graph: Graph, name: str, spec: TensorSpec, generator: np.random.Generator) -> Any:
+    shape = spec.concrete_shape
+    if "mask" in name.lower() and spec.dtype != STRING:
+        return np.ones(shape)
+    if is_float(spec.dtype):
+        return generator.normal(size=shape)
+    choices = _known_values(graph, name, spec.dtype)
+    if choices is not None:
+        return generator.choice(choices, shape)
+    if spec.size == 1 and spec.dtype != BOOL:  # most likely a count, which zero would make idle
+        return np.ones(shape)
+    return generator.integers(0, 256 if spec.dtype == UINT8 else 2, shape)
+
+
+def _known_values(graph: Graph, name: str, dtype: DType) -> Array | None:
+    """The rows of the tables that the input indexes, or the categories that it is looked up in."""
+    rows = []
+    for node, value in _readers(graph, name):
+        table = graph.constants.get(node.inputs[0])
+        if node.op_type == "Gather" and node.inputs[1] == value and table is not None:
+            rows.append(table.shape[getattr(node, "axis", 0)])
+        for attribute, known in node.attributes.items():
+            listed = np.asarray(known) if attribute.startswith(_TABLES) else np.empty(0)
+            if listed.size and (listed.dtype.kind in "OU") == (dtype == STRING):
+                return listed.ravel()
+    if dtype == STRING:
+        return _WORDS
+    return np.arange(min(*rows, 1 << (8 * dtype.itemsize - 1))) if rows and min(rows) else None
+
+
+def _vocabulary(graph: Graph, name: str) -> list[Any]:
+    for node, _ in _readers(graph, name):
+        for attribute, keys in node.attributes.items():
+            if attribute.endswith("vocabulary"):
+                return list(np.asarray(keys).tolist())
+    return []
+
+
+def _readers(graph: Graph, name: str) -> Iterator[tuple[Node, str]]:
+    """Each node that reads the input's elements, with the name that they reach it by."""
+    names = {name}
+    for node in graph:
+        for value in names.intersection(node.inputs):
+            yield node, value
+            if node.op_type in _PASSES_VALUES_ON:
+                names.add(node.outputs[0])

@@ -1,0 +1,204 @@
+"""Where the time of a run goes, by node and by operator."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from dataflow.debug.profile.flops import count_flops
+from dataflow.debug.profile.stopwatch import Stopwatch, Timing
+from dataflow.debug.show.notation import brief, brief_operator
+from dataflow.debug.text import (
+    CYAN,
+    DIM,
+    Cell,
+    Column,
+    Page,
+    Report,
+    count_of,
+    format_seconds,
+    format_table,
+    name_cell,
+    name_of,
+)
+from dataflow.planning.planner import Planner
+from tensor_map.errors import FeedError
+
+Kind = TypeVar("Kind", bound="Cost")
+
+_SECONDS = 0.3  # of runs, where their number is not given
+_FEWEST_RUNS, _MOST_RUNS = 5, 1000
+
+_FIGURES = [Column(title, right=True) for title in ("time", "share", "GFLOP/s")]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`gflops` is GFLOP/s, and None for operators other than products and convolutions."""
+
+    op_type: str
+    seconds: float
+    share: float
+    flops: int
+    gflops: float | None
+
+    def figures(self) -> list[Cell]:
+        rate = "" if self.gflops is None else f"{self.gflops:.1f}"
+        return [format_seconds(self.seconds), f"{self.share:.1%}", rate]
+
+
+@dataclass(frozen=True)
+class NodeCost(Cost):
+    position: int | None
+    name: str
+    engine: str
+    output: str
+    kernels: list[str]
+    replaces: list[str]  # operators
+
+
+@dataclass(frozen=True)
+class OperatorCost(Cost):
+    count: int
+
+
+class Profile(Report):
+    """`nodes` are in the order that they run, and `operators` slowest first. Times are medians.
+
+    `seconds` is the sum over the nodes, and `call_seconds` is a whole `run` that is not timed.
+    """
+
+    def __init__(self, timings: Sequence[Timing], call_seconds: float, runs: int) -> None:
+        self.runs = runs
+        self.call_seconds = call_seconds
+        self.seconds = sum(timing.seconds for timing in timings)
+        self.nodes = [self._node_cost(timing) for timing in timings]
+        groups = defaultdict(list)
+        for node in self.nodes:
+            groups[node.op_type].append(node)
+        self.operators = _slowest_first([self._operator_cost(one) for one in groups.values()])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "runs": self.runs,
+            "seconds": self.seconds,
+            "call_seconds": self.call_seconds,
+            "operators": [asdict(one) for one in self.operators],
+            "nodes": [asdict(one) for one in self.nodes],
+        }
+
+    def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """One run made of each node's median, for Perfetto or chrome://tracing."""
+        events, start = [], 0.0
+        for node in self.nodes:
+            span = {"ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": node.seconds * 1e6}
+            events.append({"name": node.op_type, "cat": node.engine, **span, "args": asdict(node)})
+            start += node.seconds * 1e6
+        Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+
+    def format(self, page: Page, top: int = 20) -> str:
+        """`top` is the number of nodes to list, slowest first; 0 lists all in order."""
+        shown = _slowest_first(self.nodes)[:top] if top else self.nodes
+        operator = Column("operator", 22, worth=6, style=CYAN)
+        by_node = format_table(
+            [
+                Column("#", right=True, style=DIM),
+                operator,
+                Column("name", 16),
+                Column("output", 12, worth=12),
+                Column("engine"),
+                *_FIGURES,
+            ],
+            [
+                [
+                    "" if node.position is None else str(node.position),
+                    brief_operator(node.op_type),
+                    name_cell(node.name, node.op_type, *node.replaces),
+                    node.output,
+                    node.engine,
+                    *node.figures(),
+                ]
+                for node in shown
+            ],
+            page,
+        )
+        if len(shown) < len(self.nodes):
+            rest = self.seconds - sum(node.seconds for node in shown)
+            more = count_of(len(self.nodes) - len(shown), "faster step")
+            by_node.append(f"and {more}, {format_seconds(max(rest, 0))} in all")
+        by_operator = format_table(
+            [operator, Column("steps", right=True), *_FIGURES],
+            [
+                [brief_operator(one.op_type), str(one.count), *one.figures()]
+                for one in self.operators
+            ],
+            page,
+        )
+        total = (
+            f"{format_seconds(self.seconds)} in {count_of(len(self.nodes), 'step')}; a whole call "
+            f"of run takes {format_seconds(self.call_seconds)}. "
+            f"Medians of {count_of(self.runs, 'run')}."
+        )
+        return "\n".join([*by_node, "", *by_operator, "", total]).lstrip("\n")
+
+    def _node_cost(self, timing: Timing) -> NodeCost:
+        node, operation = timing.node, timing.operation
+        flops, output, kernels = 0, "sized by data", []
+        if operation is not None:
+            inputs = [entry.spec if entry else None for entry in operation.inputs]
+            outputs = [entry.spec if entry else None for entry in operation.outputs]
+            flops = count_flops(node, inputs, outputs)
+            output = next((brief(spec) for spec in outputs if spec is not None), "")
+            kernels = list(dict.fromkeys(call.kernel.name for call in operation.calls or ()))
+        return NodeCost(
+            node.op_type,
+            *self._figures(timing.seconds, flops),
+            timing.position,
+            name_of(node),
+            "native" if operation is not None and operation.is_native else "numpy",
+            output,
+            kernels,
+            [one.op_type for one in node.originals],
+        )
+
+    def _operator_cost(self, nodes: Sequence[NodeCost]) -> OperatorCost:
+        seconds, flops = sum(one.seconds for one in nodes), sum(one.flops for one in nodes)
+        return OperatorCost(nodes[0].op_type, *self._figures(seconds, flops), len(nodes))
+
+    def _figures(self, seconds: float, flops: int) -> tuple[float, float, int, float | None]:
+        rate = flops / seconds / 1e9 if flops and seconds else None
+        return seconds, seconds / (self.seconds or 1), flops, rate
+
+
+def profile(
+    planner: Planner, values: Sequence[Any], call: Callable[[], object], runs: int | None
+) -> Profile:
+    """`call` is the same run, as its caller makes it."""
+    if runs is not None and runs < 1:
+        raise FeedError(f"runs is {runs}; expected at least 1")
+    stopwatch = Stopwatch(planner)
+    stopwatch.run(values)
+    call()
+    if runs is None:
+        runs = min(max(int(_SECONDS / (_seconds_of(call) or 1e-9)), _FEWEST_RUNS), _MOST_RUNS)
+    for _ in range(runs):
+        stopwatch.lap(values)
+    whole = statistics.median(_seconds_of(call) for _ in range(runs))
+    return Profile(list(stopwatch.timings()), whole, runs)
+
+
+def _seconds_of(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _slowest_first(costs: Sequence[Kind]) -> list[Kind]:
+    return sorted(costs, key=lambda cost: -cost.seconds)

@@ -1,0 +1,1 @@
+"""`show`: the chain, a node a line."""

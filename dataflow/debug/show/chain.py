@@ -1,0 +1,185 @@
+"""The result of `show`: a chain, as text, HTML, Graphviz or plain data."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dataflow.debug.show import rows
+from dataflow.debug.show.listing import format_listing
+from dataflow.debug.show.rows import Plan, Section
+from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable, shorten
+from dataflow.graph.graph import Graph
+from dataflow.planning.stage import Stage
+from tensor_map.memory import format_bytes
+
+_FILLS = {rows.NATIVE: "#d9ecd0", rows.NUMPY: "#fde3c0", rows.SIZED_BY_DATA: "#f6c9c9"}
+_LONGEST_LABEL = 40
+
+
+class Chain(Report):
+    """`stages` is a plan of `graph`, or the start of one. The file has `raw_count` nodes."""
+
+    def __init__(self, graph: Graph, raw_count: int, stages: Sequence[Stage] = ()) -> None:
+        self._raw_count = raw_count
+        self._stages = stages
+        inputs = {name: one.spec for name, one in stages[0].fed.items()} if stages else graph.inputs
+        self._top = Section(graph, inputs, Plan(stages) if stages else None)
+
+    def format(self, page: Page) -> str:
+        lines = format_listing(self._top, page)
+        for label, text in self._totals_in_words():
+            lines += page.wrap(text, f"{label:9}")
+        return "\n".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**_as_data(self._top), "totals": self._totals()}
+
+    def to_dot(self) -> str:
+        body = _dot_statements(self._top, "n", itertools.count())
+        return "\n".join(
+            ["digraph chain {", '  node [shape=box, fontname="Helvetica"];', *body, "}"]
+        )
+
+    def _repr_html_(self) -> str:
+        titles = ["#", "operator", "name", "inputs", "outputs", "next"]
+        titles += ["plan", "replaces"] if self._stages else []
+        lines = [_html_row("th", titles), *_html_rows(self._top, 0, len(titles))]
+        totals = "".join(f"<p>{label}: {text}</p>" for label, text in self._totals_in_words())
+        return f"<table>{''.join(lines)}</table>{totals}"
+
+    def _totals(self) -> dict[str, Any]:
+        sections = list(self._top.sections())
+        constants = {id(one): one for part in sections for one in part.graph.constants.values()}
+        totals: dict[str, Any] = {
+            "nodes": len(self._top.rows),
+            "nodes_in_file": self._raw_count,
+            "constant_bytes": sum(one.nbytes for one in constants.values()),
+        }
+        if self._stages:
+            kinds = Counter(row.placement.kind for row in self._top.rows if row.placement)
+            totals |= {
+                "kinds": dict(kinds.most_common()),
+                "in_place": sum(row.placement.in_place for row in self._top.rows if row.placement),
+                "stages": len(self._stages),
+                "arena_bytes": sum(stage.layout.nbytes for stage in self._stages),
+            }
+        return totals
+
+    def _totals_in_words(self) -> Iterator[tuple[str, str]]:
+        totals = self._totals()
+        nodes = count_of(totals["nodes"], "node")
+        if totals["nodes"] != self._raw_count:
+            nodes += f" ({self._raw_count:,} in the file)"
+        yield "total", f"{nodes}, {format_bytes(totals['constant_bytes'])} of constants"
+        if not self._stages:
+            return
+        kinds = ", ".join(f"{count} {kind}" for kind, count in totals["kinds"].items())
+        stages = f" in {totals['stages']} blocks" if totals["stages"] > 1 else ""
+        arena = f"arena of {format_bytes(totals['arena_bytes'])}{stages}"
+        yield "plan", "; ".join(filter(None, [kinds, f"{totals['in_place']} in place", arena]))
+        last = self._stages[-1]
+        if last.barrier is not None:
+            position = last.graph.positions[last.barrier]
+            yield "", f"what follows #{position} is planned once that has run: give feeds to see it"
+
+
+def _as_data(section: Section) -> dict[str, Any]:
+    def values(names: Iterable[str]) -> list[dict[str, str]]:
+        return [{"name": name, "type": str(section.spec(name))} for name in names if name]
+
+    nodes = [
+        {
+            "position": row.position,
+            "op_type": row.node.op_type,
+            "name": name_of(row.node),
+            "inputs": values(row.node.inputs),
+            "outputs": values(row.node.outputs),
+            "successors": row.successors,
+            "replaces": [{"op_type": one.op_type, "name": one.name} for one in row.replaces],
+            "plan": row.placement and asdict(row.placement),
+            "subgraphs": {name: _as_data(inner) for name, inner in row.subgraphs.items()},
+        }
+        for row in section.rows
+    ]
+    graph = section.graph
+    return {"inputs": values(graph.inputs), "nodes": nodes, "outputs": values(graph.outputs)}
+
+
+def _html_rows(section: Section, depth: int, columns: int) -> Iterator[str]:
+    def values(names: Iterable[str]) -> list[str]:
+        return [f"{name} {section.spec(name)}" for name in names if name]
+
+    indent = "\N{EM SPACE}" * depth
+    blank = [""] * columns
+    yield _html_row(
+        "td", ["", "inputs", "", "", values(section.graph.inputs), *blank][:columns], indent
+    )
+    for row in section.rows:
+        node, successors = row.node, " ".join(map(str, row.successors))
+        cells = [str(row.position), node.op_type, name_of(node), values(node.inputs)]
+        cells += [
+            values(node.outputs),
+            successors,
+            str(row.placement or ""),
+            names_of(row.replaces),
+        ]
+        yield _html_row("td", cells[:columns], indent)
+        for name, inner in row.subgraphs.items():
+            yield _html_row("th", ["", f"{name}:", *blank][:columns], indent + "\N{EM SPACE}")
+            yield from _html_rows(inner, depth + 1, columns)
+    yield _html_row(
+        "td", ["", "outputs", "", values(section.graph.outputs), *blank][:columns], indent
+    )
+
+
+def _html_row(tag: str, cells: Sequence[Sequence[str]], indent: str = "") -> str:
+    texts = [
+        "<br>".join(
+            html.escape(printable(one)) for one in ([cell] if isinstance(cell, str) else cell)
+        )
+        for cell in cells
+    ]
+    texts[1] = indent + texts[1]
+    return f"<tr>{''.join(f'<{tag} align=left>{text}</{tag}>' for text in texts)}</tr>"
+
+
+def _dot_statements(section: Section, prefix: str, serials: Iterator[int]) -> Iterator[str]:
+    graph = section.graph
+    sources = {name: f"{prefix}in{index}" for index, name in enumerate(graph.inputs)}
+    sources |= {name: f"{prefix}{graph.positions[node]}" for name, node in graph.producers.items()}
+
+    def edge(name: str, target: str) -> Iterator[str]:
+        if name in sources:
+            yield f"  {sources[name]} -> {target} [label={_dot_text(str(section.spec(name)))}];"
+
+    for name in graph.inputs:
+        yield f"  {sources[name]} [shape=ellipse, label={_dot_text(name)}];"
+    for row in section.rows:
+        here, placement = f"{prefix}{row.position}", row.placement
+        name = shorten(name_of(row.node), _LONGEST_LABEL)
+        label = _dot_text(f"#{row.position} {row.node.op_type}", name, str(placement or ""))
+        fill = _FILLS.get(placement.kind, "white") if placement else "white"
+        yield f'  {here} [label={label}, style=filled, fillcolor="{fill}"];'
+        for name in dict.fromkeys(row.node.inputs):
+            yield from edge(name, here)
+        for name, inner in row.subgraphs.items():
+            serial = next(serials)
+            yield f"  subgraph cluster{serial} {{"
+            yield f"    label={_dot_text(f'{name} of #{row.position}')};"
+            yield from (f"  {line}" for line in _dot_statements(inner, f"g{serial}n", serials))
+            yield "  }"
+            for index in range(len(inner.graph.outputs)):
+                yield f"  g{serial}nout{index} -> {here} [style=dashed];"
+    for index, name in enumerate(graph.outputs):
+        yield f"  {prefix}out{index} [shape=ellipse, label={_dot_text(name)}];"
+        yield from edge(name, f"{prefix}out{index}")
+
+
+def _dot_text(*lines: str) -> str:
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(printable(line).translate(escapes) for line in lines if line) + '"'

@@ -1,0 +1,149 @@
+"""What there is to tell about each node of a chain, whatever it is then printed as."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dataflow.graph.graph import Graph
+from dataflow.graph.shapes import determine_specs
+from dataflow.planning.stage import Action, Stage, flatten
+from nodes.node import Node
+from nodes.support.subgraphs import SubgraphNode
+from tensor_map.assumptions import Assumptions
+from tensor_map.entries import Entry
+from tensor_map.errors import DataflowError
+from tensor_map.specs import Spec, UnknownSpec
+
+NATIVE, NUMPY, VIEW, SIZED_BY_DATA = "native", "numpy", "view", "sized by data"
+KNOWN, INLINED, EMPTY, UNPLANNED = "known before the run", "inlined", "empty", "not planned yet"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`offsets` has the arena offset of each output, or None; `stage` says in which block."""
+
+    kind: str
+    in_place: bool = False
+    stage: int = 0
+    offsets: tuple[int | None, ...] = ()
+
+    def __str__(self) -> str:
+        words = [self.kind, *["in place"] * self.in_place]
+        if offsets := [str(offset) for offset in self.offsets if offset is not None]:
+            block = f" of block {self.stage}" if self.stage else ""
+            words.append(f"offset {' '.join(offsets)}{block}")
+        return ", ".join(words)
+
+
+@dataclass(frozen=True)
+class Row:
+    position: int
+    node: Node
+    successors: list[int]
+    placement: Placement | None
+    subgraphs: dict[str, Section]
+
+    @property
+    def replaces(self) -> tuple[Node, ...]:
+        """The model's own nodes, where this one is more than a copy of one."""
+        originals = self.node.originals
+        return originals if [one.op_type for one in originals] != [self.node.op_type] else ()
+
+
+class Section:
+    """The rows of one graph."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Spec], plan: Plan | None) -> None:
+        self.graph = graph
+        self.specs = _specs(graph, inputs, plan)
+        self.rows = [
+            Row(
+                position,
+                node,
+                sorted(graph.positions[one] for one in node.successors),
+                plan.placement(graph, node) if plan else None,
+                dict(self._subgraphs(node, plan)),
+            )
+            for node, position in graph.positions.items()
+        ]
+
+    def spec(self, name: str) -> Spec:
+        return self.specs.get(name, UnknownSpec())
+
+    def source(self, name: str) -> str | None:
+        """`#3` for the first output of node 3 and `#3.1` for the next; None if no node makes it."""
+        node = self.graph.producers.get(name)
+        if node is None:
+            return None
+        index = node.outputs.index(name)
+        return f"#{self.graph.positions[node]}{f'.{index}' if index else ''}"
+
+    def sections(self) -> Iterator[Section]:
+        yield self
+        for row in self.rows:
+            for inner in row.subgraphs.values():
+                yield from inner.sections()
+
+    def _subgraphs(self, node: Node, plan: Plan | None) -> Iterator[tuple[str, Section]]:
+        if not isinstance(node, SubgraphNode):
+            return
+        given = [self.spec(name) if name else None for name in node.inputs]
+        for attribute, graph in node.subgraphs.items():
+            assert isinstance(graph, Graph)
+            inputs = graph.inputs
+            with suppress(DataflowError), Assumptions().recording():
+                inputs = dict(zip(inputs, node.subgraph_inputs(graph, given), strict=True))
+            yield attribute, Section(graph, inputs, plan)
+
+
+class Plan:
+    """The stages of a run, or just the first of them, indexed by node."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = stages
+        self.graph = stages[0].graph
+        self.entries = {name: one for stage in stages for name, one in stage.entries.items()}
+        self.barriers = {stage.barrier for stage in stages}
+        self.actions: dict[Node, Action] = {
+            action.node: action for stage in stages for action in flatten(stage.actions)
+        }
+
+    def placement(self, graph: Graph, node: Node) -> Placement | None:
+        action = self.actions.get(node)
+        entries: Sequence[Entry | None] = getattr(action, "outputs", ())
+        if graph is self.graph:
+            entries = [self.entries.get(name) for name in node.outputs]
+        elif action is None:
+            return None
+        made = [entry for entry in entries if entry is not None]
+        if node in self.barriers:
+            kind = SIZED_BY_DATA
+        elif action is not None:
+            kind = NATIVE if action.is_native else NUMPY
+        elif not made:
+            kind = UNPLANNED
+        elif all(entry.value is not None for entry in made):
+            kind = KNOWN
+        elif isinstance(node, SubgraphNode):
+            kind = INLINED
+        else:
+            kind = VIEW if any(entry.size for entry in made) else EMPTY
+        buffer = made[0].buffer if made else None
+        return Placement(
+            kind,
+            action is not None and buffer is not None and buffer.overwrites is not None,
+            buffer.stage if buffer else 0,
+            tuple(one.offset if one.buffer and one.buffer.in_arena else None for one in made),
+        )
+
+
+def _specs(graph: Graph, inputs: Mapping[str, Spec], plan: Plan | None) -> dict[str, Spec]:
+    if plan is None and graph.specs:
+        return graph.specs
+    with Assumptions().recording():
+        specs = determine_specs(graph, inputs, graph.constants, lenient=True)
+    if plan is not None and graph is plan.graph:
+        specs |= {name: entry.spec for name, entry in plan.entries.items()}
+    return specs

@@ -1,0 +1,1 @@
+"""`trace`: every value of one run."""

@@ -1,0 +1,75 @@
+"""A model's executors: one for its outputs, and one for each other set of names asked for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from dataflow.execution.executor import Executor
+from dataflow.failures import reported_as
+from dataflow.feeds import suggestion
+from dataflow.graph.graph import Graph
+from dataflow.loading.model import Model
+from dataflow.passes.pipeline import assuming_nothing, simplify
+from dataflow.settings import Settings
+from tensor_map.errors import FeedError, ModelError
+from tensor_map.specs import Spec
+
+_MOST_VARIANTS = 16
+
+
+class Executors:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model = model
+        self.settings = settings
+        self.main = make_executor(model.graph, model.graph.inputs, model.graph.outputs, settings)
+        #: By the names fetched, and the initializers that the feeds replace.
+        self.variants: dict[tuple[tuple[str, ...], tuple[str, ...]], Executor] = {}
+
+    def choose(
+        self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]
+    ) -> tuple[Executor, Mapping[str, Spec]]:
+        """The executor for a call, and the inputs that it takes."""
+        if not isinstance(feeds, Mapping):
+            raise FeedError(f"feeds map input names to values; got {type(feeds).__name__}")
+        raw = self.model.graph
+        outputs = _as_names(output_names) or raw.outputs
+        overridden = {n: spec for n, spec in self.model.overridable_specs.items() if n in feeds}
+        inputs = raw.inputs | overridden
+        if outputs == raw.outputs and not overridden:
+            return self.main, inputs
+        key = (outputs, tuple(overridden))
+        executor = self.variants.get(key)
+        if executor is None:
+            for name in outputs:
+                if not raw.defines(name):
+                    known = dict.fromkeys([*raw.outputs, *raw.producers])
+                    raise FeedError(f"the model has no value {name!r}{suggestion(name, known)}")
+            if len(self.variants) >= _MOST_VARIANTS:
+                self.variants.clear()
+            executor = self.variants[key] = make_executor(raw, inputs, outputs, self.settings)
+        return executor, inputs
+
+
+def make_executor(
+    raw: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], settings: Settings
+) -> Executor:
+    @reported_as(ModelError, "simplifying the model")
+    def graph_for(specs: Mapping[str, Spec]) -> Graph:
+        return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize)
+
+    cautious = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
+    return Executor(graph_for(inputs), settings, cautious if settings.optimize else None)
+
+
+def _as_names(output_names: Any) -> tuple[str, ...]:
+    if isinstance(output_names, str):
+        raise FeedError(f"output names come as a list: [{output_names!r}]")
+    if output_names is None:
+        return ()
+    names = tuple(output_names) if isinstance(output_names, Iterable) else (output_names,)
+    for name in names:
+        if not isinstance(name, str):
+            raise FeedError(f"output names are a list of strings; got {type(name).__name__}")
+    return names

@@ -1,0 +1,1 @@
+"""What kernels are written with: the builder, its values, vector maths, formulas and targets."""

@@ -1,0 +1,221 @@
+"""Writes one kernel: `status = kernel(arguments, part, parts)`, where zero is success.
+
+Every argument is one 64-bit word. A kernel that can be split between threads does the share
+`part` of `parts` of its work.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from dataflow.native.codegen.target import Target
+from dataflow.native.codegen.values import (
+    POINTER,
+    WORD,
+    Operand,
+    Pointer,
+    Value,
+    constant,
+    intrinsic,
+    type_of,
+    word,
+)
+from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
+
+
+class Variable:
+    """A value that changes in loops and branches."""
+
+    def __init__(self, slot: Any, first: Value) -> None:
+        self._slot = slot
+        self._first = first
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return self._first.like(self._first.emit.load(self._slot, typ=self._first.raw.type))
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        first = self._first
+        new = new if isinstance(new, Value) else constant(first.emit, new, first.dtype)
+        first.emit.store(new.splat(first.lanes).raw, self._slot)
+
+
+class Chunk(NamedTuple):
+    """One vector's worth of a run of elements. The last may be partial, and then has a mask."""
+
+    start: Value
+    lanes: int
+    mask: Value | None
+
+    def load(self, pointer: Pointer, fill: float = 0) -> Value:
+        return (pointer + self.start).load(self.lanes, self.mask, fill)
+
+    def store(self, pointer: Pointer, value: Value) -> None:
+        (pointer + self.start).store(value.splat(self.lanes), self.mask)
+
+    def only(self, value: Value, fill: float = 0) -> Value:
+        """`value`, with `fill` in the lanes past the end."""
+        return value if self.mask is None else self.mask.where(value, fill)
+
+
+class Builder:
+    def __init__(self, name: str, target: Target) -> None:
+        self.target = target
+        self.module = ir.Module(name)
+        self.module.triple = target.triple
+        function = ir.Function(self.module, ir.FunctionType(WORD, [POINTER, WORD, WORD]), name)
+        function.attributes.add("nounwind")
+        self._entry = ir.IRBuilder(function.append_basic_block())
+        self._body = function.append_basic_block()
+        self.emit = ir.IRBuilder(self._body)
+        self.arguments = Pointer(self.emit, function.args[0], INT64)
+        self.part, self.parts = (Value(self.emit, raw, INT64) for raw in function.args[1:])
+        self._taken = 0
+
+    def finish(self) -> str:
+        self._entry.branch(self._body)
+        self.emit.ret(ir.Constant(WORD, 0))
+        return str(self.module)
+
+    def integer(self) -> Value:
+        """The next argument. So are `number`, `pointer` and their plurals."""
+        self._taken += 1
+        return self.arguments[self._taken - 1]
+
+    def integers(self, count: int) -> list[Value]:
+        return [self.integer() for _ in range(count)]
+
+    def number(self, dtype: DType) -> Value:
+        """An argument that is given as a Python float."""
+        return self.integer().view(FLOAT64).astype(dtype)
+
+    def pointer(self, dtype: DType) -> Pointer:
+        return Pointer.at(self.integer(), dtype)
+
+    def pointers(self, dtype: DType, count: int) -> list[Pointer]:
+        return [self.pointer(dtype) for _ in range(count)]
+
+    def rest(self) -> Pointer:
+        """The arguments that have not been taken."""
+        return self.arguments + self._taken
+
+    def constant(self, number: Any, dtype: DType = INT64, lanes: int = 1) -> Value:
+        return constant(self.emit, number, dtype, lanes)
+
+    def variable(self, first: Operand) -> Variable:
+        first = first if isinstance(first, Value) else self.constant(first)
+        return Variable(self._allocate(first.raw.type, 1), first)
+
+    def local(self, dtype: DType, count: int) -> Pointer:
+        """Elements on the stack. Keep them under 4 KiB: more needs stack probes on Windows."""
+        raw = self._allocate(type_of(dtype), count)
+        raw.align = 64
+        return Pointer(self.emit, raw, dtype)
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, after = (self.emit.append_basic_block() for _ in range(3))
+        self.emit.branch(test)
+        self.emit.position_at_end(test)
+        self.emit.cbranch(condition().raw, body, after)
+        self.emit.position_at_end(body)
+        yield
+        self.emit.branch(test)
+        self.emit.position_at_end(after)
+
+    @contextmanager
+    def loop(
+        self, first: Operand, stop: Operand | None = None, step: Operand = 1
+    ) -> Iterator[Value]:
+        """Like `range`, with a positive step."""
+        first, stop = (0, first) if stop is None else (first, stop)
+        counter = self.variable(first)
+        with self.while_(lambda: counter.value < stop):
+            index = counter.value
+            yield index
+            following = self.emit.add(index.raw, word(self.emit, step).raw, flags=["nsw"])
+            counter.value = index.like(following)
+
+    def share(self, count: Operand, unit: Operand = 1) -> tuple[Value, Value]:
+        """Where this thread's part of `count` things starts and stops, in whole units."""
+        first, stop = self.variable(0), self.variable(word(self.emit, count))
+        with self.when(self.parts > 1):
+            units = (stop.value + unit - 1) // unit
+            first.value = units * self.part // self.parts * unit
+            stop.value = (units * (self.part + 1) // self.parts * unit).at_most(count)
+        return first.value, stop.value
+
+    def chunks(self, count: Operand, lanes: int, first: Operand = 0) -> Iterator[Chunk]:
+        """Cover `first` to `count`. The loop's body is emitted twice: whole, then masked."""
+        end = word(self.emit, count)
+        whole = end - (end - first & lanes - 1)
+        with self.loop(first, whole, lanes) as start:
+            yield Chunk(start, lanes, None)
+        with self.when(whole < end):
+            yield Chunk(whole, lanes, self.first_lanes(end - whole, lanes))
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """A mask of the first `count` lanes, for a count within 32 bits."""
+        return self.constant(list(range(lanes)), INT32, lanes) < count.astype(INT32)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.emit.if_then(condition.raw):
+            yield
+
+    def either(self, condition: Value) -> Iterator[bool]:
+        """Emits the loop's body twice: with True where the condition holds, then with False."""
+        with self.emit.if_else(condition.raw) as arms:
+            for arm, holds in zip(arms, (True, False), strict=True):
+                with arm:
+                    yield holds
+
+    def leave_if(self, condition: Value, status: Operand = 1) -> None:
+        """By default this is a failure, which the node's NumPy step is then run to explain."""
+        with self.emit.if_then(condition.raw, likely=False):
+            self.emit.ret(word(self.emit, status).raw)
+
+    def call(self, kernel: Any, *arguments: Operand | Pointer) -> Value:
+        """Run the whole of another kernel. Returns its status."""
+        words = self.local(INT64, len(arguments))
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, float):
+                argument = self.constant(argument, FLOAT64)
+            if isinstance(argument, Value) and argument.dtype.kind == "f":
+                argument = argument.astype(FLOAT64).view(INT64)
+            words[index] = self._word(argument)
+        return self.call_address(
+            kernel if isinstance(kernel, Value) else kernel.address, words, 0, 1
+        )
+
+    def call_address(self, address: Operand, *words: Operand | Pointer) -> Value:
+        """Call a C function that takes and returns words."""
+        kind = ir.FunctionType(WORD, [WORD] * len(words))
+        function = self.emit.inttoptr(self._word(address).raw, ir.PointerType(kind))
+        return Value(self.emit, self.emit.call(function, [self._word(w).raw for w in words]), INT64)
+
+    def call_python(self, name: str, *words: Operand | Pointer) -> Value:
+        """Call a function of CPython's C API."""
+        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        return self.call_address(address or 0, *words)
+
+    def copy(self, target: Pointer, source: Pointer, count: Operand) -> None:
+        """Between runs that do not overlap."""
+        nbytes = word(self.emit, count) * target.dtype.itemsize
+        raws = (target.raw, source.raw, nbytes.raw, ir.Constant(ir.IntType(1), 0))
+        intrinsic(self.emit, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *raws)
+
+    def _word(self, argument: Operand | Pointer) -> Value:
+        return argument.address if isinstance(argument, Pointer) else word(self.emit, argument)
+
+    def _allocate(self, kind: Any, count: int) -> Any:
+        slot = self._entry.alloca(kind, count)
+        slot.type = POINTER
+        return slot

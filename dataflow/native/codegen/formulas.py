@@ -1,0 +1,197 @@
+"""What elementwise nodes compute, as hashable formulas that any kernel can emit on its vectors."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dataflow.native.codegen import vector_math
+from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.vector_math import multiply_add, sigmoid
+from dataflow.native.context import FLOATS, INTEGERS, NUMBERS
+from nodes.elementwise.arithmetic import Elementwise
+from nodes.node import Node
+from tensor_map.dtypes import BOOL, FLOAT32, DType
+from tensor_map.specs import TensorSpec
+
+
+class Rule(NamedTuple):
+    emit: Callable[..., Value]  # takes the inputs' values, then the settings
+    dtypes: frozenset[DType] = FLOATS  # of the inputs
+    attributes: tuple[str, ...] = ()
+    work: int = 1
+
+
+class Term(NamedTuple):
+    op_type: str
+    sources: tuple[int | None, ...]  # positions among the operands, followed by earlier terms
+    settings: tuple[Any, ...] = ()
+
+
+Formula = tuple[Term, ...]
+
+
+def _gelu(x: Value, approximate: str) -> Value:
+    if approximate == "tanh":
+        scale = math.sqrt(2 / math.pi)
+        curve = vector_math.tanh(x * multiply_add(x * x, 0.044715 * scale, scale))
+    else:
+        curve = vector_math.erf(x * math.sqrt(0.5))
+    return x * multiply_add(curve, 0.5, 0.5)
+
+
+def _clip(x: Value, low: Value | None, high: Value | None, *fixed: float | None) -> Value:
+    x = x if fixed[0] is None else x.at_least(fixed[0])
+    x = x if fixed[1] is None else x.at_most(fixed[1])
+    x = x if low is None else vector_math.maximum(low, x)
+    return x if high is None else vector_math.minimum(high, x)
+
+
+def _power(x: Value, exponent: Value, known: float | None) -> Value:
+    if known in (2, 3):
+        return x * x if known == 2 else x * x * x
+    return x.apply("sqrt") if known == 0.5 else x.apply("pow", exponent.astype(x.dtype))
+
+
+def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return multiply_add(x, alpha, beta).at_least(0).at_most(1)
+
+
+def _elu(x: Value, alpha: float) -> Value:
+    return (x > 0).where(x, vector_math.exp_minus_one(x.at_most(0)) * alpha)
+
+
+def _celu(x: Value, alpha: float) -> Value:
+    below = _elu(x / alpha, 1) if alpha > 0 else vector_math.exp(x / alpha) - 1
+    return (x > 0).where(x, below * alpha)
+
+
+def _softplus(x: Value) -> Value:
+    return x.at_least(0) + vector_math.log_one_plus(vector_math.exp(-abs(x)))
+
+
+def _is_infinite(x: Value, negative: bool, positive: bool) -> Value:
+    return (x == -math.inf) & negative | (x == math.inf) & positive
+
+
+def _applying(name: str, work: int = 1) -> Rule:
+    return Rule(lambda x: x.apply(name), work=work)
+
+
+def _folding(combine: Callable[[Value, Value], Value]) -> Rule:
+    return Rule(lambda *values: functools.reduce(combine, values), _ARITHMETIC)
+
+
+_ARITHMETIC = FLOATS | INTEGERS
+_LOGIC = frozenset({BOOL})
+_FLOAT32 = frozenset({FLOAT32})
+
+RULES: dict[str, Rule] = {
+    "Abs": Rule(abs, _ARITHMETIC),
+    "Add": Rule(operator.add, _ARITHMETIC),
+    "And": Rule(operator.and_, _LOGIC),
+    "BitwiseAnd": Rule(operator.and_, INTEGERS),
+    "BitwiseNot": Rule(operator.invert, INTEGERS),
+    "BitwiseOr": Rule(operator.or_, INTEGERS),
+    "BitwiseXor": Rule(operator.xor, INTEGERS),
+    "Cast": Rule(Value.astype, NUMBERS, ("dtype",)),
+    "Ceil": _applying("ceil"),
+    "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
+    "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
+    "Cos": _applying("cos", 100),
+    "Div": Rule(operator.truediv, work=4),
+    "Elu": Rule(_elu, FLOATS, ("alpha",), 20),
+    "Equal": Rule(operator.eq, NUMBERS),
+    "Erf": Rule(vector_math.erf, _FLOAT32, work=16),
+    "Exp": Rule(vector_math.exp, work=14),
+    "Floor": _applying("floor"),
+    "Gelu": Rule(_gelu, _FLOAT32, ("approximate",), 20),
+    "Greater": Rule(operator.gt, _ARITHMETIC),
+    "GreaterOrEqual": Rule(operator.ge, _ARITHMETIC),
+    "HardSigmoid": Rule(_hard_sigmoid, FLOATS, ("alpha", "beta")),
+    "HardSwish": Rule(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "IsInf": Rule(_is_infinite, FLOATS, ("detect_negative", "detect_positive")),
+    "IsNaN": Rule(lambda x: x != x),
+    "LeakyRelu": Rule(lambda x, alpha: (x < 0).where(x * alpha, x), FLOATS, ("alpha",)),
+    "Less": Rule(operator.lt, _ARITHMETIC),
+    "LessOrEqual": Rule(operator.le, _ARITHMETIC),
+    "Log": _applying("log", 100),
+    "Max": _folding(vector_math.maximum),
+    "Mean": Rule(lambda *values: functools.reduce(operator.add, values) / len(values)),
+    "Min": _folding(vector_math.minimum),
+    "Mish": Rule(lambda x: x * vector_math.tanh(_softplus(x)), work=50),
+    "Mul": Rule(operator.mul, _ARITHMETIC),
+    "Neg": Rule(operator.neg, _ARITHMETIC),
+    "Not": Rule(operator.invert, _LOGIC),
+    "Or": Rule(operator.or_, _LOGIC),
+    "PRelu": Rule(lambda x, slope: (x < 0).where(x * slope, x), _ARITHMETIC),
+    "Pow": Rule(_power, NUMBERS, work=4),
+    "Reciprocal": Rule(lambda x: 1 / x, work=4),
+    "Relu": Rule(lambda x: x.at_least(0), _ARITHMETIC),
+    "Round": _applying("rint"),
+    "Selu": Rule(lambda x, alpha, gamma: _elu(x, alpha) * gamma, FLOATS, ("alpha", "gamma"), 20),
+    "Sigmoid": Rule(sigmoid, work=18),
+    "Sign": Rule(lambda x: (x > 0).where(1, (x < 0).where(-1, x)), _ARITHMETIC),
+    "Sin": _applying("sin", 100),
+    "Softplus": Rule(_softplus, work=36),
+    "Softsign": Rule(lambda x: x / (abs(x) + 1), work=4),
+    "Sqrt": _applying("sqrt", 4),
+    "Sub": Rule(operator.sub, _ARITHMETIC),
+    "Sum": _folding(operator.add),
+    "Swish": Rule(lambda x, alpha: x * sigmoid(x * alpha), FLOATS, ("alpha",), 20),
+    "Tanh": Rule(vector_math.tanh, work=14),
+    "Where": Rule(Value.where, NUMBERS),
+    "Xor": Rule(operator.xor, _LOGIC),
+}
+MOST_OPERANDS = 32
+
+
+def has_rule(node: Node, inputs: Sequence[TensorSpec | None], output: TensorSpec) -> bool:
+    rule = RULES.get(node.op_type)
+    return (
+        rule is not None
+        and isinstance(node, Elementwise)
+        and not node.domain
+        and len(inputs) <= MOST_OPERANDS
+        and output.dtype in (FLOATS if node.op_type == "Pow" else NUMBERS)
+        and all(spec is None or spec.dtype in rule.dtypes for spec in inputs)
+    )
+
+
+def formula_of(
+    nodes: Sequence[Node], operands: Sequence[str], specs: Mapping[str, Any]
+) -> Formula | None:
+    """What a run of nodes computes from the named operands; None if a node has no rule."""
+    positions = {name: position for position, name in enumerate(operands)}
+    terms: list[Term] = []
+    for node in nodes:
+        inputs = [specs[name] if name else None for name in node.inputs]
+        if not has_rule(node, inputs, specs[node.outputs[0]]):
+            return None
+        sources = [positions[name] if name else None for name in node.inputs]
+        settings = tuple(getattr(node, name) for name in RULES[node.op_type].attributes)
+        if node.op_type == "Clip":
+            sources += [None] * (3 - len(sources))
+        elif node.op_type == "Pow":
+            known = specs[node.inputs[1]].value
+            special = known is not None and known.size == 1 and known.item() in (0.5, 2, 3)
+            settings = (known.item() if special else None,)
+        positions[node.outputs[0]] = len(operands) + len(terms)
+        terms.append(Term(node.op_type, tuple(sources), settings))
+    return tuple(terms)
+
+
+def emit_formula(formula: Formula, operands: Sequence[Value]) -> Value:
+    values = list(operands)
+    for op_type, sources, settings in formula:
+        inputs = [None if source is None else values[source] for source in sources]
+        values.append(RULES[op_type].emit(*inputs, *settings))
+    return values[-1] if formula else values[0]
+
+
+def work_of(formula: Formula) -> int:
+    """For each element."""
+    return 4 + sum(RULES[term.op_type].work for term in formula)

@@ -1,0 +1,91 @@
+"""Where a node is lowered, and the registry of the functions that lower nodes to kernel calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from dataflow.native.jit.calls import Call
+from nodes.node import Node
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tensor_map.entries import Entry
+from tensor_map.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from dataflow.native.codegen.formulas import Formula
+
+Lowered: TypeAlias = Call | list[Call] | None
+Lowering = TypeVar("Lowering", bound=Callable[..., Lowered])
+
+FLOATS = frozenset({FLOAT32, FLOAT64})
+INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+#: The dtypes that kernels compute on. LLVM is never asked to convert a narrow float.
+NUMBERS = FLOATS | INTEGERS | {BOOL}
+
+_lowerings: dict[type[Node], Callable[..., Lowered]] = {}
+_taking_empty: set[type[Node]] = set()
+
+
+class Epilogue(NamedTuple):
+    """Elementwise work that follows a node: a formula of the node's output, then of `inputs`."""
+
+    formula: Formula = ()
+    inputs: Sequence[Entry] = ()
+
+
+class Site:
+    """`outputs` has an entry for each spec of the shape rule; None where the model omits one."""
+
+    def __init__(self, outputs: Sequence[Entry | None], depth: int, threads: int) -> None:
+        self.outputs = outputs
+        self.depth = depth
+        self.threads = threads
+        self.temporaries: list[Entry] = []
+        self.epilogue = Epilogue()
+
+    @property
+    def out(self) -> Entry:
+        assert self.outputs[0] is not None
+        return self.outputs[0]
+
+    def take_epilogue(self) -> Epilogue:
+        """The caller applies it while its output is in cache. Otherwise a separate loop does."""
+        taken, self.epilogue = self.epilogue, Epilogue()
+        return taken
+
+    def scratch(self, shape: Sequence[int], dtype: DType) -> Entry:
+        """Bytes of the arena that hold anything at first, and last until the node's last call."""
+        self.temporaries.append(Entry(TensorSpec(dtype, tuple(shape)), self.depth))
+        return self.temporaries[-1]
+
+    def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call] | None:
+        """The calls for a node, which may be a part of the one that this site is for."""
+        lowering = _lowerings.get(type(node))
+        if lowering is None:
+            return None
+        if type(node) not in _taking_empty:
+            for entry in filter(None, inputs):
+                if not entry.size and entry.value is None:
+                    return None
+        inner = Site(outputs, self.depth, self.threads)
+        inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
+        calls = lowering(node, inner, *inputs)
+        self.epilogue = inner.epilogue
+        return [calls] if isinstance(calls, Call) else calls
+
+
+def lowers(*classes: type[Node], takes_empty: bool = False) -> Callable[[Lowering], Lowering]:
+    """Register `function(node, site, *input_entries)` for exactly these classes.
+
+    It returns the calls that do the node's step, or None to leave the step to NumPy. It meets no
+    text, no value that is no tensor, and unless it `takes_empty`, no empty input but a constant.
+    """
+
+    def decorate(function: Lowering) -> Lowering:
+        _lowerings.update(dict.fromkeys(classes, function))
+        _taking_empty.update(classes if takes_empty else ())
+        return function
+
+    return decorate

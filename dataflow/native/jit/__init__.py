@@ -1,0 +1,1 @@
+"""Turns the functions that write kernels into machine code that can be called."""

@@ -1,0 +1,1 @@
+"""Scaled dot-product attention, and the nodes that are lowered to it."""

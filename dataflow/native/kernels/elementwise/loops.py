@@ -1,0 +1,104 @@
+"""Broadcast elementwise loops, for one node or a fused run of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.formulas import Formula, emit_formula, formula_of, work_of
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.compiler import kernel
+from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from nodes.elementwise.arithmetic import Elementwise
+from nodes.registry import registered
+from tensor_map.dtypes import DType
+from tensor_map.entries import Entry
+
+_LATENCY_BOUND = range(16, 100)  # the work of formulas that gain from several vectors at once
+_SIDE_BY_SIDE = 4
+
+
+class Operand(NamedTuple):
+    dtype: DType
+    runs: bool  # along the columns; otherwise one element serves a whole row
+
+
+def emit_row(
+    k: Builder,
+    formula: Formula,
+    operands: Sequence[Operand],
+    rows: Sequence[Pointer],
+    out: Pointer,
+    first: Value | int,
+    stop: Value,
+) -> None:
+    """Compute columns `first` to `stop` of one row. `out` may be one of the operands' `rows`."""
+    running = [operand.dtype.itemsize for operand in operands if operand.runs]
+    lanes = k.target.vector_bytes // max(4, min(out.dtype.itemsize, *running, 8))
+    pairs = list(zip(operands, rows, strict=True))
+    fixed = [None if operand.runs else row[0].splat(lanes) for operand, row in pairs]
+    if work_of(formula) in _LATENCY_BOUND:
+        wide = _SIDE_BY_SIDE * lanes
+        first, begin = stop - (stop - first & wide - 1), first
+        with k.loop(begin, first, wide) as start:
+            values = [
+                (row + start).load(wide) if one.runs else row[0].splat(wide) for one, row in pairs
+            ]
+            (out + start).store(emit_formula(formula, values).splat(wide))
+    for chunk in k.chunks(stop, lanes, first):
+        values = [
+            chunk.load(row) if one is None else one for one, row in zip(fixed, rows, strict=True)
+        ]
+        chunk.store(out, emit_formula(formula, values))
+
+
+@kernel
+def elementwise(k: Builder, formula: Formula, operands: tuple[Operand, ...], dtype: DType) -> None:
+    out, *inputs = [k.pointer(dtype), *(k.pointer(operand.dtype) for operand in operands)]
+    rows, columns, out_stride, *strides = k.integers(3 + len(operands))
+    by_rows = rows >= k.parts
+    (first_row, last_row), (first, stop) = k.share(rows), k.share(columns, 64)
+    with k.loop(by_rows.where(first_row, 0), by_rows.where(last_row, rows)) as row:
+        starts = [pointer + row * stride for pointer, stride in zip(inputs, strides, strict=True)]
+        span = by_rows.where(0, first), by_rows.where(columns, stop)
+        emit_row(k, formula, operands, starts, out + row * out_stride, *span)
+
+
+def runs_along_last_axis(entry: Entry, out: Entry) -> bool:
+    """Decided from which axes can vary, so that a size that happens to be 1 changes nothing."""
+    varies = out.varies
+    for back in range(1, out.rank + 1):
+        if out.shape[-back] != 1:
+            return back <= entry.rank and entry.shape[-back] != 1
+        if varies[-back]:
+            return back <= entry.rank and entry.varies[-back]
+    return True
+
+
+def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> Call:
+    operands = tuple([Operand(entry.dtype, runs_along_last_axis(entry, out)) for entry in inputs])
+    strides = [strides_of(entry.shape, out.rank) for entry in (out, *inputs)]
+    axes = merge_axes(out.shape, *strides)
+    still = Axis(1, [0] * len(strides))
+    if not axes or axes[-1].strides[1:] != [operand.runs for operand in operands]:
+        axes.append(still)
+    *outer, rows, columns = [still, *axes] if len(axes) < 2 else axes
+    work = rows.size * columns.size * work_of(formula)
+    call = elementwise(formula, operands, out.dtype)(
+        out, *inputs, rows.size, columns.size, *rows.strides, work=work
+    )
+    return repeated(call, outer, [entry.dtype.itemsize for entry in (out, *inputs)])
+
+
+_CLASSES = {one for versions in registered().values() for one in versions.values()}
+
+
+@lowers(*(one for one in _CLASSES if issubclass(one, Elementwise)))
+def lower_elementwise(node: Elementwise, site: Site, *inputs: Entry | None) -> Lowered:
+    given = {name: entry for name, entry in zip(node.inputs, inputs, strict=True) if entry}
+    specs = {name: entry.spec for name, entry in given.items()} | {node.outputs[0]: site.out.spec}
+    formula = formula_of([node], list(given), specs)
+    return None if formula is None else elementwise_call(formula, list(given.values()), site.out)

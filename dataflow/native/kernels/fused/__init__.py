@@ -1,0 +1,1 @@
+"""Kernels for the nodes that only passes make."""

@@ -1,0 +1,70 @@
+"""Fused nodes: as one loop or epilogue where that can be, and otherwise member by member."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from dataflow.native.codegen.formulas import Formula, formula_of
+from dataflow.native.context import Epilogue, Lowered, Site, lowers
+from dataflow.native.jit.calls import Call
+from dataflow.native.kernels.elementwise.loops import elementwise_call
+from nodes.fused.members import ElementwiseRun, Fused, WithEpilogue, operands_of
+from tensor_map.derived import derived
+from tensor_map.entries import Entry
+
+
+def formula_after(
+    node: Fused, first: int, stop: int, specs: Mapping[str, Any]
+) -> tuple[Formula | None, list[str]]:
+    """What the members after `first` and before `stop` compute from its output and other values."""
+
+    def make() -> tuple[Formula | None, list[str]]:
+        made, members = node.members[first].outputs[0], node.members[first + 1 : stop]
+        others = [name for name in operands_of(members) if name != made]
+        return formula_of(members, [made, *others], specs), others
+
+    return derived(node, "formula", make) if _is_settled(node) else make()
+
+
+def _is_settled(node: Fused) -> bool:
+    """A Pow's formula depends on whether the plan knows its exponent."""
+    return all(member.op_type != "Pow" for member in node.members)
+
+
+@lowers(Fused)
+def lower_members(node: Fused, site: Site, *inputs: Entry) -> Lowered:
+    specs = node.member_specs([entry.spec for entry in inputs])
+    entries = dict(zip(node.names, inputs, strict=True))
+    calls: list[Call] = []
+    for member in node.members:
+        name, given = member.outputs[0], [entries.get(one) for one in member.inputs]
+        spec, is_last = specs[name], member is node.members[-1]
+        entries[name] = site.out if is_last else site.scratch(spec.shape, spec.dtype)
+        lowered = site.lower(member, given, [entries[name]]) if entries[name].size else None
+        if lowered is None:
+            return None
+        calls += lowered
+    return calls
+
+
+@lowers(ElementwiseRun)
+def lower_run(node: ElementwiseRun, site: Site, *inputs: Entry) -> Lowered:
+    specs = node.member_specs([entry.spec for entry in inputs])
+    formula = formula_of(node.members, node.names, specs)
+    return None if formula is None else elementwise_call(formula, inputs, site.out)
+
+
+@lowers(WithEpilogue)
+def lower_with_epilogue(node: WithEpilogue, site: Site, *inputs: Entry) -> Lowered:
+    specs, head = node.member_specs([entry.spec for entry in inputs]), node.members[0]
+    formula, others = formula_after(node, 0, len(node.members), specs)
+    if formula is None or specs[head.outputs[0]] != site.out.spec:
+        return None
+    entries = dict(zip(node.names, inputs, strict=True))
+    site.epilogue = Epilogue(formula, [entries[name] for name in others])
+    calls = site.lower(head, [entries.get(name) for name in head.inputs], site.outputs)
+    left = site.take_epilogue()
+    if calls is not None and left.formula:
+        calls.append(elementwise_call(left.formula, [site.out, *left.inputs], site.out))
+    return calls

@@ -1,0 +1,1 @@
+"""The float matrix product, which attention and the recurrent layers also call."""

@@ -1,0 +1,1 @@
+"""Normalisations, Softmax and the recurrent layers."""

@@ -1,0 +1,1 @@
+"""Kernels that combine or rank the elements along an axis."""

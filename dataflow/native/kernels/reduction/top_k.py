@@ -1,0 +1,93 @@
+"""TopK, with a heap that is kept in the outputs and has the worst of its items at the root."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.context import FLOATS, INTEGERS, Lowered, Site, lowers
+from dataflow.native.jit.compiler import kernel
+from nodes.reduction.top_k import TopK
+from tensor_map.dtypes import INT64, DType
+from tensor_map.entries import Entry
+
+
+class Item(NamedTuple):
+    value: Value
+    position: Value
+
+
+class Heap:
+    def __init__(
+        self, k: Builder, values: Pointer, positions: Pointer, stride: Value, largest: bool
+    ) -> None:
+        self.k = k
+        self.values = values
+        self.positions = positions
+        self.stride = stride
+        self.largest = largest
+
+    def __getitem__(self, slot: Operand) -> Item:
+        return Item(self.values[self.stride * slot], self.positions[self.stride * slot])
+
+    def __setitem__(self, slot: Operand, item: Item) -> None:
+        self.values[self.stride * slot], self.positions[self.stride * slot] = item
+
+    def is_better(self, a: Value, b: Value) -> Value:
+        high, low = (a, b) if self.largest else (b, a)
+        return ~(high <= low) & (low == low)  # NaN is the largest
+
+    def comes_first(self, a: Item, b: Item) -> Value:
+        is_earlier = a.position < b.position
+        return self.is_better(a.value, b.value) | ~self.is_better(b.value, a.value) & is_earlier
+
+    def sink(self, item: Item, start: Operand, size: Value) -> None:
+        """Put `item` in the slot `start`, or below it where there are worse ones."""
+        k = self.k
+        slot, limit = k.variable(start), k.variable(size)
+        with k.while_(lambda: 2 * slot.value + 1 < limit.value):
+            left = 2 * slot.value + 1
+            right = (left + 1).at_most(size - 1)
+            worse = self.comes_first(self[left], self[right]).where(right, left)
+            for sinks in k.either(self.comes_first(item, self[worse])):
+                if sinks:
+                    self[slot.value], slot.value = self[worse], worse
+                else:
+                    limit.value = 0
+        self[slot.value] = item
+
+
+@kernel
+def top_k(k: Builder, dtype: DType, largest: bool) -> None:
+    (x, values), positions = k.pointers(dtype, 2), k.pointer(INT64)
+    rows, length, inner, count = k.integers(4)
+    with k.loop(*k.share(rows)) as row:
+        block, offset = row // inner, row % inner
+        line, first = x + (block * length * inner + offset), block * count * inner + offset
+        heap = Heap(k, values + first, positions + first, inner, largest)
+        with k.loop(count) as done:
+            slot = count - 1 - done
+            heap.sink(Item(line[slot * inner], slot), slot, count)
+        worst = k.variable(heap[0].value)
+        with k.loop(count, length) as position:
+            value = line[position * inner]
+            with k.when(heap.is_better(value, worst.value)):
+                heap.sink(Item(value, position), 0, count)
+                worst.value = heap[0].value
+        with k.loop(1, count) as done:
+            size = count - done
+            last, heap[size] = heap[size], heap[0]
+            heap.sink(last, 0, size)
+
+
+@lowers(TopK)
+def lower_top_k(node: TopK, site: Site, x: Entry, count: Entry | None = None) -> Lowered:
+    if x.dtype not in FLOATS | INTEGERS:
+        return None
+    axis, shape = node.axis % x.rank, next(filter(None, site.outputs)).shape
+    pairs = zip(site.outputs, (x.dtype, INT64), strict=True)
+    outputs = [out or site.scratch(shape, dtype) for out, dtype in pairs]
+    sizes = (x.size // x.shape[axis], x.shape[axis], math.prod(shape[axis + 1 :]), shape[axis])
+    return top_k(x.dtype, node.largest)(x, *outputs, *sizes, work=16 * x.size)

@@ -1,0 +1,1 @@
+"""What runs kernels: tables of calls, their walk, threads, and the way in from Python."""

@@ -1,0 +1,1 @@
+"""Passes that choose the order of axes, so that fewer elements move."""

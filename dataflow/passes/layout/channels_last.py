@@ -1,0 +1,185 @@
+"""Keeps images with their channels last, from a Conv on through every node that can work so.
+
+Each such node is rewritten to make a channels-last twin of its output, and a Transpose makes the
+original from that. Only the Transposes that something still reads outlive the pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dataflow.passes.editor import Editor
+from nodes.elementwise.arithmetic import Elementwise
+from nodes.fused.channels_last import ChannelsLast, channels_first, channels_last
+from nodes.nn.convolution import Conv
+from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
+from nodes.node import Node
+from nodes.reduction.reductions import Reduce
+from nodes.registry import make
+from nodes.tensor.generators import ShapeOf
+from nodes.tensor.movement import Concat, Slice, Split, Transpose
+from nodes.tensor.padding import Pad
+from nodes.vision.resize import Resize
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT64
+from tensor_map.specs import TensorSpec
+
+_GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
+
+
+def fuse(editor: Editor) -> None:
+    rewriter = _Rewriter(editor)
+    for node in editor.nodes:
+        if all(editor.tensor(name) is not None for name in (*node.inputs, *node.outputs) if name):
+            rewriter.visit(node)
+
+
+class _Rewriter:
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self.twins: dict[str, str] = {}
+        self.added: list[Node] = []  # what must run before the node being rewritten
+
+    def visit(self, node: Node) -> None:
+        self.added = []
+        if type(node) in (Conv, MaxPool, AveragePool):
+            self._window(node)
+        elif not any(name in self.twins for name in node.inputs):
+            return
+        elif isinstance(node, Elementwise):
+            self._elementwise(node)
+        elif type(node) is Concat:
+            inputs = [self._twin(name) for name in node.inputs]
+            self._rewrite(node, node.copy(inputs=tuple(inputs), axis=self._axis(node, node.axis)))
+        elif node.inputs[0] in self.twins:
+            self._on_first_input(node, self.twins[node.inputs[0]])
+
+    def _window(self, node: Any) -> None:
+        name, x = node.inputs[0], self._spec(node.inputs[0])
+        if x.dtype not in (FLOAT32, FLOAT64) or x.rank > 4:
+            return
+        if not node.outputs[0] or any(node.outputs[1:]):
+            return
+        if isinstance(node, Conv) and node.inputs[1] not in self.editor.constants:
+            return
+        before = self.editor.producer(name)
+        if type(before) is Transpose and before.order(x.rank) == channels_first(range(x.rank)):
+            self.twins[name] = before.inputs[0]
+        twin = self.twins.get(name)
+        self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
+
+    def _elementwise(self, node: Node) -> None:
+        rank = self._spec(node.outputs[0]).rank
+        inputs = [(name, self._spec(name)) for name in node.inputs if name]
+        if not any(name in self.twins and spec.rank == rank for name, spec in inputs):
+            return
+        for name, spec in inputs:
+            if spec.rank != rank and spec.size != 1 and name not in self.editor.constants:
+                return
+        names = [name and self._operand(name, rank) for name in node.inputs]
+        self._rewrite(node, node.copy(inputs=tuple(names)))
+
+    def _on_first_input(self, node: Node, twin: str) -> None:
+        x, *others = self.editor.input_specs(node)
+        assert isinstance(x, TensorSpec)
+        inputs, axes = (twin, *node.inputs[1:]), range(x.rank)
+        if type(node) is Split:
+            self._rewrite(node, node.copy(inputs=inputs, axis=self._axis(node, node.axis)))
+        elif type(node) is Slice:
+            self._with_axes(node, twin, 3, self._spec(node.inputs[1]).size if others else None)
+        elif type(node) is Pad:
+            self._with_axes(node, twin, 3, x.rank)
+        elif isinstance(node, Resize):
+            moved = tuple(self._axis(node, axis) for axis in node.axes or axes)
+            self._rewrite(node, node.copy(inputs=inputs, axes=moved))
+        elif type(node) is Reduce:
+            given = self.editor.tensor(node.inputs[1]) if others else None
+            if node.reduced_axes(x.rank, given) == tuple(axes[2:]):
+                self._over_pixels(node, node.op_type, twin, node.keepdims)
+        elif type(node) in _GLOBAL_POOLS:
+            self._over_pixels(node, _GLOBAL_POOLS[type(node)], twin, True)
+        elif type(node) is Transpose:
+            perm = tuple(self._axis(node, axis) for axis in node.order(x.rank))
+            self.editor.replace([node], node.copy(inputs=inputs, perm=perm))
+        elif type(node) is ShapeOf:
+            self._shape(node, twin, x.rank)
+
+    def _with_axes(self, node: Any, twin: str, position: int, count: Any) -> None:
+        """For a node whose input at `position` lists axes: by default, the first `count`."""
+        inputs = [twin, *node.inputs[1:], *[""] * (position + 1 - len(node.inputs))]
+        axes: Sequence[int] | None
+        axes = self._spec(inputs[position]).integers() if inputs[position] else None
+        if count is None:  # an old Slice, with attributes
+            axes = node.axes or range(len(node.starts))
+        elif not inputs[position] and isinstance(count, int):
+            axes = range(count)
+        if axes is not None:
+            moved = np.array([self._axis(node, axis) for axis in axes], INT64)
+            inputs[position] = self.editor.new_constant(f"{node.outputs[0]}.axes", moved)
+            self._rewrite(node, node.copy(inputs=tuple(inputs)))
+
+    def _over_pixels(self, node: Node, op_type: str, twin: str, keepdims: bool) -> None:
+        axes = tuple(range(1, self._spec(twin).rank - 1))
+        reduce = make(op_type, [twin], node.outputs, axes=axes, keepdims=keepdims)
+        if keepdims:
+            self._rewrite(node, reduce)
+        else:
+            self.editor.replace([node], reduce)
+
+    def _shape(self, node: ShapeOf, twin: str, rank: int) -> None:
+        editor, output = self.editor, node.outputs[0]
+        sizes = editor.new_name(f"{output}.last")
+        editor.specs[sizes] = TensorSpec.of_sizes(self._spec(twin).shape)
+        picks = np.array(channels_first(range(rank))[node.start : node.end], INT64)
+        gather = make("Gather", [sizes, editor.new_constant(f"{output}.axes", picks)], [output])
+        editor.replace([node], make("Shape", [twin], [sizes]), gather)
+
+    def _rewrite(self, old: Node, new: Node) -> None:
+        """`new` still has `old`'s names for its outputs, and gets those of their twins."""
+        twins = tuple(name and self._new_twin(name) for name in old.outputs)
+        restoring = [
+            _transpose(twin, name, channels_first(range(self._spec(name).rank)))
+            for twin, name in zip(twins, old.outputs, strict=True)
+            if name
+        ]
+        self.editor.replace([old], *self.added, new.copy(outputs=twins), *restoring)
+
+    def _operand(self, name: str, rank: int) -> str:
+        spec = self._spec(name)
+        if spec.rank == rank:
+            return self._twin(name)
+        if spec.size == 1:
+            return name
+        value = self.editor.constants[name].reshape((1,) * (rank - spec.rank) + spec.concrete_shape)
+        return self.editor.new_constant(f"{name}.last", np.moveaxis(value, 1, -1))
+
+    def _twin(self, name: str) -> str:
+        if name in self.twins:
+            return self.twins[name]
+        twin = self._new_twin(name)
+        if name in self.editor.constants:
+            self.editor.set_constant(twin, np.moveaxis(self.editor.constants[name], 1, -1))
+        else:
+            self.added.append(_transpose(name, twin, channels_last(range(self._spec(name).rank))))
+        return twin
+
+    def _new_twin(self, name: str) -> str:
+        twin = self.twins[name] = self.editor.new_name(f"{name}.last")
+        spec = self._spec(name)
+        self.editor.specs[twin] = spec.with_shape(channels_last(spec.shape))
+        return twin
+
+    def _axis(self, node: Node, axis: int) -> int:
+        """Where an axis of the node's first input lies in its twin."""
+        return channels_first(range(self._spec(node.inputs[0]).rank))[axis]
+
+    def _spec(self, name: str) -> TensorSpec:
+        spec = self.editor.tensor(name)
+        assert spec is not None
+        return spec
+
+
+def _transpose(source: str, target: str, perm: Sequence[int]) -> Node:
+    return make("Transpose", [source], [target], perm=tuple(perm))

@@ -1,0 +1,1 @@
+"""Nodes that no model file holds. Only passes make them."""

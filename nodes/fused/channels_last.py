@@ -1,0 +1,54 @@
+"""Convolution and pooling on tensors whose channels are their last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from nodes.nn.convolution import Conv
+from nodes.nn.pooling import MaxPool, Pool
+from nodes.node import Node, Step
+from nodes.support.evaluation import bind_step
+from nodes.support.steps import copy, in_order
+from tensor_map.dtypes import Array
+from tensor_map.memory import Scratch
+from tensor_map.specs import TensorSpec
+
+Item = TypeVar("Item")
+
+
+def channels_last(axes: Sequence[Item]) -> tuple[Item, ...]:
+    return (axes[0], *axes[2:], axes[1])
+
+
+def channels_first(axes: Sequence[Item]) -> tuple[Item, ...]:
+    return (axes[0], axes[-1], *axes[1:-1])
+
+
+class ChannelsLast(Node):
+    """`planar` with the channels last in its output, and unless it `reads_planes`, in its input."""
+
+    takes_epilogue: ClassVar[bool] = True
+
+    def __init__(self, planar: Conv | Pool, x: str, output: str, reads_planes: bool) -> None:
+        super().__init__(f"ChannelsLast{planar.op_type}", [x, *planar.inputs[1:]], [output])
+        self.planar = planar.copy()
+        self.reads_planes = reads_planes
+        self.input_types = planar.input_types
+
+    def determine_output_shape(self, x: TensorSpec, *others: TensorSpec) -> TensorSpec:
+        x = x if self.reads_planes else x.with_shape(channels_first(x.shape))
+        made = self.planar.determine_output_shape(x, *others)
+        return x.with_shape(channels_last((made[0] if isinstance(made, tuple) else made).shape))
+
+    def bind(self, x: Array, *others: Array, out: Array, scratch: Scratch) -> Step:
+        steps, planes = [], x
+        if not self.reads_planes:
+            planes = scratch(channels_first(x.shape), x.dtype)
+            steps.append(copy(np.moveaxis(x, -1, 1), planes))
+        result = scratch(channels_first(out.shape), out.dtype)
+        outputs = [result, None] if isinstance(self.planar, MaxPool) else [result]
+        steps.append(bind_step(self.planar, [planes, *others], outputs, scratch))
+        return in_order(*steps, copy(np.moveaxis(result, 1, -1), out))

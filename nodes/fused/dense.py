@@ -1,0 +1,27 @@
+"""A matrix product with a bias."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nodes.linalg.products import product_shape
+from nodes.node import Node, Step
+from nodes.support.steps import call, in_order
+from tensor_map.dtypes import Array
+from tensor_map.specs import TensorSpec
+
+
+class Dense(Node):
+    """`a @ weights + bias`, for a matrix of weights and a constant row. A pass makes it."""
+
+    def determine_output_shape(
+        self, a: TensorSpec, weights: TensorSpec, bias: TensorSpec
+    ) -> TensorSpec:
+        return a.with_shape(product_shape(a.shape, weights.shape))
+
+    def bind(self, a: Array, weights: Array, bias: Array, *, out: Array) -> Step:
+        rows = out.reshape(-1, bias.size)
+        return in_order(
+            call(np.matmul, a.reshape(len(rows), len(weights)), weights, rows),
+            call(np.add, rows, bias.reshape(-1), rows),
+        )

@@ -1,0 +1,1 @@
+"""Matrix products, other operators on matrices, and spectra."""

@@ -1,0 +1,69 @@
+"""LayerNormalization."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nodes.elementwise.arithmetic import require_floats
+from nodes.node import Node, Step
+from nodes.registry import register
+from nodes.support.axes import normalize_axis
+from nodes.support.steps import in_float32
+from tensor_map.assumptions import broadcast_shapes, same_size
+from tensor_map.dtypes import Array, dtype_from_code
+from tensor_map.errors import ShapeError
+from tensor_map.memory import Scratch
+from tensor_map.specs import TensorSpec
+
+
+@register("LayerNormalization")
+class LayerNormalization(Node):
+    axis: int = -1
+    epsilon: float = 1e-5
+    stash_type: int = 1
+
+    overwritable = (0,)
+
+    def determine_output_shape(
+        self, x: TensorSpec, scale: TensorSpec, bias: TensorSpec | None = None
+    ) -> tuple[TensorSpec, ...]:
+        require_floats(x)
+        axis = normalize_axis(self.axis, x.rank)
+        shape = broadcast_shapes(x.shape, scale.shape, () if bias is None else bias.shape)
+        if len(shape) != x.rank:
+            raise ShapeError("its scale or bias has more axes than its input")
+        for size, broadcast in zip(x.shape, shape, strict=True):
+            same_size(size, broadcast, "the sizes of the input and its scale or bias")
+        kept = (*x.shape[:axis], *[1] * (x.rank - axis))
+        statistic = TensorSpec(dtype_from_code(self.stash_type), kept)
+        return x.without_value(), statistic, statistic
+
+    @in_float32
+    def bind(
+        self,
+        x: Array,
+        scale: Array,
+        bias: Array | None = None,
+        *,
+        outputs: tuple[Array, Array | None, Array | None],
+        scratch: Scratch,
+    ) -> Step:
+        axes = tuple(range(self.axis % x.ndim, x.ndim))
+        kept = (*x.shape[: axes[0]], *[1] * len(axes))
+        mean, inverse, squares = scratch(kept, x.dtype), scratch(kept, x.dtype), scratch.like(x)
+        out = scratch.like(x) if outputs[0] is None else outputs[0]
+        count = x.size // max(mean.size, 1)
+
+        def step() -> None:
+            np.divide(np.add.reduce(x, axes, out=mean, keepdims=True), count, mean)
+            np.square(np.subtract(x, mean, out), squares)
+            np.divide(np.add.reduce(squares, axes, out=inverse, keepdims=True), count, inverse)
+            np.reciprocal(np.sqrt(np.add(inverse, self.epsilon, inverse), inverse), inverse)
+            np.multiply(np.multiply(out, inverse, out), scale, out)
+            if bias is not None:
+                np.add(out, bias, out)
+            for place, statistic in zip(outputs[1:], (mean, inverse), strict=True):
+                if place is not None:
+                    place[...] = statistic
+
+        return step

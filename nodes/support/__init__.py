@@ -1,0 +1,1 @@
+"""What operators are built from: signatures, evaluation, axes and steps. It holds no operator."""

@@ -1,0 +1,1 @@
+"""Operators that make, move or pick elements, and those on sequences and optionals."""

@@ -1,0 +1,143 @@
+"""Operators that make a tensor from attributes and sizes."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nodes.node import Node, Step
+from nodes.registry import register
+from nodes.support.axes import require_integers, require_one_element
+from nodes.support.steps import call, copy, in_float32, in_order
+from tensor_map.assumptions import assume_at_least
+from tensor_map.dimensions import (
+    Shape,
+    Size,
+    Symbol,
+    UndecidedError,
+    ceiling_divide,
+    maximum,
+    substitute,
+)
+from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
+from tensor_map.errors import ModelError, ShapeError
+from tensor_map.specs import Spec, TensorSpec, freeze, sized_by_data
+
+
+@register("Constant")
+class Constant(Node):
+    value: Array | None = None
+    sparse_value: Array | None = None
+    value_float: float | None = None
+    value_floats: Array | None = None
+    value_int: int | None = None
+    value_ints: Array | None = None
+    value_string: str | None = None
+    value_strings: Array | None = None
+
+    def prepare(self) -> None:
+        if len(self.attributes) != 1:
+            raise ModelError(f"it needs exactly one value, and has {len(self.attributes)}")
+        ((name, value),) = self.attributes.items()
+        dtypes = {"float": FLOAT32, "int": INT64, "string": STRING}
+        self.tensor = freeze(np.asarray(value, dtypes.get(name.partition("_")[2].rstrip("s"))))
+
+    def determine_output_shape(self) -> TensorSpec:
+        return TensorSpec.of(self.tensor)
+
+
+@register("Shape")
+class ShapeOf(Node):
+    start: int = 0
+    end: int | None = None
+
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec.of_sizes(x.shape[self.start : self.end])
+
+
+@register("Size")
+class SizeOf(Node):
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec.of_sizes(x.size)
+
+
+class Sizes(Node):
+    """Sizes worked out from its inputs' shapes, in place of a chain that starts at Shape."""
+
+    def __init__(
+        self, output: str, spec: TensorSpec, sources: dict[Symbol, tuple[str, int]]
+    ) -> None:
+        inputs = list(dict.fromkeys(name for name, _ in sources.values()))
+        super().__init__("Sizes", inputs, [output])
+        self.spec = spec
+        self.sources = {one: (inputs.index(name), axis) for one, (name, axis) in sources.items()}
+
+    def determine_output_shape(self, *inputs: TensorSpec) -> TensorSpec:
+        known = {one: inputs[which].shape[axis] for one, (which, axis) in self.sources.items()}
+        sizes = [substitute(size, known) for size in self.spec.sizes() or ()]
+        elements = np.array(sizes, object).reshape(self.spec.concrete_shape)
+        return TensorSpec.of_sizes(elements, self.spec.dtype)
+
+
+def shape_from(shape: TensorSpec) -> Shape | None:
+    """The sizes that a shape input holds, where they are known."""
+    require_integers(shape, "the shape")
+    return () if shape.size == 0 else shape.sizes()
+
+
+@register("ConstantOfShape")
+class ConstantOfShape(Node):
+    value: Array = freeze(np.zeros(1, FLOAT32))
+
+    def prepare(self) -> None:
+        if self.value.size != 1:
+            raise ModelError("its value must have exactly one element")
+
+    def determine_output_shape(self, shape: TensorSpec) -> Spec:
+        sizes = shape_from(shape)
+        if sizes is None:
+            return sized_by_data(self.value.dtype, shape.size)
+        return TensorSpec(self.value.dtype, sizes)
+
+    def bind(self, shape: Array, *, out: Array) -> Step:
+        return copy(self.value.reshape(()), out)
+
+
+@register("Range")
+class Range(Node):
+    stash_type: int = 1
+
+    def determine_output_shape(
+        self, start: TensorSpec, limit: TensorSpec, delta: TensorSpec
+    ) -> Spec:
+        bounds: list[Any] = []
+        for spec in (start, limit, delta):
+            require_one_element(spec, "each input")
+            if spec.elements is None or delta.value is None:
+                return sized_by_data(start.dtype, 1)
+            bounds.append(spec.elements.item())
+        return start.with_shape((_range_length(start.dtype, *bounds),))
+
+    @in_float32
+    def bind(self, start: Array, limit: Array, delta: Array, *, out: Array) -> Step:
+        positions = np.arange(len(out), dtype=out.dtype)
+        return in_order(
+            call(np.multiply, positions, delta.reshape(()), out),
+            call(np.add, out, start.reshape(()), out),
+        )
+
+
+def _range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
+    if delta == 0:
+        raise ShapeError("delta is zero")
+    if not is_integer(dtype):
+        return max(math.ceil((float(limit) - float(start)) / float(delta)), 0)
+    span = limit - start if delta > 0 else start - limit
+    length = ceiling_divide(span, abs(delta))
+    with suppress(UndecidedError):
+        if assume_at_least(length, 0):
+            return length
+    return maximum(length, 0)

@@ -1,0 +1,172 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import tokenizers
+
+import dataflow
+from dataflow.bert import BertModel
+from dataflow.bert import model as bert_module
+from tests.support import download, model, node, normal, reference_session
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+NAMES = ("input_ids", "attention_mask", "token_type_ids")
+WORDS, POSITIONS = normal(20, 4), normal(11, 4)
+TEXTS = [
+    "The quick brown fox jumps over the lazy dog.",
+    "",
+    "Où est la bibliothèque ? 図書館はどこですか 🙂",
+    "The quick brown fox jumps over the dog.",
+    "and so on " * 300,
+    "short",
+]
+
+
+def encoder(names=NAMES, dtype=np.int64, shape=("batch", "length")):
+    """A token's state is the sum of its word's and its position's. It echoes its other inputs."""
+    nodes = [
+        node("Gather", f"words {names[0]}", "meanings"),
+        node("Shape", names[0], "length", start=1),
+        node("Slice", "positions zero length", "places"),
+        node("Add", "meanings places", "states"),
+        *(node("Identity", name, f"echo{index}") for index, name in enumerate(names[1:])),
+    ]
+    outputs = " ".join(["states", *(f"echo{index}" for index in range(len(names) - 1))])
+    constants = {"words": WORDS, "positions": POSITIONS, "zero": [0]}
+    return model(nodes, dict.fromkeys(names, (dtype, list(shape))), outputs, constants)
+
+
+def states(ids):
+    return WORDS[ids] + POSITIONS[: np.shape(ids)[-1]]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    vocabulary = {word: index for index, word in enumerate(["[UNK]", "a", "b", "c"])}
+    description = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(description))
+    (tmp_path / "config.json").write_text('{"max_position_embeddings": 11}')
+    onnx.save(encoder(), tmp_path / "model.onnx")
+    return tmp_path
+
+
+def test_one_sequence_gets_defaults():
+    outputs = BertModel(encoder()).run([3, 4, 5])
+    np.testing.assert_array_equal(outputs["states"], states([[3, 4, 5]]), strict=True)
+    assert (outputs["echo0"].tolist(), outputs["echo1"].tolist()) == ([[1, 1, 1]], [[0, 0, 0]])
+
+
+@pytest.mark.parametrize("shape", [("batch", "length"), (1, "length"), (2, 3)])
+def test_a_ragged_batch_is_padded(shape):
+    bert = BertModel(dataflow.InferenceSession(encoder(shape=shape)))
+    outputs = bert.run([[3], [4, 5, 6], (7, 8)], token_type_ids=[[1], [0, 0, 1], np.array([0, 1])])
+    np.testing.assert_array_equal(outputs["states"], states([[3, 0, 0], [4, 5, 6], [7, 8, 0]]))
+    assert outputs["echo0"].tolist() == [[1, 0, 0], [1, 1, 1], [1, 1, 0]]
+    assert outputs["echo1"].tolist() == [[1, 0, 0], [0, 0, 1], [0, 1, 0]]
+
+
+def test_only_declared_inputs_are_fed_in_their_own_type():
+    bert = BertModel(encoder(["serving_input_ids:0", "attention_mask.1"], np.int32))
+    mask = bert.run([3, 4], [1, 0], [0, 1])["echo0"]
+    np.testing.assert_array_equal(mask, np.array([[1, 0]], np.int32), strict=True)
+    with pytest.raises(dataflow.FeedError, match="4294967299 does not fit"):
+        bert.run([2**32 + 3])
+
+
+def test_padding_without_a_mask_warns():
+    with pytest.warns(UserWarning, match="padding"):
+        BertModel(encoder(NAMES[:1])).run([[1], [2, 3]])
+
+
+@pytest.mark.parametrize("extra", ["position_ids", "decoder_input_ids"])
+def test_an_unmatched_input_is_named(extra):
+    with pytest.raises(dataflow.ModelError, match=f"input '{extra}'"):
+        BertModel(encoder([*NAMES, extra]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (([1, 2], [1]), "attention_mask differ in length for sequence 0: 2 and 1"),
+        (([[1], [2]], None, [0]), "token_type_ids differ in their number of sequences"),
+        (([],), "no tokens"),
+        (("text",), "list of integers"),
+        (([1.5],), "list of integers"),
+        (([1, [2]],), "list of integers"),
+        (([[1], [1] * 12],), "sequence 1 is too long: it has 12 tokens, .* at most 11"),
+        (([1] * 500,), "at most 11"),
+        (([1, 20],), "index 20 is out of range"),
+    ],
+)
+def test_bad_arguments(arguments, words):
+    bert = BertModel(encoder())
+    with pytest.raises(dataflow.DataflowError, match=words):
+        bert.run(*arguments)
+    assert bert.run([1] * 11)["states"].shape == (1, 11, 4)
+
+
+def test_embedding_from_a_folder(folder, monkeypatch, capsys):
+    bert = BertModel.from_pretrained(folder, engine="numpy")
+    texts, ids = ["a b", "c " * 40, "b", "a " * 10], [[1, 2], [3] * 11, [2], [1] * 10]
+    means = np.array([states(one).mean(0) for one in ids])
+    want = means / np.linalg.norm(means, axis=1, keepdims=True)
+    np.testing.assert_allclose(bert.embed(iter(texts)), want, atol=1e-6, strict=True)
+    assert (bert.embed("a").shape, bert.embed([]).shape) == ((4,), (0, 4))
+    assert capsys.readouterr().err == ""
+
+    monkeypatch.setattr(bert_module, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(bert_module, "_TEXTS_AT_A_TIME", 3)
+    np.testing.assert_allclose(bert.embed(texts), want, atol=1e-6)
+    assert "4/4" in capsys.readouterr().err
+
+
+def test_what_is_missing_is_named(folder, monkeypatch):
+    with pytest.raises(dataflow.DataflowError, match="from_pretrained"):
+        BertModel(folder / "model.onnx").embed(["a"])
+    with pytest.raises(dataflow.FeedError, match="text 1 is NoneType"):
+        BertModel.from_pretrained(folder).embed(["a", None])
+    with pytest.raises(dataflow.ModelError, match="is not a folder"):
+        BertModel.from_pretrained(folder / "absent")
+    with pytest.raises(dataflow.ModelError, match=r"has no other\.onnx"):
+        BertModel.from_pretrained(folder, file="other.onnx")
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(dataflow.ModelError, match=r"has no tokenizer\.json"):
+        BertModel.from_pretrained(folder)
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(dataflow.DataflowError, match=r"onnx-dataflow\[text\]"):
+        BertModel.from_pretrained(folder)
+
+
+def test_minilm_embeddings_match_onnxruntime_alone_and_in_a_batch(minilm):
+    description = json.loads(Path(download(MINILM, "tokenizer.json")).read_bytes())
+    download(MINILM, "config.json")
+    tokenizer = tokenizers.Tokenizer.from_str(
+        json.dumps(description | {"padding": None, "truncation": None})
+    )
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    bert, reference = BertModel.from_pretrained(MINILM), reference_session(minilm)
+    for text, in_batch in zip(TEXTS, bert.embed(TEXTS), strict=True):
+        *body, last = tokenizer.encode(text).ids
+        ids = np.array([[*body[:511], last]])
+        feeds = dict(zip(NAMES, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True))
+        mean = reference.run(None, feeds)[0][0].mean(0)
+        for vector in (in_batch, bert.embed(text)):
+            assert np.linalg.norm(vector) == pytest.approx(1, abs=1e-5)
+            assert vector @ mean / np.linalg.norm(mean) > 0.9999
+    with pytest.raises(dataflow.FeedError, match=r"513 tokens, .* at most 512"):
+        bert.run([1000] * 513)
+
+
+def test_the_semantic_search_example(minilm, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["semantic_search.py", "I can't remember my login"])
+    runpy.run_path(Path(__file__).parents[3] / "examples/semantic_search.py", run_name="__main__")
+    assert "forgotten password" in capsys.readouterr().out.splitlines()[1]

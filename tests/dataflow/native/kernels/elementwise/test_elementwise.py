@@ -1,0 +1,67 @@
+import math
+
+import numpy as np
+import pytest
+
+import dataflow
+from dataflow.native.codegen.formulas import RULES
+from tests.support import ENGINES, assert_same, check_node, model, node, normal
+
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 88, -88, 100, -100, 1e-30])
+BINARY = "Add Sub Mul Div Pow Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less LessOrEqual"
+NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where"
+NOT_OPERATORS = "Dequantize Encode Quantize"  # rules only once their kernels are imported
+
+
+@pytest.mark.parametrize(
+    "op_type", sorted(RULES.keys() - f"{NOT_ON_FLOATS} {NOT_OPERATORS}".split())
+)
+def test_kernels_agree_with_numpy_on_special_values(op_type):
+    x = np.concatenate([SPECIAL, 3 * normal(23)])
+    feeds = (
+        {"a": np.tile(x, (len(x), 1)), "b": x[:, None]} if op_type in BINARY.split() else {"a": x}
+    )
+    proto = model(node(op_type, " ".join(feeds)), feeds, opset=24)
+    got, want = (dataflow.InferenceSession(proto, engine=e).run(None, feeds) for e in ENGINES)
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "exact", "limit"),
+    [
+        ("Exp", math.exp, 86),
+        ("Tanh", math.tanh, 12),
+        ("Erf", math.erf, 6),
+        ("Sigmoid", lambda x: 1 / (1 + math.exp(-x)), 80),
+    ],
+)
+def test_the_relative_error_is_bounded(op_type, exact, limit, engine):
+    x = np.float32([*np.linspace(-limit, limit, 50_001), *np.geomspace(1e-20, 1, 1000)])
+    session = dataflow.InferenceSession(model(node(op_type, "x"), {"x": x}), engine=engine)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], [*map(exact, x.tolist())], 6e-7)
+
+
+def test_erf_in_float64():
+    x = np.linspace(-7, 7, 10_001)
+    (got,) = dataflow.InferenceSession(model(node("Erf", "x"), {"x": x})).run(None, {"x": x})
+    np.testing.assert_allclose(got, [*map(math.erf, x)], 1e-14, 1e-16)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((), ()), ((19,), ()), ((3, 1), (1, 21)), ((2, 1, 5, 1), (3, 1, 9)), ((2, 3, 1), (3, 1))],
+)
+def test_broadcasting(left, right, dtype):
+    feeds = {"a": np.array(9 * normal(*left), dtype), "b": np.array(9 * normal(*right), dtype)}
+    check_node("Sub", feeds, native=True)
+
+
+@pytest.mark.parametrize("to", [1, 2, 3, 5, 6, 7, 9, 11, 13])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64, bool])
+def test_casts(dtype, to):
+    check_node("Cast", {"x": (np.abs(normal(37)) * 3).astype(dtype)}, to=to, native=True)
+
+
+def test_where():
+    check_node("Where", {"c": normal(3, 1) > 0, "a": normal(3, 11), "b": normal(11)}, native=True)

@@ -1,0 +1,153 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import dataflow as ort
+from tests.support import model, node, normal, op_types, reference_session
+
+ROOT = Path(__file__).parents[3]
+X = {"x": normal(2, 3)}
+PROTO = model([node("Neg", "x", "a"), node("Abs", "a")], {"x": ["n", 3]})
+
+
+def python(code, *arguments):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.filterwarnings("error")
+def test_ordinary_code_runs():
+    options = ort.SessionOptions()
+    options.execution_mode = ort.ExecutionMode.ORT_PARALLEL
+    options.inter_op_num_threads = 2
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    providers = [("CPUExecutionProvider", {})]
+    session = ort.InferenceSession(PROTO.SerializeToString(), options, providers=providers)
+    for names in [[], None, ["y"], ("y",)] * 2:
+        np.testing.assert_array_equal(session.run(names, X, ort.RunOptions()), [abs(X["x"])])
+    assert session.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
+    assert session.get_provider_options() == {"CPUExecutionProvider": {}}
+    assert ort.get_device() == "CPU"
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+
+
+@pytest.mark.parametrize("maker", ["dataflow", "onnxruntime"])
+def test_threads_and_the_optimisation_level_are_honoured(maker):
+    module = pytest.importorskip(maker)
+    options = module.SessionOptions()
+    assert len(op_types(ort.InferenceSession(PROTO, options))) == 1
+    options.intra_op_num_threads = 3
+    options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(PROTO, options)
+    assert op_types(session) == ["Neg", "Abs"]
+    assert session._executors.settings.threads == 3
+    assert session.get_session_options().intra_op_num_threads == 3
+    overruled = ort.InferenceSession(PROTO, options, threads=1, optimize=True)
+    assert (overruled._executors.settings.threads, len(overruled.graph)) == (1, 1)
+
+
+@pytest.mark.parametrize("provider", ["CUDAExecutionProvider", ("CUDAExecutionProvider", {})])
+def test_another_provider_warns_and_falls_back(provider):
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider is not available") as caught:
+        session = ort.InferenceSession(PROTO, providers=[provider, "CPUExecutionProvider"])
+    assert caught[0].filename == __file__
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_what_is_not_honoured_says_so():
+    with pytest.warns(UserWarning, match="enable_profiling is ignored"):
+        ort.InferenceSession(PROTO, ort.SessionOptions(enable_profiling=True))
+    with pytest.warns(UserWarning, match="terminate is ignored"):
+        ort.RunOptions().terminate = True
+    with pytest.raises(ort.FeedError, match="expected SessionOptions"):
+        ort.InferenceSession(PROTO, ["CPUExecutionProvider"])
+
+
+def test_declarations_and_metadata_are_spelled_as_onnxruntime_spells_them():
+    inputs = {
+        "x": ["n", None, 3],
+        "d": (np.float64, []),
+        "s": (object, [1]),
+        "h": (np.float16, [2]),
+    }
+    proto = model(
+        node("SequenceConstruct", "x"), inputs, "", producer_name="me", doc_string="about"
+    )
+    proto.graph.output.append(helper.make_tensor_sequence_value_info("y", TensorProto.FLOAT, None))
+    helper.set_model_props(proto, {"labels": "a,b"})
+    ours, theirs = ort.InferenceSession(proto), reference_session(proto)
+    for call in ("get_inputs", "get_outputs"):
+        got, want = (
+            [(a.name, a.type, a.shape) for a in getattr(s, call)()] for s in (ours, theirs)
+        )
+        assert got == want
+    for field, value in vars(ours.get_modelmeta()).items():
+        if field != "version":  # onnxruntime gives the largest int64 where there is none
+            assert value == getattr(theirs.get_modelmeta(), field)
+
+
+def test_the_replacement_is_imported_by_name():
+    printed = python("""
+import importlib.util, dataflow
+dataflow.replace_onnxruntime()
+dataflow.replace_onnxruntime()
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchFile
+from packaging.version import Version
+assert onnxruntime.InferenceSession is dataflow.InferenceSession
+assert Version(onnxruntime.__version__) > Version("1.17")
+assert importlib.util.find_spec("onnxruntime")
+assert not importlib.util.find_spec("onnxruntime.quantization")
+try:
+    onnxruntime.InferenceSession("missing.onnx")
+except NoSuchFile:
+    print("no file")
+session = onnxruntime.InferenceSession(dataflow.__path__[0] + "/demo/digits.onnx")
+try:
+    session.run(None, {})
+except InvalidArgument:
+    print("no feed")
+try:
+    session.compare(session.random_feeds(), "onnxruntime")
+except dataflow.DataflowError as error:
+    print(error)
+""")
+    assert printed.startswith("no file\nno feed\nafter replace_onnxruntime()")
+
+
+MAGIKA = """
+import json, sys
+if sys.argv[1] == "replaced":
+    import dataflow
+    dataflow.replace_onnxruntime()
+import magika
+client = magika.Magika()
+results = [(r.output.label, r.score) for r in client.identify_paths(sys.argv[2:])]
+print(json.dumps([type(client._onnx_session).__module__, results]))
+"""
+
+
+def test_magika_gives_the_same_answers_unmodified():
+    pytest.importorskip("magika")
+    files = [ROOT / name for name in ("dataflow/session.py", "Makefile", "setup.cfg", "LICENSE")]
+    module, got = json.loads(python(MAGIKA, "replaced", *files))
+    real_module, want = json.loads(python(MAGIKA, "real", *files))
+    assert (module, real_module.partition(".")[0]) == ("dataflow.session", "onnxruntime")
+    assert [label for label, _ in got] == [label for label, _ in want]
+    assert [score for _, score in got] == pytest.approx([score for _, score in want], abs=1e-4)
+    assert got[0][0] == "python"
+
+
+def test_an_output_that_declares_nothing_is_described():
+    assert ort.InferenceSession(PROTO).get_outputs() == [
+        ort.NodeArg("y", "tensor(float)", [None, 3])
+    ]

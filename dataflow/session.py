@@ -7,7 +7,7 @@ from typing import Any
 
 from dataflow.debug.methods import DebuggingCalls
 from dataflow.execution.bound_step import BoundStep, bind
-from dataflow.execution.variants import Executors
+from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds, suggestion
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
@@ -50,7 +50,7 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
     def _load(self, source: Source) -> None:
         settings = choose_settings(*self._choices)
         self._model = load_model(source, settings.memory_limit)
-        self._executors = Executors(self._model, settings)
+        self._executors = ExecutorVariants(self._model, settings)
         self._output_names = list(self._model.graph.outputs)
         self._main = self._executors.main
         self._repeat = self._main.repeat
@@ -115,7 +115,7 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
             if list(carry.values()).count(name) > 1:
                 raise FeedError(f"carry sends two outputs to input {name!r}")
         shared = executor.planner
-        planner = Planner(shared.graph, shared.settings, shared.cautious, carry)
+        planner = Planner(shared.graph, shared.settings, shared.fallback_graph, carry)
         return bind(planner, convert_feeds(inputs, input_feed))
 
     def __getstate__(self) -> dict[str, Any]:

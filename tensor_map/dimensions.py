@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
-_LONGEST_FORMULA = 400  # characters; without a bound, long chains take exponential time
+_LONGEST_SPELLING = 400  # characters; without a bound, long chains take exponential time
 _serials = itertools.count()
 
 
@@ -34,7 +34,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Formula:
+class SizeFunction:
     """A part of a size that no polynomial can say."""
 
     function: str
@@ -50,7 +50,7 @@ class Formula:
 
 _EXTREMES: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
 
-Factor: TypeAlias = Symbol | Formula
+Factor: TypeAlias = Symbol | SizeFunction
 Product: TypeAlias = tuple[Factor, ...]
 
 
@@ -164,7 +164,7 @@ def substitute(size: Size, sizes: Mapping[Symbol, Size]) -> Size:
     for product, coefficient in size.terms.items():
         term: Size = coefficient
         for factor in product:
-            if isinstance(factor, Formula):
+            if isinstance(factor, SizeFunction):
                 left, right = substitute(factor.left, sizes), substitute(factor.right, sizes)
                 divides = factor.function == "//"
                 term *= left // right if divides else _extreme(factor.function, left, right)
@@ -194,15 +194,15 @@ def product_of(sizes: Shape | list[Size]) -> Size:
 def _extreme(function: str, left: Size, right: Size) -> Size:
     difference = left - right
     if isinstance(difference, Expression):
-        return _formula(function, left, right)
+        return _function_of(function, left, right)
     return right + _EXTREMES[function](difference, 0)
 
 
-def _formula(function: str, left: Size, right: Size) -> Size:
-    formula = Formula(function, left, right)
-    if len(str(formula)) > _LONGEST_FORMULA:
+def _function_of(function: str, left: Size, right: Size) -> Size:
+    applied = SizeFunction(function, left, right)
+    if len(str(applied)) > _LONGEST_SPELLING:
         return size_from_data()
-    return Expression({(formula,): 1})
+    return Expression({(applied,): 1})
 
 
 def _divide(numerator: Size, denominator: Size) -> Size:
@@ -211,7 +211,7 @@ def _divide(numerator: Size, denominator: Size) -> Size:
     if denominator == 0:
         raise ZeroDivisionError("a size is divided by zero")
     if len(_terms(denominator)) > 1:
-        return _formula("//", numerator, denominator)
+        return _function_of("//", numerator, denominator)
     ((divisor, scale),) = _terms(denominator).items()
     whole: dict[Product, int] = {}
     rest: dict[Product, int] = {}
@@ -224,7 +224,7 @@ def _divide(numerator: Size, denominator: Size) -> Size:
     remainder = _simplest(rest)
     if isinstance(remainder, int) and (not divisor or remainder == 0):
         return _simplest(whole) + remainder // scale
-    return _simplest(whole) + _formula("//", remainder, denominator)
+    return _simplest(whole) + _function_of("//", remainder, denominator)
 
 
 def _without(product: Product, divisor: Product) -> Product | None:

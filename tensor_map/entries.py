@@ -10,7 +10,7 @@ from tensor_map.dtypes import STRING, Array, DType
 from tensor_map.specs import Spec, TensorSpec
 
 
-class Cell:
+class Holder:
     """Holds a value that is no tensor: a list, a dict, or an optional's content."""
 
     __slots__ = ("value",)
@@ -40,11 +40,11 @@ class Entry:
     For a value that is no tensor, `dtype` is `object` and `shape` is empty.
     """
 
-    __slots__ = ("buffer", "dtype", "general", "shape", "size", "spec", "start", "value")
+    __slots__ = ("buffer", "dtype", "shape", "size", "spec", "start", "symbolic_spec", "value")
 
-    def __init__(self, spec: Spec, stage: int = 0, general: Spec | None = None) -> None:
+    def __init__(self, spec: Spec, stage: int = 0, symbolic_spec: Spec | None = None) -> None:
         self.spec = spec
-        self.general = general  # its spec for all inputs, with symbolic sizes
+        self.symbolic_spec = symbolic_spec  # its spec for all inputs, with symbolic sizes
         self.dtype: DType = STRING
         self.shape: tuple[int, ...] = ()
         self.value: Array | None = None
@@ -54,9 +54,9 @@ class Entry:
         self.buffer = Buffer(stage, self.size, self.dtype) if self.value is None else None
         self.start = 0  # in elements, from the start of the buffer
 
-    def view(self, spec: TensorSpec, start: int = 0, general: Spec | None = None) -> Entry:
+    def view(self, spec: TensorSpec, start: int = 0, symbolic_spec: Spec | None = None) -> Entry:
         """The same elements from `start` on, under another shape."""
-        entry = Entry(spec, general=general)
+        entry = Entry(spec, symbolic_spec=symbolic_spec)
         entry.buffer, entry.start = self.buffer, self.start + start
         if self.value is not None:
             entry.value = self.value.reshape(-1)[start : start + entry.size].reshape(entry.shape)
@@ -82,6 +82,8 @@ class Entry:
     @property
     def varies(self) -> tuple[bool, ...]:
         """For each axis, whether other inputs can give it another size."""
-        if isinstance(self.general, TensorSpec) and self.general.rank == len(self.shape):
-            return tuple([type(size) is Expression for size in self.general.shape])
+        if isinstance(self.symbolic_spec, TensorSpec) and self.symbolic_spec.rank == len(
+            self.shape
+        ):
+            return tuple([type(size) is Expression for size in self.symbolic_spec.shape])
         return (self.value is None,) * len(self.shape)

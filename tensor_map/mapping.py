@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensor_map.dtypes import STRING, Array
-from tensor_map.entries import Buffer, Cell, Entry
+from tensor_map.entries import Buffer, Entry, Holder
 from tensor_map.memory import address_of
 from tensor_map.specs import TensorSpec
 
@@ -52,7 +52,7 @@ class TensorMap(Mapping[str, Any]):
         return self._stages.addresses[: self.depth + 1]
 
     def place(self, entry: Entry) -> Any:
-        """The entry's array, or its `Cell` if it is no tensor."""
+        """The entry's array, or its `Holder` if it is no tensor."""
         buffer = entry.buffer
         if buffer is None:
             return entry.value
@@ -61,7 +61,7 @@ class TensorMap(Mapping[str, Any]):
             return np.ndarray(entry.shape, entry.dtype, block, entry.offset)
         outside = self._stages.outside[buffer.stage]
         if not isinstance(entry.spec, TensorSpec):
-            return outside.setdefault(buffer, Cell())
+            return outside.setdefault(buffer, Holder())
         if buffer not in outside:
             outside[buffer] = np.full(buffer.count, "", STRING)
         return outside[buffer][entry.start : entry.start + entry.size].reshape(entry.shape)
@@ -76,12 +76,12 @@ class TensorMap(Mapping[str, Any]):
         return len(self.entries)
 
 
-def read(place: Array | Cell | None) -> Any:
-    return place.value if isinstance(place, Cell) else place
+def read(place: Array | Holder | None) -> Any:
+    return place.value if isinstance(place, Holder) else place
 
 
-def write(place: Array | Cell, value: Any) -> None:
-    if isinstance(place, Cell):
+def write(place: Array | Holder, value: Any) -> None:
+    if isinstance(place, Holder):
         place.value = value
     else:
         place[...] = value

@@ -14,14 +14,14 @@ from dataflow.debug.profile.profile import Profile, profile
 from dataflow.debug.show.chain import Chain
 from dataflow.debug.trace.trace import Trace, trace
 from dataflow.debug.watching import Watcher
-from dataflow.execution.variants import Executors, make_executor
+from dataflow.execution.variants import ExecutorVariants, make_executor
 from dataflow.feeds import convert_feeds
 from tensor_map.errors import FeedError
 from tensor_map.specs import is_plannable, spec_of
 
 
 class DebuggingCalls:
-    _executors: Executors
+    _executors: ExecutorVariants
 
     def show(
         self,

@@ -17,7 +17,7 @@ WIDTH = 100
 BOLD, DIM, RED, CYAN = "1", "2", "31", "36"
 
 #: Text, or a function that gives its best spelling in so many columns.
-Cell: TypeAlias = str | Callable[[int], str]
+TableCell: TypeAlias = str | Callable[[int], str]
 
 _GAP = "  "
 _FEWEST_LETTERS = 3
@@ -123,7 +123,7 @@ def name_of(node: Node) -> str:
     return next((one.name for one in (*node.originals, node) if one.name), "")
 
 
-def name_cell(name: str, *shown_elsewhere: str) -> Cell:
+def name_cell(name: str, *shown_elsewhere: str) -> TableCell:
     """Exporters end a name with its operator, which is the first thing to go."""
     name = printable(name)
     folder, _, last = name.rpartition("/")
@@ -131,7 +131,7 @@ def name_cell(name: str, *shown_elsewhere: str) -> Cell:
     return lambda width: name if len(name) <= width else shorten(brief, width)
 
 
-def node_cell(node: Node) -> Cell:
+def node_cell(node: Node) -> TableCell:
     return name_cell(name_of(node), *(one.op_type for one in (*node.originals, node)))
 
 
@@ -153,7 +153,7 @@ def numbered(position: int, operator: str, depth: int) -> tuple[str, str]:
     return ("", f"{'  ' * depth}{position} {operator}") if depth else (str(position), operator)
 
 
-def first_that_fits(*cells: Cell) -> Cell:
+def first_that_fits(*cells: TableCell) -> TableCell:
     def spell(width: int) -> str:
         for cell in cells:
             text = printable(cell if isinstance(cell, str) else cell(width))
@@ -164,7 +164,7 @@ def first_that_fits(*cells: Cell) -> Cell:
     return spell
 
 
-def listed(items: Sequence[str], separator: str = ", ", unlisted: int = 0) -> Cell:
+def listed(items: Sequence[str], separator: str = ", ", unlisted: int = 0) -> TableCell:
     """As many as fit, and a count of the rest."""
 
     def first(shown: int) -> str:
@@ -178,25 +178,25 @@ def listed(items: Sequence[str], separator: str = ", ", unlisted: int = 0) -> Ce
     return spell
 
 
-def spelled(cell: Cell, width: int = sys.maxsize) -> str:
+def spelled(cell: TableCell, width: int = sys.maxsize) -> str:
     text = printable(cell if isinstance(cell, str) else cell(width))
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
-def natural_width(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> int:
+def natural_width(columns: Sequence[Column], rows: Sequence[Sequence[TableCell]]) -> int:
     longest = [lengths[-1] for lengths in _lengths(columns, rows)]
     return sum(longest) + len(_GAP) * (len(columns) - 1)
 
 
 def format_table(
-    columns: Sequence[Column], rows: Sequence[Sequence[Cell]], page: Page
+    columns: Sequence[Column], rows: Sequence[Sequence[TableCell]], page: Page
 ) -> list[str]:
     """A line of titles, then a line for each row. A column with nothing in it is left out."""
     used = [i for i in range(len(columns)) if any(spelled(row[i]) for row in rows)]
     columns, rows = [columns[i] for i in used], [[row[i] for i in used] for row in rows]
     widths = _widths(columns, rows, page.width)
 
-    def line(cells: Iterable[Cell], style: str = "") -> str:
+    def line(cells: Iterable[TableCell], style: str = "") -> str:
         texts = []
         for cell, column, width in zip(cells, columns, widths, strict=True):
             text = spelled(cell, width)
@@ -207,14 +207,14 @@ def format_table(
     return [line((column.title for column in columns), BOLD), *map(line, rows)]
 
 
-def _lengths(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[list[int]]:
+def _lengths(columns: Sequence[Column], rows: Sequence[Sequence[TableCell]]) -> list[list[int]]:
     return [
         sorted([len(column.title), *(len(spelled(row[i])) for row in rows)])
         for i, column in enumerate(columns)
     ]
 
 
-def _widths(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], room: int) -> list[int]:
+def _widths(columns: Sequence[Column], rows: Sequence[Sequence[TableCell]], room: int) -> list[int]:
     """Narrows the column where that cuts the fewest cells, until the table fits."""
     lengths = _lengths(columns, rows)
     widths = [min(one[-1], room) for one in lengths]

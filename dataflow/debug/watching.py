@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dataflow.execution.bound_stage import Workspace
-from dataflow.execution.executor import Runners
+from dataflow.execution.executor import SubgraphExecutors
 from dataflow.planning.planner import Planner, Signature
 from dataflow.planning.stage import Stage
 from dataflow.settings import Settings
@@ -17,9 +17,9 @@ class Watcher(Planner):
     """Plans as `planner` does, but keeps plans of its own, which `adapt` may change."""
 
     def __init__(self, planner: Planner, settings: Settings | None = None) -> None:
-        super().__init__(planner.graph, settings or planner.settings, planner.cautious)
+        super().__init__(planner.graph, settings or planner.settings, planner.fallback_graph)
         self._previous: dict[Stage, Stage | None] = {}
-        self._workspace = Workspace(self, Runners(self.settings))
+        self._workspace = Workspace(self, SubgraphExecutors(self.settings))
 
     def adapt(self, stage: Stage) -> None:
         """Called once for each stage, before it is bound."""

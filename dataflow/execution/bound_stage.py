@@ -21,7 +21,7 @@ from tensor_map.memory import Arena, Scratch, check_memory
 from tensor_map.specs import TensorSpec, spec_of
 
 
-class Program:
+class BoundStage:
     def __init__(self, binder: Binder) -> None:
         stage, place = binder.stage, binder.tensors.place
         self.stage: Stage = stage
@@ -29,7 +29,7 @@ class Program:
         self.walk = binder.chain(stage.actions)
         self.inputs: list[Any] = [None if entry is None else place(entry) for entry in stage.inputs]
         self.outputs = [place(entry) for entry in stage.outputs]
-        self.following: dict[Signature, Program] = {}
+        self.following: dict[Signature, BoundStage] = {}
         self.nbytes_so_far = self.cost_so_far = 0  # of this stage and those before it
         self.barrier = stage.barrier and binder.runnable(stage.barrier)
         self.barrier_inputs = [
@@ -73,13 +73,13 @@ class Workspace:
         self.limit = planner.settings.memory_limit
         self.arenas: list[Arena] = []
         self.scratch = Scratch(self.limit)
-        self.programs: dict[Signature, Program] = {}
-        self.last: Program | None = None
+        self.programs: dict[Signature, BoundStage] = {}
+        self.last: BoundStage | None = None
         self.fixed: Sequence[Any] | None = None  # the trailing inputs that `last` holds
-        self._bound: list[Program] = []
+        self._bound: list[BoundStage] = []
         self._cost = self._costliest_run = 0
 
-    def enter(self, values: Sequence[Any], previous: Program | None = None) -> Program:
+    def enter(self, values: Sequence[Any], previous: BoundStage | None = None) -> BoundStage:
         """The program that takes such values next, with them copied in."""
         signature = tuple(map(spec_of, values))
         known = self.programs if previous is None else previous.following
@@ -89,7 +89,7 @@ class Workspace:
         program.feed(values)
         return program
 
-    def finish(self, program: Program) -> Program:
+    def finish(self, program: BoundStage) -> BoundStage:
         """Walk a program and those that follow it. Returns the last, which holds the outputs."""
         program.walk()
         while program.barrier is not None:
@@ -99,7 +99,7 @@ class Workspace:
         return program
 
     @reported_as(ExecutionError, "planning for these inputs")
-    def _bind(self, signature: Signature, previous: Program | None) -> Program:
+    def _bind(self, signature: Signature, previous: BoundStage | None) -> BoundStage:
         stage = self.planner.stage(None if previous is None else previous.stage, signature)
         nbytes, cost = stage.layout.nbytes, stage.cost
         if previous is not None:
@@ -111,7 +111,7 @@ class Workspace:
         tensors = TensorMap(
             stage.entries, self.block_for(stage), None if previous is None else previous.tensors
         )
-        program = Program(Binder(stage, tensors, self.scratch, self.make_runner))
+        program = BoundStage(Binder(stage, tensors, self.scratch, self.make_runner))
         program.nbytes_so_far, program.cost_so_far = nbytes, cost
         self._bound += [program, previous] if previous else [program]
         self._cost += stage.cost

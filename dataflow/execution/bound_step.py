@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dataflow.execution.bound_stage import Program, Workspace
-from dataflow.execution.executor import Runners
+from dataflow.execution.bound_stage import BoundStage, Workspace
+from dataflow.execution.executor import SubgraphExecutors
 from dataflow.planning.planner import Planner
-from tensor_map.entries import Cell
+from tensor_map.entries import Holder
 from tensor_map.mapping import TensorMap, detach, read, write
 
 
@@ -23,7 +23,7 @@ class Values(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         place = self._places[name]
-        return place.value if type(place) is Cell else place
+        return place.value if type(place) is Holder else place
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
@@ -42,7 +42,7 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
     outputs: Mapping[str, Any]
     tensor_map: TensorMap
     _first_values: list[tuple[Any, Any]]
-    _program: Program
+    _program: BoundStage
 
     def reset(self) -> None:
         """Put the carried inputs back to the values that they were bound with."""
@@ -57,7 +57,7 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
 
 
 def bind(planner: Planner, values: Sequence[Any]) -> BoundStep:
-    workspace = Workspace(planner, Runners(planner.settings))
+    workspace = Workspace(planner, SubgraphExecutors(planner.settings))
     program = workspace.enter([detach(value) for value in values])
     inputs = dict(zip(planner.graph.inputs, program.inputs, strict=True))
     first_values = [(inputs[n], detach(read(inputs[n]))) for n in (planner.carry or {}).values()]
@@ -65,7 +65,7 @@ def bind(planner: Planner, values: Sequence[Any]) -> BoundStep:
         outputs = program.outputs
         step = BoundStep(program.walk)  # type: ignore[arg-type]
     else:
-        outputs = [Cell() for _ in planner.graph.outputs]
+        outputs = [Holder() for _ in planner.graph.outputs]
         step = BoundStep(_run_stages, workspace, program, outputs)
         step()  # only a run can tell the outputs' shapes
     step.inputs = Values(inputs)
@@ -76,7 +76,7 @@ def bind(planner: Planner, values: Sequence[Any]) -> BoundStep:
     return step
 
 
-def _run_stages(workspace: Workspace, first: Program, outputs: Sequence[Cell]) -> None:
+def _run_stages(workspace: Workspace, first: BoundStage, outputs: Sequence[Holder]) -> None:
     for cell, place in zip(outputs, workspace.finish(first).outputs, strict=True):
         old, new = cell.value, read(place)
         arrays = isinstance(old, np.ndarray) and isinstance(new, np.ndarray)

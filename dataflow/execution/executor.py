@@ -15,7 +15,7 @@ from nodes.support.subgraphs import Runner, Subgraph
 from tensor_map.mapping import detach, read
 
 
-class Runners:
+class SubgraphExecutors:
     """An executor for each subgraph that is run by its node."""
 
     def __init__(self, settings: Settings) -> None:
@@ -34,12 +34,12 @@ class Executor:
         self,
         graph: Graph,
         settings: Settings,
-        cautious: Callable[[], Graph] | None = None,
+        fallback_graph: Callable[[], Graph] | None = None,
         *,
         keeps_inputs: bool = False,
     ) -> None:
-        self.planner = Planner(graph, settings, cautious, {} if keeps_inputs else None)
-        self._runners = Runners(settings)
+        self.planner = Planner(graph, settings, fallback_graph, {} if keeps_inputs else None)
+        self._runners = SubgraphExecutors(settings)
         self._idle: list[Workspace] = []
 
     def run(self, values: Sequence[Any]) -> list[Any]:

@@ -19,7 +19,7 @@ from tensor_map.specs import Spec
 _MOST_VARIANTS = 16
 
 
-class Executors:
+class ExecutorVariants:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self.settings = settings
@@ -59,8 +59,8 @@ def make_executor(
     def graph_for(specs: Mapping[str, Spec]) -> Graph:
         return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize)
 
-    cautious = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
-    return Executor(graph_for(inputs), settings, cautious if settings.optimize else None)
+    fallback_graph = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
+    return Executor(graph_for(inputs), settings, fallback_graph if settings.optimize else None)
 
 
 def _as_names(output_names: Any) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ class Expansion(SubgraphNode):
         self._functions: dict[Types, bytes] = {}
         self._bodies: dict[bytes, Graph] = {}
 
-    def stand_in(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
+    def inlined_graph(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
         try:
             output_specs(self, inputs)
         except DataflowError:  # left to the shape rule, whose errors name this node

@@ -35,7 +35,7 @@ class Epilogue(NamedTuple):
     inputs: Sequence[Entry] = ()
 
 
-class Site:
+class LoweringContext:
     """`outputs` has an entry for each spec of the shape rule; None where the model omits one."""
 
     def __init__(self, outputs: Sequence[Entry | None], depth: int, threads: int) -> None:
@@ -61,7 +61,7 @@ class Site:
         return self.temporaries[-1]
 
     def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call] | None:
-        """The calls for a node, which may be a part of the one that this site is for."""
+        """The calls for a node, which may be a part of the one that this context is for."""
         lowering = _lowerings.get(type(node))
         if lowering is None:
             return None
@@ -69,7 +69,7 @@ class Site:
             for entry in filter(None, inputs):
                 if not entry.size and entry.value is None:
                     return None
-        inner = Site(outputs, self.depth, self.threads)
+        inner = LoweringContext(outputs, self.depth, self.threads)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
         self.epilogue = inner.epilogue
@@ -77,7 +77,7 @@ class Site:
 
 
 def lowers(*classes: type[Node], takes_empty: bool = False) -> Callable[[Lowering], Lowering]:
-    """Register `function(node, site, *input_entries)` for exactly these classes.
+    """Register `function(node, context, *input_entries)` for exactly these classes.
 
     It returns the calls that do the node's step, or None to leave the step to NumPy. It meets no
     text, no value that is no tensor, and unless it `takes_empty`, no empty input but a constant.

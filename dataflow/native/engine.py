@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 
 from dataflow.native import kernels
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.runtime.tables import tables_for
 from dataflow.native.runtime.threads import share_between_threads
 from dataflow.planning.stage import Operation, Stage
@@ -24,10 +24,10 @@ def lower(operation: Operation, depth: int, settings: Settings) -> None:
     if operation.inputs and not any(entry.size for entry in filter(None, operation.outputs)):
         operation.calls = []
         return
-    site = Site(operation.outputs, depth, settings.threads)
-    calls = site.lower(operation.node, operation.inputs, operation.outputs)
+    context = LoweringContext(operation.outputs, depth, settings.threads)
+    calls = context.lower(operation.node, operation.inputs, operation.outputs)
     if calls is not None:
-        operation.calls, operation.scratch = calls, site.temporaries
+        operation.calls, operation.scratch = calls, context.temporaries
 
 
 def encode(stage: Stage, settings: Settings) -> None:

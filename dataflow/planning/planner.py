@@ -12,7 +12,7 @@ import numpy as np
 from dataflow.graph.graph import Graph
 from dataflow.planning.lifetimes import place_buffers
 from dataflow.planning.stage import Action, Stage
-from dataflow.planning.stage_builder import Scope, Tracer, look_up
+from dataflow.planning.stage_builder import Entries, StageBuilder, look_up
 from dataflow.settings import Settings
 from tensor_map.dimensions import Size, Symbol, as_symbol
 from tensor_map.entries import Entry
@@ -28,19 +28,19 @@ Signature: TypeAlias = tuple[Spec, ...]
 class Planner:
     """With `carry`, it plans for a bound step: inputs are kept, and carried outputs copied back.
 
-    `cautious` gives the graph to use where the inputs do not meet `graph`'s assumptions.
+    `fallback_graph` gives the graph to use where the inputs do not meet `graph`'s assumptions.
     """
 
     def __init__(
         self,
         graph: Graph,
         settings: Settings,
-        cautious: Callable[[], Graph] | None = None,
+        fallback_graph: Callable[[], Graph] | None = None,
         carry: Mapping[str, str] | None = None,
     ) -> None:
         self.graph = graph
         self.settings = settings
-        self.cautious = cautious
+        self.fallback_graph = fallback_graph
         self.carry = carry
         self._stages: OrderedDict[Hashable, Stage] = OrderedDict()
         self._cost = 0
@@ -66,7 +66,7 @@ class Planner:
             self._cost -= self._stages.popitem(last=False)[1].cost
 
     def _plan(self, previous: Stage | None, signature: Signature) -> Stage:
-        scope: Scope = {}
+        entries: Entries = {}
         if previous is None:
             graph, depth = self._graph_for(signature), 0
             start, names = graph.first, tuple(graph.inputs)
@@ -76,31 +76,31 @@ class Planner:
             assert previous.barrier is not None
             graph, depth = previous.graph, previous.depth + 1
             start, names = previous.barrier.next, previous.barrier.outputs
-            scope = _still_needed(graph, previous.entries, graph.positions[previous.barrier] + 1)
+            entries = _still_needed(graph, previous.entries, graph.positions[previous.barrier] + 1)
         inputs = [
             Entry(spec, depth, graph.specs.get(name)) if name else None
             for name, spec in zip(names, signature, strict=False)
         ]
         arriving = {name: entry for name, entry in zip(names, inputs, strict=False) if entry}
         fed = arriving if previous is None else previous.fed
-        scope |= arriving
+        entries |= arriving
 
-        tracer = Tracer(self.settings, depth, warms_up=not self._stages)
+        builder = StageBuilder(self.settings, depth, warms_up=not self._stages)
         actions: list[Action] = []
         with np.errstate(all="ignore"):  # weights that are packed may hold anything
-            barrier = tracer.follow(graph, start, scope, actions)
+            barrier = builder.follow(graph, start, entries, actions)
         outputs: list[Entry] = []
         if barrier is None:
-            outputs = [look_up(graph, scope, name) for name in graph.outputs]
+            outputs = [look_up(graph, entries, name) for name in graph.outputs]
             if self.carry is not None:
-                outputs = self._carry_over(tracer, fed, outputs, actions)
+                outputs = self._carry_over(builder, fed, outputs, actions)
             kept = list(outputs)
         else:
-            kept = list(_still_needed(graph, scope, graph.positions[barrier]).values())
+            kept = list(_still_needed(graph, entries, graph.positions[barrier]).values())
         kept += () if self.carry is None else fed.values()
         layout = place_buffers(depth, arriving.values(), actions, kept, self.settings.reuse_memory)
         check_memory(layout.nbytes, self.settings.memory_limit, "the arena for these inputs")
-        stage = Stage(graph, depth, inputs, fed, scope, actions, barrier, outputs, layout)
+        stage = Stage(graph, depth, inputs, fed, entries, actions, barrier, outputs, layout)
         if self.settings.engine == "native":
             from dataflow.native.engine import encode
 
@@ -109,32 +109,34 @@ class Planner:
 
     def _graph_for(self, signature: Signature) -> Graph:
         return (
-            self.graph if self.cautious is None or _fits(self.graph, signature) else self.cautious()
+            self.graph
+            if self.fallback_graph is None or _fits(self.graph, signature)
+            else self.fallback_graph()
         )
 
     def _carry_over(
-        self, tracer: Tracer, fed: Scope, outputs: Sequence[Entry], actions: list[Action]
+        self, builder: StageBuilder, fed: Entries, outputs: Sequence[Entry], actions: list[Action]
     ) -> list[Entry]:
         """Outputs first leave the inputs' buffers, so no carry changes what another one reads."""
         buffers = {entry.buffer for entry in fed.values()}
         own = {}
         for name, entry in zip(self.graph.outputs, outputs, strict=True):
-            own[name] = tracer.like(entry) if entry.buffer in buffers else entry
+            own[name] = builder.like(entry) if entry.buffer in buffers else entry
             if own[name] is not entry:
-                actions.append(tracer.copy(entry, own[name], name))
+                actions.append(builder.copy(entry, own[name], name))
         for output, name in (self.carry or {}).items():
             made, taken = own[output].spec, fed[name].spec
             if type(made) is not type(taken) or (isinstance(made, TensorSpec) and made != taken):
                 raise FeedError(
                     f"output {output!r} is {made}, so it cannot be carried to {name!r}, {taken}"
                 )
-            actions.append(tracer.copy(own[output], fed[name], name))
+            actions.append(builder.copy(own[output], fed[name], name))
         return [own[name] for name in self.graph.outputs]
 
 
-def _still_needed(graph: Graph, scope: Scope, position: int) -> Scope:
+def _still_needed(graph: Graph, entries: Entries, position: int) -> Entries:
     reads = graph.last_reads
-    return {name: entry for name, entry in scope.items() if reads.get(name, -1) >= position}
+    return {name: entry for name, entry in entries.items() if reads.get(name, -1) >= position}
 
 
 def _fits(graph: Graph, signature: Signature) -> bool:

@@ -19,7 +19,7 @@ from tensor_map.entries import Entry
 from tensor_map.errors import DataflowError
 from tensor_map.specs import Spec, TensorSpec, is_plannable
 
-Scope: TypeAlias = dict[str, Entry]
+Entries: TypeAlias = dict[str, Entry]
 Lower: TypeAlias = Callable[[Operation, int, Settings], None]
 
 
@@ -38,7 +38,7 @@ class Refusal(Node):
         return step
 
 
-class Tracer:
+class StageBuilder:
     def __init__(self, settings: Settings, depth: int, warms_up: bool = False) -> None:
         self.warms_up = warms_up
         self.settings = settings
@@ -50,22 +50,22 @@ class Tracer:
             self.lower = lower
 
     def follow(
-        self, graph: Graph, node: Node | None, scope: Scope, actions: list[Action]
+        self, graph: Graph, node: Node | None, entries: Entries, actions: list[Action]
     ) -> Node | None:
-        """Add to `scope` and `actions` from `node` on. Returns the barrier, if it meets one."""
+        """Add to `entries` and `actions` from `node` on. Returns the barrier, if it meets one."""
         while node is not None:
-            inputs = [look_up(graph, scope, name) if name else None for name in node.inputs]
-            general = [graph.specs.get(name) for name in node.outputs]
+            inputs = [look_up(graph, entries, name) if name else None for name in node.inputs]
+            symbolic_spec = [graph.specs.get(name) for name in node.outputs]
             outputs = None
             if isinstance(node, SubgraphNode):
                 outputs = self._inline(node, inputs, actions)
             if outputs is None:
-                outputs = self._visit(node, inputs, general, actions)
+                outputs = self._visit(node, inputs, symbolic_spec, actions)
             if outputs is None:
                 return node
             for name, entry in zip(node.outputs, outputs, strict=False):
                 if name and entry is not None:
-                    scope[name] = entry
+                    entries[name] = entry
             node = node.next
         return None
 
@@ -83,31 +83,42 @@ class Tracer:
     def like(self, entry: Entry) -> Entry:
         """A new place for such a value."""
         spec = entry.spec.without_value() if isinstance(entry.spec, TensorSpec) else entry.spec
-        return Entry(spec, self.depth, entry.general)
+        return Entry(spec, self.depth, entry.symbolic_spec)
 
     def _visit(
-        self, node: Node, inputs: list[Entry | None], general: list[Any], actions: list[Action]
+        self,
+        node: Node,
+        inputs: list[Entry | None],
+        symbolic_spec: list[Any],
+        actions: list[Action],
     ) -> list[Entry | None] | None:
         given = [None if entry is None else entry.spec for entry in inputs]
         specs: Sequence[Any] = output_specs(node, given)
         if not all(map(is_plannable, specs)):
             return None
-        general += [None] * (len(specs) - len(general))
-        if _are_known(given) and not (general and _follows_input_sizes(general[0])):
+        symbolic_spec += [None] * (len(specs) - len(symbolic_spec))
+        if _are_known(given) and not (symbolic_spec and _follows_input_sizes(symbolic_spec[0])):
             specs = with_values(node, given, specs)
         if _are_known(specs):
-            return [Entry(spec, general=wide) for spec, wide in zip(specs, general, strict=False)]
+            return [
+                Entry(spec, symbolic_spec=wide)
+                for spec, wide in zip(specs, symbolic_spec, strict=False)
+            ]
         starts = node.view_starts(*given)
         if starts is not None and inputs[0] is not None:
-            if self.warms_up and not isinstance(node, View) and _follows_input_sizes(general[0]):
+            if (
+                self.warms_up
+                and not isinstance(node, View)
+                and _follows_input_sizes(symbolic_spec[0])
+            ):
                 self.operation(node, inputs, [*map(Entry, specs)])  # other sizes need its kernel
-            return list(map(inputs[0].view, specs, starts, general))
+            return list(map(inputs[0].view, specs, starts, symbolic_spec))
         outputs: list[Entry | None] = []
         for position, spec in enumerate(specs):
             if is_wanted(node, position):
                 check_size(node, spec, self.settings.memory_limit)
                 unknown = spec.without_value() if isinstance(spec, TensorSpec) else spec
-                outputs.append(Entry(unknown, self.depth, general[position]))
+                outputs.append(Entry(unknown, self.depth, symbolic_spec[position]))
             else:
                 outputs.append(None)
         if not are_empty(node, specs):
@@ -117,10 +128,10 @@ class Tracer:
     def _inline(
         self, node: SubgraphNode, inputs: list[Any], actions: list[Action]
     ) -> list[Any] | None:
-        stand_in = node.stand_in([None if entry is None else entry.spec for entry in inputs])
-        if stand_in is not None:
+        inlined = node.inlined_graph([None if entry is None else entry.spec for entry in inputs])
+        if inlined is not None:
             inner: list[Action] = []
-            outputs = self._follow_whole(stand_in[0], [inputs[i] for i in stand_in[1]], inner)
+            outputs = self._follow_whole(inlined[0], [inputs[i] for i in inlined[1]], inner)
             actions += [] if outputs is None else inner
             return outputs
         return self._branch(node, inputs, actions) if isinstance(node, If) else None
@@ -129,10 +140,10 @@ class Tracer:
         self, graph: Subgraph, inputs: Sequence[Entry], actions: list[Action]
     ) -> list[Entry] | None:
         assert isinstance(graph, Graph)
-        scope = dict(zip(graph.inputs, inputs, strict=True))
-        if self.follow(graph, graph.first, scope, actions) is not None:
+        entries = dict(zip(graph.inputs, inputs, strict=True))
+        if self.follow(graph, graph.first, entries, actions) is not None:
             return None
-        return [look_up(graph, scope, name) for name in graph.outputs]
+        return [look_up(graph, entries, name) for name in graph.outputs]
 
     def _branch(self, node: If, inputs: list[Entry], actions: list[Action]) -> list[Entry] | None:
         condition, *captures = inputs
@@ -159,8 +170,8 @@ class Tracer:
         return outputs
 
 
-def look_up(graph: Graph, scope: Scope, name: str) -> Entry:
-    entry = scope.get(name)
+def look_up(graph: Graph, entries: Entries, name: str) -> Entry:
+    entry = entries.get(name)
     return graph.constant_entries[name] if entry is None else entry
 
 
@@ -171,8 +182,8 @@ def _are_known(specs: Sequence[Spec | None]) -> bool:
     return True
 
 
-def _follows_input_sizes(general: Spec | None) -> bool:
+def _follows_input_sizes(symbolic_spec: Spec | None) -> bool:
     """Such a value is never folded, or longer inputs would need kernels that shorter ones skip."""
-    return isinstance(general, TensorSpec) and any(
-        type(size) is Expression and not depends_on_data(size) for size in general.shape
+    return isinstance(symbolic_spec, TensorSpec) and any(
+        type(size) is Expression and not depends_on_data(size) for size in symbolic_spec.shape
     )

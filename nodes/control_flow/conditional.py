@@ -24,7 +24,7 @@ class If(SubgraphNode):
         for name in self.subgraphs:
             self.require_counts(name, 0, len(self.outputs))
 
-    def stand_in(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
+    def inlined_graph(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
         value = inputs[0].value if isinstance(inputs[0], TensorSpec) else None
         if value is None or value.size != 1 or value.dtype != BOOL:
             return None

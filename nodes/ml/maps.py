@@ -13,7 +13,7 @@ from nodes.registry import ML_DOMAIN, register
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType
-from tensor_map.entries import Cell
+from tensor_map.entries import Holder
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.specs import MapSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
@@ -47,7 +47,7 @@ class ZipMap(Node):
         same_size(columns, len(self.labels), "the counts of input X's columns and of the labels")
         return SequenceSpec(MapSpec(self.labels.dtype, UnknownSpec(x.dtype)))
 
-    def bind(self, x: Array, *, out: Cell) -> Step:
+    def bind(self, x: Array, *, out: Holder) -> Step:
         rows, columns = np.atleast_2d(x), self.columns
         blanks = [dict.fromkeys(key for key, _ in columns)] * len(rows)
 
@@ -84,7 +84,7 @@ class DictVectorizer(Node):
         dtype = getattr(_require_map(x, self.vocabulary.dtype).element, "dtype", None)
         return TensorSpec(FLOAT32 if dtype is None else dtype, (1, len(self.vocabulary)))
 
-    def bind(self, x: Cell, *, out: Array) -> Step:
+    def bind(self, x: Holder, *, out: Array) -> Step:
         row, columns, blank = out[0], self.columns, "" if out.dtype == STRING else 0
 
         def step() -> None:

@@ -13,7 +13,7 @@ from nodes.support.input_types import check_types
 from nodes.support.signature import signature_of
 from tensor_map.dimensions import Expression, UndecidedError
 from tensor_map.dtypes import Array
-from tensor_map.entries import Cell
+from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import read
 from tensor_map.memory import Scratch, check_memory
@@ -109,7 +109,7 @@ def _plan_and_run(node: Node, values: Sequence[Any], memory_limit: int) -> list[
     for position, spec in enumerate(specs):
         check_size(node, spec, memory_limit)
         if not isinstance(spec, TensorSpec):
-            outputs.append(Cell())
+            outputs.append(Holder())
         elif starts is not None:
             run = values[0].reshape(-1)[starts[position] :][: spec.size]
             outputs.append(run.reshape(spec.shape))
@@ -117,7 +117,7 @@ def _plan_and_run(node: Node, values: Sequence[Any], memory_limit: int) -> list[
             outputs.append(_allocate(node, spec) if is_wanted(node, position) else None)
     if starts is None and not are_empty(node, specs):
         places = [
-            value if spec is None or isinstance(spec, TensorSpec) else Cell(value)
+            value if spec is None or isinstance(spec, TensorSpec) else Holder(value)
             for value, spec in zip(values, given, strict=True)
         ]
         step = bind_step(node, places, outputs, Scratch(memory_limit))

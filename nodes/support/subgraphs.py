@@ -88,6 +88,6 @@ class SubgraphNode(Node):
         own = len(subgraph.inputs) - self._captured
         return [UnknownSpec()] * own + self.split_captures(inputs)[1]
 
-    def stand_in(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
+    def inlined_graph(self, inputs: Sequence[Any]) -> tuple[Subgraph, list[int]] | None:
         """A graph to inline in this node's place, given these specs, and the inputs it takes."""
         return None

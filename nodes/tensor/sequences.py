@@ -14,7 +14,7 @@ from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import as_element, require_scalar, sequence_element, tensor_dtype
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import INT32, INT64, Array, dtype_from_code, dtype_name
-from tensor_map.entries import Cell
+from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, ShapeError
 from tensor_map.memory import Scratch, check_memory
 from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec
@@ -49,7 +49,7 @@ class SequenceConstruct(SequenceNode):
     def determine_output_shape(self, first: Spec, *others: Spec) -> SequenceSpec:
         return _sequence_of(first, *others)
 
-    def bind(self, *tensors: Array, out: Cell, scratch: Scratch) -> Step:
+    def bind(self, *tensors: Array, out: Holder, scratch: Scratch) -> Step:
         check_memory(bytes_held(tensors), scratch.limit, "the sequence")
         return lambda: setattr(out, "value", [tensor.copy() for tensor in tensors])
 
@@ -161,7 +161,7 @@ class SplitToSequence(SequenceNode):
             raise ShapeError(f"parts cannot have length {each}")
         return [each] * (total // each) + [total % each] * bool(total % each)
 
-    def bind(self, x: Array, split: Array | None = None, *, out: Cell, scratch: Scratch) -> Step:
+    def bind(self, x: Array, split: Array | None = None, *, out: Holder, scratch: Scratch) -> Step:
         total, before = x.shape[self.axis], (slice(None),) * (self.axis % x.ndim)
 
         def part(where: int | slice) -> Array:

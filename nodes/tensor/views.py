@@ -12,7 +12,7 @@ from nodes.support.steps import copy
 from tensor_map.assumptions import assume_at_least, same_size
 from tensor_map.dimensions import Expression, Size, UndecidedError, product_of, size_from_data
 from tensor_map.dtypes import Array
-from tensor_map.entries import Cell
+from tensor_map.entries import Holder
 from tensor_map.errors import ShapeError
 from tensor_map.mapping import read
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, sized_by_data
@@ -22,7 +22,7 @@ class Copy(Node):
     """A value in a place of its own. Plans add these; no model holds one."""
 
     def bind(self, x: Any, *_: Any, out: Any) -> Step:
-        if isinstance(out, Cell):
+        if isinstance(out, Holder):
             return lambda: setattr(out, "value", read(x))
         return copy(x.reshape(out.shape), out)
 

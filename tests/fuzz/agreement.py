@@ -87,7 +87,7 @@ def _ways(case, oracle):
 def _separate(session, side):
     planner = session._main.planner
     apart = dataclasses.replace(planner.settings, reuse_memory=False)
-    executor = Executor(planner.graph, apart, planner.cautious)
+    executor = Executor(planner.graph, apart, planner.fallback_graph)
 
     def run(feeds):
         with pytest.MonkeyPatch.context() as patch:

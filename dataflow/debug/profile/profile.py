@@ -18,10 +18,10 @@ from dataflow.debug.show.notation import brief, brief_operator
 from dataflow.debug.text import (
     CYAN,
     DIM,
-    Cell,
     Column,
     Page,
     Report,
+    TableCell,
     count_of,
     format_seconds,
     format_table,
@@ -49,7 +49,7 @@ class Cost:
     flops: int
     gflops: float | None
 
-    def figures(self) -> list[Cell]:
+    def figures(self) -> list[TableCell]:
         rate = "" if self.gflops is None else f"{self.gflops:.1f}"
         return [format_seconds(self.seconds), f"{self.share:.1%}", rate]
 

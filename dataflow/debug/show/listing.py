@@ -16,9 +16,9 @@ from dataflow.debug.show.rows import Row, Section
 from dataflow.debug.text import (
     CYAN,
     DIM,
-    Cell,
     Column,
     Page,
+    TableCell,
     count_of,
     first_that_fits,
     format_table,
@@ -64,10 +64,10 @@ class _Named:
     def operator(self, op_type: str) -> str:
         return op_type
 
-    def inputs(self, section: Section, row: Row) -> Cell:
+    def inputs(self, section: Section, row: Row) -> TableCell:
         return ", ".join(self.ends(section, row.node.inputs))
 
-    def outputs(self, section: Section, row: Row) -> Cell:
+    def outputs(self, section: Section, row: Row) -> TableCell:
         return ", ".join(self.ends(section, row.node.outputs))
 
 
@@ -80,7 +80,7 @@ class _Numbered(_Named):
     def operator(self, op_type: str) -> str:
         return brief_operator(op_type)
 
-    def inputs(self, section: Section, row: Row) -> Cell:
+    def inputs(self, section: Section, row: Row) -> TableCell:
         """First to go are the types that other lines give, and then the constants."""
         full, plain, variables = [], [], []
         for name in filter(None, row.node.inputs):
@@ -97,7 +97,7 @@ class _Numbered(_Named):
         spellings = [", ".join(items) for items in (full, plain, fewest)]
         return first_that_fits(*spellings, listed(variables, " ", constants))
 
-    def outputs(self, section: Section, row: Row) -> Cell:
+    def outputs(self, section: Section, row: Row) -> TableCell:
         specs = [self.spell(section.spec(name)) for name in row.node.outputs if name]
         alike = [f"{len(specs)} × {specs[0]}"] if len(specs) > 1 == len(set(specs)) else []
         return first_that_fits(", ".join(specs), *alike, listed(specs))
@@ -133,7 +133,7 @@ def format_listing(top: Section, page: Page) -> list[str]:
     return [*lines, "", *page.wrap_items(style.ends(top, top.graph.outputs), "outputs  ")]
 
 
-def _entries(section: Section, style: _Named, depth: int) -> Iterator[list[Cell] | _Aside]:
+def _entries(section: Section, style: _Named, depth: int) -> Iterator[list[TableCell] | _Aside]:
     for row in section.rows:
         successors = [str(position) for position in row.successors]
         yield [

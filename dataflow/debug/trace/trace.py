@@ -13,10 +13,10 @@ from dataflow.debug.text import (
     CYAN,
     DIM,
     RED,
-    Cell,
     Column,
     Page,
     Report,
+    TableCell,
     first_that_fits,
     format_table,
     numbered,
@@ -149,7 +149,7 @@ def trace(graph: Graph, feeds: Mapping[str, Any], settings: Settings) -> Trace:
     return Trace(kept, stored, steps, None)
 
 
-def _cells(name: str, value: Any, summary: Summary) -> list[Cell]:
+def _cells(name: str, value: Any, summary: Summary) -> list[TableCell]:
     """Exporters end a value's name with its operator's, which is the first thing to go."""
     stem, cut = re.subn(r"(?<=.)/\w+_output_0$", "", printable(name))
     end = "/…" if cut else ""

@@ -14,11 +14,11 @@ def inline_subgraphs(editor: Editor) -> bool:
     changed = False
     for node in editor.each(SubgraphNode):
         try:
-            stand_in = node.stand_in(editor.input_specs(node))
+            inlined = node.inlined_graph(editor.input_specs(node))
         except DataflowError:  # the plan reports it, with the node's name
             continue
-        if stand_in is not None:
-            graph, taken = stand_in
+        if inlined is not None:
+            graph, taken = inlined
             assert isinstance(graph, Graph)
             editor.replace([node], *_nodes_for(editor, node, graph, taken))
             changed = True

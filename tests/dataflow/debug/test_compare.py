@@ -3,7 +3,7 @@ import pytest
 
 import dataflow
 from dataflow.debug.compare.compare import Tolerance, _difference
-from dataflow.native import context as site
+from dataflow.native import context
 from nodes.nn.softmax import Softmax
 from tests.support import model, node, normal
 
@@ -34,8 +34,10 @@ def test_a_sound_model_agrees_at_every_node(against):
 
 @REFERENCES
 def test_a_wrong_kernel_is_named(against, monkeypatch):
-    right = site._lowerings[Softmax]
-    monkeypatch.setitem(site._lowerings, Softmax, lambda one, *rest: right(one.copy(axis=0), *rest))
+    right = context._lowerings[Softmax]
+    monkeypatch.setitem(
+        context._lowerings, Softmax, lambda one, *rest: right(one.copy(axis=0), *rest)
+    )
     found = session().compare(X, against)
     assert (found.first.position, found.first.name, found.first.value) == (1, "weigh", "c")
     assert "#1, Softmax node 'weigh'" in str(found) and "2 of 4" in str(found)

@@ -236,14 +236,14 @@ def test_a_session_is_right_after_sizes_that_do_not_fit(engine):
 
 
 def test_a_failure_of_the_compiler_is_reported_as_ours(monkeypatch):
-    from dataflow.native.context import Site
+    from dataflow.native.context import LoweringContext
 
     def fail(*_):
         raise RuntimeError("LLVM IR parsing error")
 
     session = dataflow.InferenceSession(dense(), engine="native")
     with monkeypatch.context() as patch:
-        patch.setattr(Site, "lower", fail)
+        patch.setattr(LoweringContext, "lower", fail)
         with pytest.raises(ExecutionError, match=r"while planning.*LLVM"):
             session.run(None, X)
     assert_same(session.run(None, X), [X["x"] @ normal(4, 3)])

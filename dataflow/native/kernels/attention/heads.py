@@ -12,7 +12,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, emit_formula
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
-from dataflow.native.context import Epilogue, Site
+from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Argument, Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import Operand
@@ -142,7 +142,11 @@ def attend(
 
 
 def attention_call(
-    site: Site, dtype: DType, tensors: Sequence[Heads], extent: Extent, weighting: Weighting
+    context: LoweringContext,
+    dtype: DType,
+    tensors: Sequence[Heads],
+    extent: Extent,
+    weighting: Weighting,
 ) -> Call:
     """`tensors` are queries, keys, values and output; the first and last have feature stride 1."""
     batch, heads, queries, keys, depth, width, _ = extent
@@ -161,7 +165,7 @@ def attention_call(
         *[tensor.start for tensor in tensors],
         *[stride for tensor in tensors for stride in tensor.strides],
         *extent,
-        site.scratch((site.threads, share), dtype),
+        context.scratch((context.threads, share), dtype),
         share,
         weighting.causal_offset or 0,
         float(weighting.scale),

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.native.context import Epilogue, Lowered, Site, lowers
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.attention.heads import Extent, Heads, Weighting, attention_call
 from dataflow.native.kernels.fused.members import formula_after, lower_members
@@ -49,8 +49,8 @@ class Strided(NamedTuple):
             left, stride = left // size, stride * size
         return self._replace(shape=shape, strides=strides[::-1])
 
-    def copied(self, site: Site, calls: list[Call]) -> Strided:
-        copy, source = site.scratch(self.shape, self.entry.dtype), Inside(self.entry, self.start)
+    def copied(self, context: LoweringContext, calls: list[Call]) -> Strided:
+        copy, source = context.scratch(self.shape, self.entry.dtype), Inside(self.entry, self.start)
         calls.append(strided_copy(copy.dtype, self.shape, source, self.strides, copy))
         return Strided.of(copy)._replace(factor=self.factor)
 
@@ -59,29 +59,31 @@ class Strided(NamedTuple):
 
 
 @lowers(FusedAttention)
-def lower_fused_attention(node: FusedAttention, site: Site, *inputs: Entry) -> Lowered:
+def lower_fused_attention(
+    node: FusedAttention, context: LoweringContext, *inputs: Entry
+) -> Lowered:
     specs, parts = node.member_specs([entry.spec for entry in inputs]), node.parts
-    scores, mix, dtype = node.members[parts.scores], node.members[parts.mix], site.out.dtype
+    scores, mix, dtype = node.members[parts.scores], node.members[parts.mix], context.out.dtype
     formula, others = formula_after(node, parts.scores, parts.softmax, specs)
     shape = specs[mix.outputs[0]].shape
     if formula is None or specs[scores.outputs[0]].shape[:-1] != shape[:-1]:
-        return lower_members(node, site, *inputs)
+        return lower_members(node, context, *inputs)
     copy_rows(dtype.itemsize)  # a larger batch may need it
     entries = dict(zip(node.names, inputs, strict=True))
     views = {name: Strided.of(entry) for name, entry in entries.items()}
     calls: list[Call] = []
     for member in node.members[: parts.scores]:
-        view = _follow(member, views, specs, site, calls)
+        view = _follow(member, views, specs, context, calls)
         if view is None:
             return None
         views[member.outputs[0]] = view
     query, key, value = (views[name] for name in (*scores.inputs, mix.inputs[1]))
     if value.factor != 1:
-        return lower_members(node, site, *inputs)
-    query = query if query.strides[-1] in (0, 1) else query.copied(site, calls)
+        return lower_members(node, context, *inputs)
+    query = query if query.strides[-1] in (0, 1) else query.copied(context, calls)
     rank = len(key.shape)
     key = key.transposed([*range(rank - 2), rank - 1, rank - 2])
-    out, last = Strided.of(site.out), node.members[-1]
+    out, last = Strided.of(context.out), node.members[-1]
     if isinstance(last, Transpose):
         order = last.order(len(shape))
         out = out.transposed([order.index(axis) for axis in range(len(shape))])
@@ -90,14 +92,14 @@ def lower_fused_attention(node: FusedAttention, site: Site, *inputs: Entry) -> L
     masking = Epilogue(formula, [entries[name] for name in others])
     weighting = Weighting(query.factor * key.factor, masking, None, parts.zeroes_nan)
     tensors = [one.heads() for one in (query, key, value, out)]
-    return [*calls, attention_call(site, dtype, tensors, extent, weighting)]
+    return [*calls, attention_call(context, dtype, tensors, extent, weighting)]
 
 
 def _follow(
     node: Node,
     views: Mapping[str, Strided],
     specs: Mapping[str, Any],
-    site: Site,
+    context: LoweringContext,
     calls: list[Call],
 ) -> Strided | None:
     x, shape = views[node.inputs[0]], specs[node.outputs[0]].shape
@@ -119,4 +121,4 @@ def _follow(
         return x._replace(factor=x.factor * factor).reshaped(shape)
     if not math.prod(shape):
         return None
-    return x.reshaped(shape) or x.copied(site, calls).reshaped(shape)
+    return x.reshaped(shape) or x.copied(context, calls).reshaped(shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.context import FLOATS, Epilogue, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.attention.heads import Extent, Heads, Weighting, attention_call
@@ -39,7 +39,7 @@ def mark_visible(k: Builder) -> None:
 @lowers(Attention, takes_empty=True)
 def lower_attention(
     node: Attention,
-    site: Site,
+    context: LoweringContext,
     q: Entry,
     k: Entry,
     v: Entry,
@@ -48,7 +48,7 @@ def lower_attention(
     past_value: Entry | None = None,
     lengths: Entry | None = None,
 ) -> Lowered:
-    y, present_key, present_value, scores = site.outputs
+    y, present_key, present_value, scores = context.outputs
     dtype = q.dtype
     if y is None or scores is not None or dtype not in FLOATS or v.dtype != dtype:
         return None
@@ -67,12 +67,12 @@ def lower_attention(
         return None
 
     calls: list[Call] = []
-    keys = _after(site, past_key, k, node.kv_num_heads, present_key, calls)
-    values = _after(site, past_value, v, node.kv_num_heads, present_value, calls)
+    keys = _after(context, past_key, k, node.kv_num_heads, present_key, calls)
+    values = _after(context, past_value, v, node.kv_num_heads, present_value, calls)
     masks = [] if mask is None else [mask]
     is_plain = lengths is None and node.reach in ((None, None), (None, 0))
     if not is_plain:
-        masks.append(site.scratch((1 if lengths is None else batch, 1, queries, total), BOOL))
+        masks.append(context.scratch((1 if lengths is None else batch, 1, queries, total), BOOL))
         reach = [total + queries if bound is None else bound for bound in node.reach]
         sizes = (masks[-1].shape[0], queries, total, past)
         calls.append(mark_visible()(masks[-1], lengths, *sizes, *reach))
@@ -90,7 +90,7 @@ def lower_attention(
     masking = _masking(dtype, node.softcap, masks)
     weighting = Weighting(scale_for(node.scale, depth), masking, offset, zeroes_empty_rows=True)
     tensors = [query_heads, keys, values, out_heads]
-    return [*calls, attention_call(site, dtype, tensors, extent, weighting)]
+    return [*calls, attention_call(context, dtype, tensors, extent, weighting)]
 
 
 def _by_head(x: Entry, heads: Any) -> tuple[tuple[int, ...], Heads]:
@@ -108,14 +108,19 @@ def _as_queries(heads: Heads, group: int) -> Heads:
 
 
 def _after(
-    site: Site, past: Entry | None, new: Entry, heads: Any, present: Entry | None, calls: list[Call]
+    context: LoweringContext,
+    past: Entry | None,
+    new: Entry,
+    heads: Any,
+    present: Entry | None,
+    calls: list[Call],
 ) -> Heads:
     """The past keys or values followed by the new ones."""
     shape, source = _by_head(new, heads)
     if past is None and present is None:
         return source
     before = 0 if past is None else past.shape[2]
-    present = present or site.scratch((*shape[:2], before + shape[2], shape[3]), new.dtype)
+    present = present or context.scratch((*shape[:2], before + shape[2], shape[3]), new.dtype)
     whole = _by_head(present, heads)[1]
     if past is not None and before:
         strides = strides_of(past.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from dataflow.planning.stage_builder import Refusal
 
@@ -14,5 +14,5 @@ def refuse(k: Builder) -> None:
 
 
 @lowers(Refusal)
-def lower_refusal(node: Refusal, site: Site) -> Lowered:
+def lower_refusal(node: Refusal, context: LoweringContext) -> Lowered:
     return refuse()()

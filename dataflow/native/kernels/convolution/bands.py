@@ -10,7 +10,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Argument
 from dataflow.native.jit.compiler import kernel
 from nodes.support.windows import Slide
@@ -83,11 +83,11 @@ class Bands:
         taps = (rows.taps, rows.dilation * self.line), (columns.taps, columns.dilation * self.pixel)
         return offsets(*taps, (channels, self.channel_step))
 
-    def arguments(self, site: Site, x: Entry) -> tuple[Argument, ...]:
+    def arguments(self, context: LoweringContext, x: Entry) -> tuple[Argument, ...]:
         rows, images, each = self.image.rows, x.shape[0], (self.size // _SLACK + 2) * _SLACK
         pad, copies = pad_band(x.dtype), None
         if self.padding.planes:
-            copies = site.scratch((site.threads, each), x.dtype)
+            copies = context.scratch((context.threads, each), x.dtype)
         sizes = (images, x.size // images, self.image.columns.size * self.pixel, rows.outputs)
         way = (self.count, rows.stride, rows._replace(outputs=1).reach, rows.before)
         return (x, copies, each, *sizes, *way, pad.address, np.array(self.padding, INT64))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from nodes.registry import make
@@ -65,7 +65,11 @@ def _fold(columns: Entry, slides: Sequence[Slide], bias: Entry | None, out: Entr
 
 @lowers(ConvTranspose)
 def lower_conv_transpose(
-    node: ConvTranspose, site: Site, x: Entry, weights: Entry, bias: Entry | None = None
+    node: ConvTranspose,
+    context: LoweringContext,
+    x: Entry,
+    weights: Entry,
+    bias: Entry | None = None,
 ) -> Lowered:
     value, groups = weights.value, node.group
     if x.dtype not in FLOATS or value is None or not x.size:
@@ -74,16 +78,18 @@ def lower_conv_transpose(
     filters = derived(value, ("transposed", groups), lambda: freeze(grouped.swapaxes(1, 2).copy()))
     images, area = x.shape[0], math.prod(x.shape[2:])
     pixels = x.view(TensorSpec(x.dtype, (images, groups, filters.shape[2], area)), 0, None)
-    columns = site.scratch((images, *filters.shape[:2], area), x.dtype)
+    columns = context.scratch((images, *filters.shape[:2], area), x.dtype)
     product = make("MatMul", ["filters", "pixels"], ["columns"])
-    calls = site.lower(product, [Entry(TensorSpec.of(filters)), pixels], [columns])
-    slides = node.slides_on_output(x.shape[2:], weights.shape[2:], site.out.shape[2:])
-    return calls and [*calls, _fold(columns, slides, bias, site.out)]
+    calls = context.lower(product, [Entry(TensorSpec.of(filters)), pixels], [columns])
+    slides = node.slides_on_output(x.shape[2:], weights.shape[2:], context.out.shape[2:])
+    return calls and [*calls, _fold(columns, slides, bias, context.out)]
 
 
 @lowers(Col2Im)
-def lower_col2im(node: Col2Im, site: Site, x: Entry, image: Entry, block: Entry) -> Lowered:
+def lower_col2im(
+    node: Col2Im, context: LoweringContext, x: Entry, image: Entry, block: Entry
+) -> Lowered:
     taps = block.tensor.integers()
     if x.dtype not in FLOATS or taps is None:
         return None
-    return _fold(x, node.slides(site.out.shape[2:], taps), None, site.out)
+    return _fold(x, node.slides(context.out.shape[2:], taps), None, context.out)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Image, each_band
@@ -35,7 +35,7 @@ def convolve(k: Builder, dtype: DType) -> None:
 
 
 def direct_call(
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     is_planar: bool,
     slides: Sequence[Slide],
@@ -62,7 +62,7 @@ def direct_call(
     return convolve(x.dtype)(
         *(packed, bias, out, bands.starts(), terms, blocks),
         *(len(blocks), len(terms), image.rows.outputs, image.columns.outputs, filters),
-        *bands.arguments(site, x),
+        *bands.arguments(context, x),
         *finish.arguments,
         work=out.size * len(terms) + finish.work if x.shape[0] * image.rows.outputs > 1 else 0,
     )

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.context import FLOATS, Epilogue, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.convolution.depthwise import depthwise_call
 from dataflow.native.kernels.convolution.direct import direct_call
@@ -26,35 +26,41 @@ _DEEP = 16  # channels, from which a transposed copy is read faster than as many
 
 
 @lowers(Conv, MaxPool, AveragePool)
-def lower_planar(node: Conv | Pool, site: Site, x: Entry, *others: Entry | None) -> Lowered:
-    if not _has_kernels(x, *others) or site.outputs[0] is None or any(site.outputs[1:]):
+def lower_planar(
+    node: Conv | Pool, context: LoweringContext, x: Entry, *others: Entry | None
+) -> Lowered:
+    if not _has_kernels(x, *others) or context.outputs[0] is None or any(context.outputs[1:]):
         return None
-    out, transpose = site.out, transpose_matrices(x.dtype)
+    out, transpose = context.out, transpose_matrices(x.dtype)
     images, filters, pixels = *out.shape[:2], math.prod(out.shape[2:])
     spec, is_same = TensorSpec(x.dtype, channels_last(out.shape)), 1 in (filters, pixels)
-    last = out.view(spec) if is_same else site.scratch(channels_last(out.shape), x.dtype)
-    if isinstance(out.general, TensorSpec):
-        last.general = out.general.with_shape(channels_last(out.general.shape))
-    calls = _calls(node, site, last, Epilogue(), True, x, *others)
+    last = out.view(spec) if is_same else context.scratch(channels_last(out.shape), x.dtype)
+    if isinstance(out.symbolic_spec, TensorSpec):
+        last.symbolic_spec = out.symbolic_spec.with_shape(channels_last(out.symbolic_spec.shape))
+    calls = _calls(node, context, last, Epilogue(), True, x, *others)
     if calls is not None and not is_same:
         calls.append(transpose(last, out, images, pixels, filters, work=4 * out.size))
     return calls
 
 
 @lowers(ChannelsLast)
-def lower_channels_last(node: ChannelsLast, site: Site, x: Entry, *others: Entry | None) -> Lowered:
+def lower_channels_last(
+    node: ChannelsLast, context: LoweringContext, x: Entry, *others: Entry | None
+) -> Lowered:
     if not _has_kernels(x, *others):
         return None
-    epilogue = Epilogue() if isinstance(node.planar, AveragePool) else site.take_epilogue()
-    return _calls(node.planar, site, site.out, epilogue, node.reads_planes, x, *others)
+    epilogue = Epilogue() if isinstance(node.planar, AveragePool) else context.take_epilogue()
+    return _calls(node.planar, context, context.out, epilogue, node.reads_planes, x, *others)
 
 
 @lowers(GlobalAveragePool, GlobalMaxPool)
-def lower_global(node: GlobalAveragePool | GlobalMaxPool, site: Site, x: Entry) -> Lowered:
+def lower_global(
+    node: GlobalAveragePool | GlobalMaxPool, context: LoweringContext, x: Entry
+) -> Lowered:
     if x.dtype not in FLOATS:
         return None
     op_type = "ReduceMax" if isinstance(node, GlobalMaxPool) else "ReduceMean"
-    return reduction_call(op_type, x, range(2, x.rank), site.out)
+    return reduction_call(op_type, x, range(2, x.rank), context.out)
 
 
 def _has_kernels(x: Entry, weights: Entry | None = None, bias: Entry | None = None) -> bool:
@@ -64,7 +70,7 @@ def _has_kernels(x: Entry, weights: Entry | None = None, bias: Entry | None = No
 
 def _calls(
     node: Conv | Pool,
-    site: Site,
+    context: LoweringContext,
     out: Entry,
     epilogue: Epilogue,
     is_planar: bool,
@@ -79,7 +85,7 @@ def _calls(
     mixes = weights is not None and not (weights.shape[:2] == (channels, 1) and channels > 1)
     calls: list[Call] = []
     if is_planar and (not mixes or min(channels, out.shape[-1]) >= _DEEP):
-        x, is_planar = _with_channels_last(site, x, calls), False
+        x, is_planar = _with_channels_last(context, x, calls), False
     if isinstance(node, AveragePool):
         counts = functools.reduce(np.multiply.outer, map(node.counted_taps, slides))
         divisors = Entry(TensorSpec.of(counts.astype(x.dtype)[..., None]))
@@ -91,17 +97,17 @@ def _calls(
     elif not mixes:
         call = depthwise_call("weighted", x, slides, weights, bias, out, finish)
     elif not is_planar and suits_winograd(slides, weights, x, out):
-        call = winograd_call(site, x, slides, weights, bias, out, finish)
+        call = winograd_call(context, x, slides, weights, bias, out, finish)
     else:
-        call = direct_call(site, x, is_planar, slides, weights, bias, out, finish)
+        call = direct_call(context, x, is_planar, slides, weights, bias, out, finish)
     return None if call is None else [*calls, call, *finish.calls]
 
 
-def _with_channels_last(site: Site, x: Entry, calls: list[Call]) -> Entry:
+def _with_channels_last(context: LoweringContext, x: Entry, calls: list[Call]) -> Entry:
     shape, (images, channels), pixels = channels_last(x.shape), x.shape[:2], math.prod(x.shape[2:])
     transpose = transpose_matrices(x.dtype)
     if 1 in (channels, pixels):
         return x.view(TensorSpec(x.dtype, shape))
-    last = site.scratch(shape, x.dtype)
+    last = context.scratch(shape, x.dtype)
     calls.append(transpose(x, last, images, channels, pixels, work=4 * x.size))
     return last

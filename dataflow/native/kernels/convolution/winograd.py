@@ -14,7 +14,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Image, each_band, offsets
@@ -84,7 +84,7 @@ def convolve_squares(k: Builder, dtype: DType) -> None:
 
 
 def winograd_call(
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     slides: Sequence[Slide],
     weights: Array,
@@ -105,13 +105,13 @@ def winograd_call(
         return tiling.pack((both @ weights.reshape(-1, 9).T).reshape(_PLACES, filters, channels))
 
     places = [-(-squares * size // _STAGGER) * _STAGGER | _STAGGER for size in (channels, filters)]
-    scratch = site.scratch((site.threads, _PLACES, sum(places)), dtype)
+    scratch = context.scratch((context.threads, _PLACES, sum(places)), dtype)
     blocks = tiling.blocks(_PLACES, channels, *places)
     return convolve_squares(dtype)(
         *(derived(weights, "winograd", pack), bias or np.zeros(filters, dtype), out, scratch),
         *(bands.starts(), offsets((squares, channels)), offsets((channels, 1)), blocks),
         *(len(blocks), *out.shape[1:3], channels, filters, bands.line, *places),
-        *bands.arguments(site, x),
+        *bands.arguments(context, x),
         *finish.arguments,
         work=out.size * channels * 5 + finish.work,
     )

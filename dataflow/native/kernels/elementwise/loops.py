@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, emit_formula, formula_of, work_of
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
@@ -97,8 +97,12 @@ _CLASSES = {one for versions in registered().values() for one in versions.values
 
 
 @lowers(*(one for one in _CLASSES if issubclass(one, Elementwise)))
-def lower_elementwise(node: Elementwise, site: Site, *inputs: Entry | None) -> Lowered:
+def lower_elementwise(
+    node: Elementwise, context: LoweringContext, *inputs: Entry | None
+) -> Lowered:
     given = {name: entry for name, entry in zip(node.inputs, inputs, strict=True) if entry}
-    specs = {name: entry.spec for name, entry in given.items()} | {node.outputs[0]: site.out.spec}
+    specs = {name: entry.spec for name, entry in given.items()} | {
+        node.outputs[0]: context.out.spec
+    }
     formula = formula_of([node], list(given), specs)
-    return None if formula is None else elementwise_call(formula, list(given.values()), site.out)
+    return None if formula is None else elementwise_call(formula, list(given.values()), context.out)

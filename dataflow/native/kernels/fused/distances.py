@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.vector_math import across, multiply_add
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.fused.distances import SquaredDistances
 from tensor_map.dtypes import DType
@@ -30,8 +30,10 @@ def squared_distances(k: Builder, dtype: DType) -> None:
 
 
 @lowers(SquaredDistances)
-def lower_distances(node: SquaredDistances, site: Site, rows: Entry, points: Entry) -> Lowered:
-    work = site.out.size * (4 * points.shape[1] + 64)
+def lower_distances(
+    node: SquaredDistances, context: LoweringContext, rows: Entry, points: Entry
+) -> Lowered:
+    work = context.out.size * (4 * points.shape[1] + 64)
     return squared_distances(rows.dtype)(
-        rows, points, site.out, rows.shape[0], *points.shape, work=work
+        rows, points, context.out, rows.shape[0], *points.shape, work=work
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dataflow.native.codegen.formulas import Formula, formula_of
-from dataflow.native.context import Epilogue, Lowered, Site, lowers
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.fused.members import ElementwiseRun, Fused, WithEpilogue, operands_of
@@ -33,15 +33,15 @@ def _is_settled(node: Fused) -> bool:
 
 
 @lowers(Fused)
-def lower_members(node: Fused, site: Site, *inputs: Entry) -> Lowered:
+def lower_members(node: Fused, context: LoweringContext, *inputs: Entry) -> Lowered:
     specs = node.member_specs([entry.spec for entry in inputs])
     entries = dict(zip(node.names, inputs, strict=True))
     calls: list[Call] = []
     for member in node.members:
         name, given = member.outputs[0], [entries.get(one) for one in member.inputs]
         spec, is_last = specs[name], member is node.members[-1]
-        entries[name] = site.out if is_last else site.scratch(spec.shape, spec.dtype)
-        lowered = site.lower(member, given, [entries[name]]) if entries[name].size else None
+        entries[name] = context.out if is_last else context.scratch(spec.shape, spec.dtype)
+        lowered = context.lower(member, given, [entries[name]]) if entries[name].size else None
         if lowered is None:
             return None
         calls += lowered
@@ -49,22 +49,22 @@ def lower_members(node: Fused, site: Site, *inputs: Entry) -> Lowered:
 
 
 @lowers(ElementwiseRun)
-def lower_run(node: ElementwiseRun, site: Site, *inputs: Entry) -> Lowered:
+def lower_run(node: ElementwiseRun, context: LoweringContext, *inputs: Entry) -> Lowered:
     specs = node.member_specs([entry.spec for entry in inputs])
     formula = formula_of(node.members, node.names, specs)
-    return None if formula is None else elementwise_call(formula, inputs, site.out)
+    return None if formula is None else elementwise_call(formula, inputs, context.out)
 
 
 @lowers(WithEpilogue)
-def lower_with_epilogue(node: WithEpilogue, site: Site, *inputs: Entry) -> Lowered:
+def lower_with_epilogue(node: WithEpilogue, context: LoweringContext, *inputs: Entry) -> Lowered:
     specs, head = node.member_specs([entry.spec for entry in inputs]), node.members[0]
     formula, others = formula_after(node, 0, len(node.members), specs)
-    if formula is None or specs[head.outputs[0]] != site.out.spec:
+    if formula is None or specs[head.outputs[0]] != context.out.spec:
         return None
     entries = dict(zip(node.names, inputs, strict=True))
-    site.epilogue = Epilogue(formula, [entries[name] for name in others])
-    calls = site.lower(head, [entries.get(name) for name in head.inputs], site.outputs)
-    left = site.take_epilogue()
+    context.epilogue = Epilogue(formula, [entries[name] for name in others])
+    calls = context.lower(head, [entries.get(name) for name in head.inputs], context.outputs)
+    left = context.take_epilogue()
     if calls is not None and left.formula:
-        calls.append(elementwise_call(left.formula, [site.out, *left.inputs], site.out))
+        calls.append(elementwise_call(left.formula, [context.out, *left.inputs], context.out))
     return calls

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -23,8 +23,8 @@ def _reorder(source: Entry, labels: str, wanted: str, sizes: Mapping[str, int], 
 
 
 @lowers(Einsum)
-def lower_einsum(node: Einsum, site: Site, *operands: Entry) -> Lowered:
-    if len(operands) != 2 or site.out.dtype not in FLOATS or not all(x.size for x in operands):
+def lower_einsum(node: Einsum, context: LoweringContext, *operands: Entry) -> Lowered:
+    if len(operands) != 2 or context.out.dtype not in FLOATS or not all(x.size for x in operands):
         return None
     (a, b), ((left, right), result) = operands, node.labels([x.rank for x in operands])
     pairs = list(zip(left + right, a.shape + b.shape, strict=True))
@@ -56,15 +56,17 @@ def lower_einsum(node: Einsum, site: Site, *operands: Entry) -> Lowered:
             return Entry(TensorSpec.of(turned))
         if wanted == labels:
             return x.view(TensorSpec(x.dtype, shape))
-        place = site.scratch(shape, x.dtype)
+        place = context.scratch(shape, x.dtype)
         calls.append(_reorder(x, labels, wanted, sizes, place))
         return place
 
     factors = [arranged(a, left, rows, summed), arranged(b, right, summed, columns)]
     made, spec = batch + rows + columns, TensorSpec(a.dtype, matrices(rows, columns))
-    product = site.out.view(spec) if made == result else site.scratch(spec.concrete_shape, a.dtype)
-    multiplied = site.lower(make("MatMul", ["a", "b"], ["product"]), factors, [product])
+    product = (
+        context.out.view(spec) if made == result else context.scratch(spec.concrete_shape, a.dtype)
+    )
+    multiplied = context.lower(make("MatMul", ["a", "b"], ["product"]), factors, [product])
     if multiplied is None:
         return None
-    after = [] if made == result else [_reorder(product, made, result, sizes, site.out)]
+    after = [] if made == result else [_reorder(product, made, result, sizes, context.out)]
     return calls + multiplied + after

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.indexing import as_bits
@@ -27,12 +27,14 @@ def clear_triangle(k: Builder, dtype: DType, keeps_upper: bool) -> None:
 
 
 @lowers(Trilu)
-def lower_triangle(node: Trilu, site: Site, x: Entry, diagonal: Entry | None = None) -> Lowered:
+def lower_triangle(
+    node: Trilu, context: LoweringContext, x: Entry, diagonal: Entry | None = None
+) -> Lowered:
     dtype, (height, width) = as_bits(x.dtype), x.shape[-2:]
     if dtype is None or (diagonal is not None and diagonal.dtype != INT64):
         return None
     count = x.size // (height * width)
     return [
-        strided_copy(dtype, (x.size,), x, (1,), site.out),
-        clear_triangle(dtype, node.upper)(site.out, diagonal, count, height, width),
+        strided_copy(dtype, (x.size,), x, (1,), context.out),
+        clear_triangle(dtype, node.upper)(context.out, diagonal, count, height, width),
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, Term, work_of
 from dataflow.native.codegen.values import Pointer
-from dataflow.native.context import FLOATS, Epilogue, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
@@ -74,14 +74,19 @@ def product(k: Builder, dtype: DType, formula: Formula, operands: tuple[Operand,
 
 
 def product_calls(
-    site: Site, a: Entry, b: Entry, transposed: bool, bias: Entry | None, epilogue: Epilogue
+    context: LoweringContext,
+    a: Entry,
+    b: Entry,
+    transposed: bool,
+    bias: Entry | None,
+    epilogue: Epilogue,
 ) -> list[Call]:
     """`a @ b`, with `b`'s last two axes swapped if `transposed`. `bias` is a constant row."""
-    out, dtype = site.out, a.dtype
+    out, dtype = context.out, a.dtype
     depth = a.shape[-1]
     columns = 1 if b.rank == 1 else b.shape[-2 if transposed else -1]
     calls: list[Call] = []
-    panels = _panels(site, b, transposed, depth, columns, calls)
+    panels = _panels(context, b, transposed, depth, columns, calls)
     rows, batch = a.size // depth, []
     if b.rank > 2:
         rows = a.shape[-2] if a.rank > 1 else 1
@@ -121,7 +126,12 @@ def _padded_bias(bias: Entry, columns: int) -> Argument:
 
 
 def _panels(
-    site: Site, b: Entry, transposed: bool, depth: int, columns: int, calls: list[Call]
+    context: LoweringContext,
+    b: Entry,
+    transposed: bool,
+    depth: int,
+    columns: int,
+    calls: list[Call],
 ) -> Argument:
     if (value := b.value) is not None:
         matrices = (
@@ -129,7 +139,7 @@ def _panels(
         )
         return derived(value, ("panels", transposed), lambda: pack(matrices))
     count, each = b.size // (depth * columns), depth * padded(columns, b.dtype)
-    panels = site.scratch((count, each), b.dtype)
+    panels = context.scratch((count, each), b.dtype)
     strides = (1, depth) if transposed else (columns, 1)
     call = pack_panels(b.dtype)(b, panels, depth, columns, *strides, work=4 * each)
     calls.append(repeated(call, [Axis(count, (depth * columns, each))], [b.dtype.itemsize] * 2))
@@ -155,31 +165,33 @@ def as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], l
 
 
 @lowers(MatMul)
-def lower_matmul(node: MatMul, site: Site, a: Entry, b: Entry) -> Lowered:
+def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> Lowered:
     if a.dtype not in FLOATS:
         return None
-    return product_calls(site, a, b, False, None, site.take_epilogue())
+    return product_calls(context, a, b, False, None, context.take_epilogue())
 
 
 @lowers(Dense)
-def lower_dense(node: Dense, site: Site, a: Entry, b: Entry, bias: Entry) -> Lowered:
-    return product_calls(site, a, b, False, bias, site.take_epilogue())
+def lower_dense(node: Dense, context: LoweringContext, a: Entry, b: Entry, bias: Entry) -> Lowered:
+    return product_calls(context, a, b, False, bias, context.take_epilogue())
 
 
 @lowers(Gemm)
-def lower_gemm(node: Gemm, site: Site, a: Entry, b: Entry, c: Entry | None = None) -> Lowered:
+def lower_gemm(
+    node: Gemm, context: LoweringContext, a: Entry, b: Entry, c: Entry | None = None
+) -> Lowered:
     if a.dtype not in FLOATS:
         return None
     calls = []
     if node.transA and a.rank > 1:
         *outer, down, across = strides_of(a.shape)
-        turned = site.scratch((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+        turned = context.scratch((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
         calls.append(strided_copy(a.dtype, turned.shape, a, (*outer, across, down), turned))
         a = turned
     c = c if node.beta else None
-    if node.alpha == 1 and (c is None or (node.beta == 1 and is_bias(c, site.out.shape[-1]))):
-        return calls + product_calls(site, a, b, node.transB, c, site.take_epilogue())
-    return calls + product_calls(site, a, b, node.transB, None, _scaling(node, a.dtype, c))
+    if node.alpha == 1 and (c is None or (node.beta == 1 and is_bias(c, context.out.shape[-1]))):
+        return calls + product_calls(context, a, b, node.transB, c, context.take_epilogue())
+    return calls + product_calls(context, a, b, node.transB, None, _scaling(node, a.dtype, c))
 
 
 def _scaling(node: Gemm, dtype: DType, c: Entry | None) -> Epilogue:

@@ -10,7 +10,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across
-from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
@@ -37,34 +37,34 @@ def _cast(source: int, dtype: DType) -> Term:
 
 
 @lowers(Scaler)
-def lower_scaler(node: Scaler, site: Site, x: Entry) -> Lowered:
+def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
     dtype = working_type(x.dtype)
     formula = (_cast(0, dtype), Term("Sub", (3, 1)), Term("Mul", (4, 2)), _cast(5, FLOAT32))
     operands = [x, _constant(node.offsets, dtype), _constant(node.scales, dtype)]
-    return elementwise_call(formula, operands, site.out)
+    return elementwise_call(formula, operands, context.out)
 
 
 @lowers(Imputer)
-def lower_imputer(node: Imputer, site: Site, x: Entry) -> Lowered:
+def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
     dtype = x.dtype if x.dtype in FLOATS else INT64
     is_missing = Term("IsNaN", (3,)) if np.isnan(node.replaced) else Term("Equal", (3, 2))
     operands = [x, _constant(node.imputed, x.dtype), _constant(node.replaced, dtype)]
     return elementwise_call(
-        (_cast(0, dtype), is_missing, Term("Where", (4, 1, 0))), operands, site.out
+        (_cast(0, dtype), is_missing, Term("Where", (4, 1, 0))), operands, context.out
     )
 
 
 @lowers(Binarizer)
-def lower_binarizer(node: Binarizer, site: Site, x: Entry) -> Lowered:
+def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
     dtype = x.dtype if x.dtype in FLOATS else FLOAT64
     formula = (_cast(0, dtype), Term("Greater", (2, 1)), _cast(3, x.dtype))
-    return elementwise_call(formula, [x, _constant(np.array(node.threshold), dtype)], site.out)
+    return elementwise_call(formula, [x, _constant(np.array(node.threshold), dtype)], context.out)
 
 
 @kernel
@@ -87,11 +87,11 @@ def normalize(k: Builder, dtype: DType, norm: str) -> None:
 
 
 @lowers(Normalizer)
-def lower_normalizer(node: Normalizer, site: Site, x: Entry) -> Lowered:
+def lower_normalizer(node: Normalizer, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
     sizes = math.prod(x.shape[:-1]), x.shape[-1]
-    return normalize(x.dtype, node.norm)(x, site.out, *sizes, work=16 * x.size)
+    return normalize(x.dtype, node.norm)(x, context.out, *sizes, work=16 * x.size)
 
 
 @kernel
@@ -106,11 +106,13 @@ def extract_features(k: Builder, dtype: DType, index_type: DType) -> None:
 
 
 @lowers(ArrayFeatureExtractor)
-def lower_extractor(node: ArrayFeatureExtractor, site: Site, x: Entry, indices: Entry) -> Lowered:
+def lower_extractor(
+    node: ArrayFeatureExtractor, context: LoweringContext, x: Entry, indices: Entry
+) -> Lowered:
     if x.dtype not in NUMBERS or indices.dtype not in INTEGERS:
         return None
     choice = extract_features(np.dtype(f"i{x.dtype.itemsize}"), indices.dtype)
-    return choice(x, site.out, indices, math.prod(x.shape[:-1]), x.shape[-1], indices.size)
+    return choice(x, context.out, indices, math.prod(x.shape[:-1]), x.shape[-1], indices.size)
 
 
 @kernel
@@ -125,11 +127,11 @@ def place_features(k: Builder, dtype: DType) -> None:
 
 
 @lowers(FeatureVectorizer)
-def lower_vectorizer(node: FeatureVectorizer, site: Site, *inputs: Entry) -> Lowered:
+def lower_vectorizer(node: FeatureVectorizer, context: LoweringContext, *inputs: Entry) -> Lowered:
     if any(x.dtype not in NUMBERS for x in inputs):
         return None
-    rows, stride = site.out.shape
+    rows, stride = context.out.shape
     return [
-        place_features(x.dtype)(x, Inside(site.out, start), rows, x.size // rows, size, stride)
+        place_features(x.dtype)(x, Inside(context.out, start), rows, x.size // rows, size, stride)
         for x, start, size in zip(inputs, node.starts, node.inputdimensions, strict=False)
     ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
@@ -137,11 +137,13 @@ def _add_votes(k: Builder, tally: Tally, totals: Pointer, weights: Pointer) -> N
             done += lanes
 
 
-def forest_calls(forest: Forest, site: Site, x: Entry, raw: Entry, many: bool) -> list[Call]:
+def forest_calls(
+    forest: Forest, context: LoweringContext, x: Entry, raw: Entry, many: bool
+) -> list[Call]:
     rows, used, records = raw.shape[0], len(forest.columns), forest.records(x.dtype)
     block = _BLOCK if rows > _WALKS else _WALKS
-    keys = site.scratch((site.threads, block, max(used, 1)), records.dtype)
-    totals = site.scratch((site.threads, block, forest.targets), FLOAT64)
+    keys = context.scratch((context.threads, block, max(used, 1)), records.dtype)
+    totals = context.scratch((context.threads, block, forest.targets), FLOAT64)
     tally = Tally(forest.aggregate, forest.weights.dtype, forest.weights.shape[1], forest.targets)
     tables = (records, keys, forest.columns, forest.depths, forest.base_values, totals)
     votes = (forest.first_targets, forest.weights)

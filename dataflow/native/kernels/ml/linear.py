@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
-from dataflow.native.context import Epilogue, Site
+from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.matmul.products import product_calls
@@ -40,13 +40,13 @@ def dot_products(k: Builder, scores: int) -> None:
             score(row, range(scores)[first : first + _AT_ONCE])
 
 
-def linear_calls(planes: Hyperplanes, site: Site, x: Entry, raw: Entry) -> list[Call]:
+def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: Entry) -> list[Call]:
     weights, intercepts = planes.weights, planes.intercepts
     if len(weights) <= _MOST_DOT_PRODUCTS:
         sizes = (raw.shape[0], x.shape[-1])
         work = work_by_rows(raw.shape[0], 4 * weights.size)
         return [dot_products(len(weights))(x, weights, intercepts, raw, *sizes, work=work)]
-    inner = Site([raw], site.depth, site.threads)
-    inner.temporaries = site.temporaries
+    inner = LoweringContext([raw], context.depth, context.threads)
+    inner.temporaries = context.temporaries
     matrix, bias = (Entry(TensorSpec.of(array)) for array in (weights, intercepts))
     return product_calls(inner, x, matrix, True, bias, Epilogue())

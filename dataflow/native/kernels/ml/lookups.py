@@ -6,7 +6,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from nodes.ml.checks import kind_of
@@ -38,13 +38,13 @@ def look_up(k: Builder, dtype: DType, value_type: DType) -> None:
 
 
 @lowers(LabelEncoder)
-def lower_label_encoder(node: LabelEncoder, site: Site, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS or site.out.dtype not in NUMBERS:
+def lower_label_encoder(node: LabelEncoder, context: LoweringContext, x: Entry) -> Lowered:
+    if x.dtype not in NUMBERS or context.out.dtype not in NUMBERS:
         return None
     index, values = node.tables[kind_of(x.dtype)]
     choice = look_up(x.dtype, np.dtype(f"i{values.itemsize}"))
     tables = (values, index.codes, index.positions)
-    return choice(x, site.out, *tables, x.size, len(index.codes), work=x.size * _WORK_PER_SEARCH)
+    return choice(x, context.out, *tables, x.size, len(index.codes), work=x.size * _WORK_PER_SEARCH)
 
 
 @kernel
@@ -65,9 +65,9 @@ def mark_categories(k: Builder, dtype: DType) -> None:
 
 
 @lowers(OneHotEncoder)
-def lower_one_hot_encoder(node: OneHotEncoder, site: Site, x: Entry) -> Lowered:
+def lower_one_hot_encoder(node: OneHotEncoder, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
     index = node.index
     sizes = (x.size, len(index.codes), index.absent, int(node.zeros))
-    return mark_categories(x.dtype)(x, site.out, index.codes, index.positions, *sizes)
+    return mark_categories(x.dtype)(x, context.out, index.codes, index.positions, *sizes)

@@ -11,7 +11,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
-from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
@@ -90,8 +90,8 @@ _TRANSFORMS: dict[str, Callable[[Value], Value]] = {
 
 @lowers(LinearClassifier, LinearRegressor, SVMClassifier, SVMRegressor)
 @lowers(TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor)
-def lower_predictor(node: Predictor, site: Site, x: Entry) -> Lowered:
-    label, scores = None if node.labels is None else site.outputs[0], site.outputs[-1]
+def lower_predictor(node: Predictor, context: LoweringContext, x: Entry) -> Lowered:
+    label, scores = None if node.labels is None else context.outputs[0], context.outputs[-1]
     if x.dtype not in NUMBERS or (label is not None and label.dtype == STRING):
         return None
     scorer, decision, dtype = node.scorer, node.decision, node.score_type(x.dtype)
@@ -99,18 +99,18 @@ def lower_predictor(node: Predictor, site: Site, x: Entry) -> Lowered:
     many_rows = x.rank == 2 and (x.varies[0] or rows > 1)
     calls: list[Call] = []
     if x.dtype != scorer.reads(x.dtype):
-        given, x = x, site.scratch(x.shape, scorer.reads(x.dtype))
+        given, x = x, context.scratch(x.shape, scorer.reads(x.dtype))
         calls.append(elementwise_call((Term("Cast", (0,), (x.dtype,)),), [given], x))
-    raw = scores = scores or site.scratch((rows, decision.columns), dtype)
+    raw = scores = scores or context.scratch((rows, decision.columns), dtype)
     if decision.raw_columns != decision.columns:
-        raw = site.scratch((rows, decision.raw_columns), dtype)
+        raw = context.scratch((rows, decision.raw_columns), dtype)
     if isinstance(scorer, Forest):
-        calls += forest_calls(scorer, site, x, raw, many_rows)
+        calls += forest_calls(scorer, context, x, raw, many_rows)
     elif isinstance(scorer, Hyperplanes):
-        calls += linear_calls(scorer, site, x, raw)
+        calls += linear_calls(scorer, context, x, raw)
     else:
         assert isinstance(scorer, SupportVectors)
-        calls += support_vector_calls(scorer, site, x, raw)
+        calls += support_vector_calls(scorer, context, x, raw)
     if label is not None or raw is not scores or decision.transform != "NONE":
         labels, work = None if label is None else node.labels, scores.size * _WORK_PER_SCORE
         choice = decide(dtype, decision, label is not None)

@@ -7,7 +7,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
-from dataflow.native.context import Site
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.ml.sharing import work_by_rows
@@ -150,15 +150,17 @@ def _in_panels(vectors: Array) -> Array:
     return panels
 
 
-def support_vector_calls(model: SupportVectors, site: Site, x: Entry, raw: Entry) -> list[Call]:
+def support_vector_calls(
+    model: SupportVectors, context: LoweringContext, x: Entry, raw: Entry
+) -> list[Call]:
     rows, (count, features) = raw.shape[0], model.vectors.shape
     panels = derived(model, "panels", lambda: _in_panels(model.vectors))
     padded = len(panels) * _PANEL
     is_classifier = isinstance(model, OneAgainstOne)
-    sums = site.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw
+    sums = context.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw
     is_whole = model.kernel == "POLY" and model.degree in range(_MOST_MULTIPLIED + 1)
     call = support_sums(model.kernel, int(model.degree) if is_whole else None, sums.dtype)(
-        *(x, panels, site.scratch((site.threads, padded), FLOAT32), sums),
+        *(x, panels, context.scratch((context.threads, padded), FLOAT32), sums),
         *(model.weights, model.offsets, model.bounds),
         *(rows, features, count, padded, *model.offsets.shape),
         *(model.gamma, model.coef0, model.degree),
@@ -167,7 +169,7 @@ def support_vector_calls(model: SupportVectors, site: Site, x: Entry, raw: Entry
     if not isinstance(model, OneAgainstOne):
         return [call]
     classes, has_platt = model.classes, model.platt is not None
-    space = site.scratch((site.threads, classes + 2, classes), FLOAT64)
+    space = context.scratch((context.threads, classes + 2, classes), FLOAT64)
     sizes = (rows, classes, raw.shape[1] - classes)
     work = work_by_rows(rows, classes**2 * (400 if has_platt else 20))
     return [call, hold_contests(has_platt)(raw, sums, model.platt, space, *sizes, work=work)]

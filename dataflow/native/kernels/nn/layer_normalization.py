@@ -7,7 +7,7 @@ import math
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.nn.layer_normalization import LayerNormalization
 from tensor_map.dtypes import DType
@@ -54,7 +54,11 @@ def normalize_rows(k: Builder, dtype: DType, has_bias: bool) -> None:
 
 @lowers(LayerNormalization)
 def lower_layer_normalization(
-    node: LayerNormalization, site: Site, x: Entry, scale: Entry, bias: Entry | None = None
+    node: LayerNormalization,
+    context: LoweringContext,
+    x: Entry,
+    scale: Entry,
+    bias: Entry | None = None,
 ) -> Lowered:
     normalized = x.shape[node.axis :]
     length = math.prod(normalized)
@@ -62,8 +66,8 @@ def lower_layer_normalization(
         entry is None or (entry.size == length == math.prod(entry.shape[-len(normalized) :]))
         for entry in (scale, bias)
     )
-    if x.dtype not in FLOATS or not fits or any(site.outputs[1:]):
+    if x.dtype not in FLOATS or not fits or any(context.outputs[1:]):
         return None
     return normalize_rows(x.dtype, bias is not None)(
-        x, site.out, scale, bias, x.size // length, length, node.epsilon, work=12 * x.size
+        x, context.out, scale, bias, x.size // length, length, node.epsilon, work=12 * x.size
     )

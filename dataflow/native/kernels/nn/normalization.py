@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, multiply_add
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.nn.normalization import (
     ChannelNormalization,
@@ -66,14 +66,14 @@ def normalize_groups(k: Builder, dtype: DType) -> None:
 
 @lowers(InstanceNormalization, GroupNormalization)
 def lower_channel_normalization(
-    node: ChannelNormalization, site: Site, x: Entry, scale: Entry, bias: Entry
+    node: ChannelNormalization, context: LoweringContext, x: Entry, scale: Entry, bias: Entry
 ) -> Lowered:
     if x.dtype not in FLOATS or node.precision(x.dtype) != x.dtype:
         return None
     images, groups = x.shape[0], int(node.groups(x.shape[1]))
     sizes = (images * groups, groups, scale.size // groups, x.size // (images * scale.size))
     return normalize_groups(x.dtype)(
-        x, site.out, scale, bias, *sizes, node.epsilon, work=12 * x.size
+        x, context.out, scale, bias, *sizes, node.epsilon, work=12 * x.size
     )
 
 
@@ -90,14 +90,16 @@ def divide_by_root_mean_square(k: Builder, dtype: DType) -> None:
 
 
 @lowers(RMSNormalization)
-def lower_rms_normalization(node: RMSNormalization, site: Site, x: Entry, scale: Entry) -> Lowered:
+def lower_rms_normalization(
+    node: RMSNormalization, context: LoweringContext, x: Entry, scale: Entry
+) -> Lowered:
     normalized = x.shape[node.axis :]
     length = math.prod(normalized)
     fits = scale.size == length == math.prod(scale.shape[-len(normalized) :])
     if x.dtype not in FLOATS or not fits or not x.dtype == scale.dtype == node.precision(x.dtype):
         return None
     return divide_by_root_mean_square(x.dtype)(
-        x, site.out, scale, x.size // length, length, node.epsilon, work=8 * x.size
+        x, context.out, scale, x.size // length, length, node.epsilon, work=8 * x.size
     )
 
 
@@ -114,8 +116,10 @@ def divide_by_norm(k: Builder, dtype: DType, order: int) -> None:
 
 
 @lowers(LpNormalization)
-def lower_lp_normalization(node: LpNormalization, site: Site, x: Entry) -> Lowered:
+def lower_lp_normalization(node: LpNormalization, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in FLOATS or node.axis % x.rank != x.rank - 1:
         return None
     length = x.shape[-1]
-    return divide_by_norm(x.dtype, node.p)(x, site.out, x.size // length, length, work=8 * x.size)
+    return divide_by_norm(x.dtype, node.p)(
+        x, context.out, x.size // length, length, work=8 * x.size
+    )

@@ -16,7 +16,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import RULES
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.matmul.tiles import TILE_ROWS, multiply, pack, padded, panel_width
@@ -214,7 +214,7 @@ def _no_bias(count: int, dtype: DType) -> Array:
 @lowers(RNN, GRU, LSTM)
 def lower_recurrent(
     node: Recurrent,
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     w: Entry,
     r: Entry,
@@ -236,15 +236,15 @@ def lower_recurrent(
     steps, batch = x.shape[1::-1] if node.layout else x.shape[:2]
     span = padded(hidden, dtype)
     width, rows = node.gates * span, steps * batch
-    inputs = site.scratch((rows, width), dtype)
-    scratch = site.scratch((batch, width), dtype), site.scratch((batch, 2, span), dtype)
+    inputs = context.scratch((rows, width), dtype)
+    scratch = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
     if node.layout:
         apart = hidden  # from one direction to the next
         strides = (width, steps * width, *(n * directions * hidden for n in (1, steps, 1)))
     else:
         apart = batch * hidden
         strides = (batch * width, width, directions * apart, hidden, hidden)
-    y, final_h, final_c = [*site.outputs, None][:3]
+    y, final_h, final_c = [*context.outputs, None][:3]
     calls = []
     for index, backwards in enumerate(node.backwards):
         cell = Cell(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, exp
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.reduction.reductions import is_always_one
 from nodes.nn.softmax import FlatteningSoftmax, Softmax
@@ -85,10 +85,10 @@ def softmax_columns(k: Builder, dtype: DType, logarithm: bool) -> None:
 
 
 @lowers(Softmax, FlatteningSoftmax)
-def lower_softmax(node: Softmax, site: Site, x: Entry) -> Lowered:
+def lower_softmax(node: Softmax, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in FLOATS or node.op_type == "Hardmax":
         return None
     later = range(node.axis % x.rank + 1, x.rank)
     by_rows = isinstance(node, FlatteningSoftmax) or is_always_one(x, later)
     choice = (softmax_rows if by_rows else softmax_columns)(x.dtype, node.op_type == "LogSoftmax")
-    return choice(x, site.out, *node.folded(x.shape), work=x.size * _WORK_PER_ELEMENT)
+    return choice(x, context.out, *node.folded(x.shape), work=x.size * _WORK_PER_ELEMENT)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.context import Epilogue, Lowered, Site, lowers
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.convolution.depthwise import depthwise_call
 from dataflow.native.kernels.convolution.direct import direct_call
@@ -31,26 +31,26 @@ _DEEP = 16  # channels, from which a transposed copy is read faster than as many
 @lowers(ConvInteger)
 def lower_conv_integer(
     node: ConvInteger,
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     weights: Entry,
     x_zero: Entry | None = None,
     weights_zero: Entry | None = None,
 ) -> Lowered:
     calls: list[Call] = []
-    sums = _sums(node, site, x, weights, x_zero, weights_zero, calls)
+    sums = _sums(node, context, x, weights, x_zero, weights_zero, calls)
     if sums is None:
         return None
-    return [*calls, elementwise_call((Term("Cast", (0,), (INT32,)),), [sums], site.out)]
+    return [*calls, elementwise_call((Term("Cast", (0,), (INT32,)),), [sums], context.out)]
 
 
 @lowers(QLinearConv)
-def lower_qlinear_conv(node: QLinearConv, site: Site, *inputs: Entry) -> Lowered:
+def lower_qlinear_conv(node: QLinearConv, context: LoweringContext, *inputs: Entry) -> Lowered:
     x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *given = inputs
     if any(one.dtype != FLOAT32 for one in (x_scale, weights_scale, scale)):
         return None
     calls: list[Call] = []
-    sums = _sums(node, site, x, weights, x_zero, weights_zero, calls)
+    sums = _sums(node, context, x, weights, x_zero, weights_zero, calls)
     if sums is None:
         return None
     bias = (given and given[0]) or _constant(np.zeros((), INT32))
@@ -64,12 +64,12 @@ def lower_qlinear_conv(node: QLinearConv, site: Site, *inputs: Entry) -> Lowered
         Term("Mul", (8, 10)),
         Term("Encode", (11, 5)),
     )
-    return [*calls, elementwise_call(formula, [sums, *parameters], site.out)]
+    return [*calls, elementwise_call(formula, [sums, *parameters], context.out)]
 
 
 def _sums(
     node: IntegerConvolution,
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     weights: Entry,
     x_zero: Entry | None,
@@ -80,19 +80,19 @@ def _sums(
     filters = _centred_filters(weights, weights_zero) if x.rank <= 4 and x.size else None
     if filters is None:
         return None
-    dtype, out = filters.dtype, site.out
+    dtype, out = filters.dtype, context.out
     zero = _by_channel(x_zero or _constant(np.zeros((), x.dtype)), x.rank)
     centring = (Term("Cast", (0,), (dtype,)), Term("Cast", (1,), (dtype,)), Term("Sub", (2, 3)))
-    image, sums = site.scratch(x.shape, dtype), site.scratch(out.shape, dtype)
-    last = site.scratch(channels_last(out.shape), dtype)
-    if isinstance(out.general, TensorSpec):
-        last.general = TensorSpec(dtype, channels_last(out.general.shape))
+    image, sums = context.scratch(x.shape, dtype), context.scratch(out.shape, dtype)
+    last = context.scratch(channels_last(out.shape), dtype)
+    if isinstance(out.symbolic_spec, TensorSpec):
+        last.symbolic_spec = TensorSpec(dtype, channels_last(out.symbolic_spec.shape))
     calls.append(elementwise_call(centring, [x, zero], image))
     (images, channels), transpose = x.shape[:2], transpose_matrices(dtype)
     is_depthwise = filters.shape[:2] == (channels, 1) and channels > 1
     is_planar = not is_depthwise and channels < _DEEP
     if not is_planar:
-        planes, image = image, site.scratch(channels_last(x.shape), dtype)
+        planes, image = image, context.scratch(channels_last(x.shape), dtype)
         pixels = math.prod(x.shape[2:])
         calls.append(transpose(planes, image, images, channels, pixels, work=4 * x.size))
     slides, finish = node.slides(x.shape[2:], filters.shape[2:]), plan_epilogue(Epilogue(), last)
@@ -100,7 +100,7 @@ def _sums(
     if is_depthwise:
         call = depthwise_call("weighted", image, slides, filters, None, last, finish)
     else:
-        call = direct_call(site, image, is_planar, slides, filters, None, last, finish)
+        call = direct_call(context, image, is_planar, slides, filters, None, last, finish)
     if call is None:
         return None
     sizes = (images, math.prod(out.shape[2:]), out.shape[1])

@@ -10,7 +10,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import RULES, Rule, Term
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import ROUNDER, across
-from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call, lower_elementwise
 from nodes.elementwise.conversion import finite_range
@@ -50,17 +50,17 @@ lowers(Quantize, Dequantize)(lower_elementwise)
 
 @lowers(QuantizeLinear, DequantizeLinear)
 def lower_linear(
-    node: Linear, site: Site, x: Entry, scale: Entry, zero_point: Entry | None = None
+    node: Linear, context: LoweringContext, x: Entry, scale: Entry, zero_point: Entry | None = None
 ) -> Lowered:
-    if not node.is_elementwise(x.tensor, scale.tensor, site.out.tensor):
+    if not node.is_elementwise(x.tensor, scale.tensor, context.out.tensor):
         return None
-    op_type, codes = ("Quantize", site.out) if x.dtype == FLOAT32 else ("Dequantize", x)
+    op_type, codes = ("Quantize", context.out) if x.dtype == FLOAT32 else ("Dequantize", x)
     zero_point = zero_point or Entry(TensorSpec.of(freeze(np.zeros((), codes.dtype))))
     parameters = [
         one.view(one.tensor.with_shape(node.broadcast_shape(one.shape, x.rank)))
         for one in (scale, zero_point)
     ]
-    return elementwise_call((Term(op_type, (0, 1, 2)),), [x, *parameters], site.out)
+    return elementwise_call((Term(op_type, (0, 1, 2)),), [x, *parameters], context.out)
 
 
 @kernel
@@ -92,9 +92,12 @@ def choose_quantization(k: Builder) -> None:
 
 
 @lowers(DynamicQuantizeLinear)
-def lower_dynamic(node: DynamicQuantizeLinear, site: Site, x: Entry) -> Lowered:
-    out, scale, zero_point = site.outputs
-    scale, zero_point = scale or site.scratch((), FLOAT32), zero_point or site.scratch((), UINT8)
+def lower_dynamic(node: DynamicQuantizeLinear, context: LoweringContext, x: Entry) -> Lowered:
+    out, scale, zero_point = context.outputs
+    scale, zero_point = (
+        scale or context.scratch((), FLOAT32),
+        zero_point or context.scratch((), UINT8),
+    )
     calls = [choose_quantization()(x, scale, zero_point, x.size)]
     if out is not None:
         calls.append(elementwise_call((Term("Quantize", (0, 1, 2)),), [x, scale, zero_point], out))

@@ -11,7 +11,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.byte_products import has_byte_dot, has_byte_pairs
 from dataflow.native.codegen.formulas import Formula, Term, work_of
 from dataflow.native.codegen.target import host
-from dataflow.native.context import INTEGERS, Epilogue, Lowered, Site, lowers
+from dataflow.native.context import INTEGERS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
@@ -80,9 +80,14 @@ def integer_product(
 
 
 def integer_product_calls(
-    site: Site, a: Entry, b: Entry, a_zero: Entry | None, b_zero: Entry | None, epilogue: Epilogue
+    context: LoweringContext,
+    a: Entry,
+    b: Entry,
+    a_zero: Entry | None,
+    b_zero: Entry | None,
+    epilogue: Epilogue,
 ) -> Lowered:
-    out, target, depth = site.out, host(), a.shape[-1]
+    out, target, depth = context.out, host(), a.shape[-1]
     if not a.size or not b.size:
         return None
     a_zero, b_zero = a_zero or _NO_ZERO_POINT, b_zero or _NO_ZERO_POINT
@@ -91,11 +96,11 @@ def integer_product_calls(
         return None
     paired = _is_paired(b)
     a_row = row_words(depth, paired, target)
-    left = site.scratch((rows, a_row), INT32)
+    left = context.scratch((rows, a_row), INT32)
     sizes = (rows, depth, int(a_zero.size > 1), a_row)
     calls = [pack_rows(a.dtype, paired)(a, a_zero, left, *sizes, work=a.size)]
     each = -(-columns // panel_width(target)) * panel_width(target) * column_words(depth)
-    right = _panels(site, b, b_zero, paired, (depth, columns, each), calls)
+    right = _panels(context, b, b_zero, paired, (depth, columns, each), calls)
     batch = []
     if b.rank > 2:
         rows, shape = a.shape[-2] if a.rank > 1 else 1, out.shape[: max(a.rank, b.rank) - 2]
@@ -106,7 +111,7 @@ def integer_product_calls(
     formula, inputs = epilogue if inside is not None else Epilogue()
     operands, row_strides = inside or ((), [])
     is_roomy = not epilogue.formula or (formula and out.dtype.itemsize == INT32.itemsize)
-    sums = out if is_roomy else site.scratch(out.shape, INT32)
+    sums = out if is_roomy else context.scratch(out.shape, INT32)
     blocks = max(round(rows * a_row * INT32.itemsize / _LEFT_BLOCK), 1)
     block = math.ceil(rows / blocks / tile_rows(target)) * tile_rows(target)
     work = rows * columns * (depth * (3 if rows == 1 else 1) + work_of(formula))
@@ -133,7 +138,7 @@ def _is_paired(b: Entry) -> bool:
 
 
 def _panels(
-    site: Site,
+    context: LoweringContext,
     b: Entry,
     zero: Entry,
     paired: bool,
@@ -148,7 +153,7 @@ def _panels(
         return repeated(call, [Axis(count, (depth * columns, each))], [1, INT32.itemsize])
 
     if b.value is None or zero.value is None:
-        panels = site.scratch((count, each), INT32)
+        panels = context.scratch((count, each), INT32)
         calls.append(packing(b, panels, zero))
         return panels
 
@@ -170,28 +175,28 @@ def _run(call: Call) -> None:
 @lowers(MatMulInteger)
 def lower_integer_product(
     node: MatMulInteger,
-    site: Site,
+    context: LoweringContext,
     a: Entry,
     b: Entry,
     a_zero: Entry | None = None,
     b_zero: Entry | None = None,
 ) -> Lowered:
-    return integer_product_calls(site, a, b, a_zero, b_zero, site.take_epilogue())
+    return integer_product_calls(context, a, b, a_zero, b_zero, context.take_epilogue())
 
 
 @lowers(ScaledProduct)
-def lower_scaled_product(node: ScaledProduct, site: Site, *inputs: Entry) -> Lowered:
+def lower_scaled_product(node: ScaledProduct, context: LoweringContext, *inputs: Entry) -> Lowered:
     specs, product = node.member_specs([entry.spec for entry in inputs]), node.members[0]
     entries = dict(zip(node.names, inputs, strict=True))
     formula, others = formula_after(node, 0, len(node.members), specs)
-    if formula is None or specs[product.outputs[0]].shape != site.out.shape:
+    if formula is None or specs[product.outputs[0]].shape != context.out.shape:
         return None
-    site.epilogue = Epilogue(formula, [entries[name] for name in others])
-    return site.lower(product, [entries.get(name) for name in product.inputs], site.outputs)
+    context.epilogue = Epilogue(formula, [entries[name] for name in others])
+    return context.lower(product, [entries.get(name) for name in product.inputs], context.outputs)
 
 
 @lowers(QLinearMatMul)
-def lower_linear_product(node: QLinearMatMul, site: Site, *inputs: Entry) -> Lowered:
+def lower_linear_product(node: QLinearMatMul, context: LoweringContext, *inputs: Entry) -> Lowered:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     if min(a.rank, b.rank) < 2 or not {a.dtype, b.dtype, zero.dtype} <= INTEGERS:
         return None
@@ -201,4 +206,4 @@ def lower_linear_product(node: QLinearMatMul, site: Site, *inputs: Entry) -> Low
         a_scale = a_scale.view(a_scale.tensor.with_shape((a_scale.size, 1)))
     scale, zero = (one.view(one.tensor.with_shape(())) for one in (scale, zero))
     epilogue = Epilogue(_REQUANTIZE, [a_scale, b_scale, scale, zero])
-    return integer_product_calls(site, a, b, a_zero, b_zero, epilogue)
+    return integer_product_calls(context, a, b, a_zero, b_zero, epilogue)

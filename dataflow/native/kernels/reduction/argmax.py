@@ -7,7 +7,7 @@ import math
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
-from dataflow.native.context import NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.reduction.argmax import ArgExtreme
 from tensor_map.dtypes import INT64, DType
@@ -68,10 +68,10 @@ def _vector_with_extreme(k: Builder, line: Pointer, length: Value, least: bool) 
 
 
 @lowers(ArgExtreme)
-def lower_arg_extreme(node: ArgExtreme, site: Site, data: Entry) -> Lowered:
+def lower_arg_extreme(node: ArgExtreme, context: LoweringContext, data: Entry) -> Lowered:
     if data.dtype not in NUMBERS:
         return None
     axis = node.axis % data.rank
     sizes = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
     choice = arg_extreme(data.dtype, node.op_type == "ArgMin", node.select_last_index)
-    return choice(data, site.out, *sizes, work=8 * data.size)
+    return choice(data, context.out, *sizes, work=8 * data.size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dataflow.native.codegen.builder import Builder, Chunk
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.reduction.cumulative import Cumulative
 from tensor_map.dtypes import DType
@@ -28,7 +28,7 @@ def accumulate(k: Builder, dtype: DType, multiplies: bool, exclusive: bool) -> N
 
 
 @lowers(Cumulative)
-def lower_cumulative(node: Cumulative, site: Site, x: Entry, axis: Entry) -> Lowered:
+def lower_cumulative(node: Cumulative, context: LoweringContext, x: Entry, axis: Entry) -> Lowered:
     if axis.value is None or x.dtype not in FLOATS | INTEGERS:
         return None
     along = axis.value.item() % x.rank
@@ -39,4 +39,4 @@ def lower_cumulative(node: Cumulative, site: Site, x: Entry, axis: Entry) -> Low
     )
     first, stride = ((length - 1) * inner, -inner) if node.reverse else (0, inner)
     run = accumulate(x.dtype, node.op_type == "CumProd", node.exclusive)
-    return run(x, site.out, outer, length, inner, first, stride, work=8 * x.size)
+    return run(x, context.out, outer, length, inner, first, stride, work=8 * x.size)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, log_add_exp, maximum, minimum
-from dataflow.native.context import FLOATS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from nodes.reduction.reductions import Reduce
@@ -84,7 +84,9 @@ def reduction_call(op_type: str, x: Entry, axes: range, out: Entry) -> Call:
 
 
 @lowers(Reduce)
-def lower_reduce(node: Reduce, site: Site, x: Entry, axes: Entry | None = None) -> Lowered:
+def lower_reduce(
+    node: Reduce, context: LoweringContext, x: Entry, axes: Entry | None = None
+) -> Lowered:
     exact = x.dtype in (INT32, INT64) and node.op_type in _ON_INTEGERS
     if node.op_type not in REDUCTIONS or not (x.dtype in FLOATS or exact):
         return None
@@ -92,4 +94,4 @@ def lower_reduce(node: Reduce, site: Site, x: Entry, axes: Entry | None = None) 
     span = range(reduced[0], reduced[-1] + 1) if reduced else range(0)
     if any(x.shape[axis] != 1 for axis in span if axis not in reduced):
         return None
-    return reduction_call(node.op_type, x, span, site.out)
+    return reduction_call(node.op_type, x, span, context.out)

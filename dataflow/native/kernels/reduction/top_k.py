@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.reduction.top_k import TopK
 from tensor_map.dtypes import INT64, DType
@@ -83,11 +83,13 @@ def top_k(k: Builder, dtype: DType, largest: bool) -> None:
 
 
 @lowers(TopK)
-def lower_top_k(node: TopK, site: Site, x: Entry, count: Entry | None = None) -> Lowered:
+def lower_top_k(
+    node: TopK, context: LoweringContext, x: Entry, count: Entry | None = None
+) -> Lowered:
     if x.dtype not in FLOATS | INTEGERS:
         return None
-    axis, shape = node.axis % x.rank, next(filter(None, site.outputs)).shape
-    pairs = zip(site.outputs, (x.dtype, INT64), strict=True)
-    outputs = [out or site.scratch(shape, dtype) for out, dtype in pairs]
+    axis, shape = node.axis % x.rank, next(filter(None, context.outputs)).shape
+    pairs = zip(context.outputs, (x.dtype, INT64), strict=True)
+    outputs = [out or context.scratch(shape, dtype) for out, dtype in pairs]
     sizes = (x.size // x.shape[axis], x.shape[axis], math.prod(shape[axis + 1 :]), shape[axis])
     return top_k(x.dtype, node.largest)(x, *outputs, *sizes, work=16 * x.size)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.context import FLOATS, NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call, Inside
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
@@ -65,46 +65,48 @@ def strided_copy(
 
 
 @lowers(Copy, Expand)
-def lower_broadcast(node: Copy | Expand, site: Site, x: Entry, *_: Entry) -> Lowered:
-    out = site.out
+def lower_broadcast(node: Copy | Expand, context: LoweringContext, x: Entry, *_: Entry) -> Lowered:
+    out = context.out
     return strided_copy(x.dtype, out.shape, x, strides_of(x.shape, out.rank), out)
 
 
 @lowers(ConstantOfShape)
-def lower_fill(node: ConstantOfShape, site: Site, shape: Entry) -> Lowered:
-    return strided_copy(site.out.dtype, (site.out.size,), node.value, (0,), site.out)
+def lower_fill(node: ConstantOfShape, context: LoweringContext, shape: Entry) -> Lowered:
+    return strided_copy(context.out.dtype, (context.out.size,), node.value, (0,), context.out)
 
 
 @lowers(Transpose)
-def lower_transpose(node: Transpose, site: Site, x: Entry) -> Lowered:
+def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowered:
     strides = strides_of(x.shape)
     moved = [strides[axis] for axis in node.order(x.rank)]
-    axes = merge_axes(site.out.shape, moved)
+    axes = merge_axes(context.out.shape, moved)
     keeps_its_form = not any(x.varies[node.order(x.rank)[:1] == (0,) :])  # at every input size
     if x.dtype in FLOATS and keeps_its_form and len(axes) in (2, 3) and axes[-2].strides == [1]:
         columns, rows = axes[-2:]
         if rows.strides == [columns.size]:
             sizes = (x.size // (rows.size * columns.size), rows.size, columns.size)
-            return transpose_matrices(x.dtype)(x, site.out, *sizes, work=x.size * _WORK_PER_ELEMENT)
-    return strided_copy(x.dtype, site.out.shape, x, moved, site.out)
+            return transpose_matrices(x.dtype)(
+                x, context.out, *sizes, work=x.size * _WORK_PER_ELEMENT
+            )
+    return strided_copy(x.dtype, context.out.shape, x, moved, context.out)
 
 
 @lowers(Slice)
-def lower_slice(node: Slice, site: Site, x: Entry, *bounds: Entry | None) -> Lowered:
+def lower_slice(node: Slice, context: LoweringContext, x: Entry, *bounds: Entry | None) -> Lowered:
     ranges = (
         node.ranges(x.shape, *[None if entry is None else entry.tensor for entry in bounds]) or []
     )
     pairs = list(zip(ranges, strides_of(x.shape), strict=True))
     first = Inside(x, sum(start * stride for (start, _, _), stride in pairs))
     strides = [step * stride for (_, _, step), stride in pairs]
-    return strided_copy(x.dtype, site.out.shape, first, strides, site.out)
+    return strided_copy(x.dtype, context.out.shape, first, strides, context.out)
 
 
 @lowers(Concat, takes_empty=True)
-def lower_concat(node: Concat, site: Site, *parts: Entry) -> Lowered:
-    strides = strides_of(site.out.shape)
+def lower_concat(node: Concat, context: LoweringContext, *parts: Entry) -> Lowered:
+    strides = strides_of(context.out.shape)
     starts = itertools.accumulate((part.shape[node.axis] for part in parts), initial=0)
-    places = (Inside(site.out, start * strides[node.axis]) for start in starts)
+    places = (Inside(context.out, start * strides[node.axis]) for start in starts)
     return [
         strided_copy(part.dtype, part.shape, part, strides_of(part.shape), place, strides)
         for part, place in zip(parts, places, strict=False)
@@ -113,13 +115,15 @@ def lower_concat(node: Concat, site: Site, *parts: Entry) -> Lowered:
 
 
 @lowers(Split)
-def lower_split(node: Split, site: Site, x: Entry, split: Entry | None = None) -> Lowered:
+def lower_split(
+    node: Split, context: LoweringContext, x: Entry, split: Entry | None = None
+) -> Lowered:
     strides = strides_of(x.shape)
     specs = node.determine_output_shape(x.tensor, None if split is None else split.tensor)
     starts = itertools.accumulate((spec.concrete_shape[node.axis] for spec in specs), initial=0)
     return [
         strided_copy(x.dtype, out.shape, Inside(x, start * strides[node.axis]), strides, out)
-        for out, start in zip(site.outputs, starts, strict=False)
+        for out, start in zip(context.outputs, starts, strict=False)
         if out is not None and out.size
     ]
 
@@ -132,7 +136,9 @@ def count_up(k: Builder, dtype: DType) -> None:
 
 
 @lowers(Range)
-def lower_range(node: Range, site: Site, start: Entry, limit: Entry, delta: Entry) -> Lowered:
+def lower_range(
+    node: Range, context: LoweringContext, start: Entry, limit: Entry, delta: Entry
+) -> Lowered:
     if start.dtype not in NUMBERS:
         return None
-    return count_up(start.dtype)(start, delta, site.out, site.out.size)
+    return count_up(start.dtype)(start, delta, context.out, context.out.size)

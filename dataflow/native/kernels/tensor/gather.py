@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.compiler import kernel
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8, DType
@@ -33,10 +33,10 @@ def gather(k: Builder, index_type: DType) -> None:
 
 
 @lowers(Gather)
-def lower_gather(node: Gather, site: Site, data: Entry, indices: Entry) -> Lowered:
+def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: Entry) -> Lowered:
     if indices.dtype not in (INT32, INT64):
         return None
     axis = node.axis % data.rank
     outer, inner = math.prod(data.shape[:axis]), math.prod(data.shape[axis + 1 :])
     sizes = (outer, data.shape[axis], indices.size, inner * data.dtype.itemsize)
-    return gather(indices.dtype)(data, site.out, indices, *sizes)
+    return gather(indices.dtype)(data, context.out, indices, *sizes)

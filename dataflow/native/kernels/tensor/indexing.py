@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
@@ -126,30 +126,36 @@ def _after_copy(data: Entry, out: Entry, call: Call | None) -> Lowered:
 
 
 @lowers(GatherElements)
-def lower_gather_elements(node: GatherElements, site: Site, data: Entry, indices: Entry) -> Lowered:
-    return _elements_call("gather", data, indices, site.out, node.axis)
+def lower_gather_elements(
+    node: GatherElements, context: LoweringContext, data: Entry, indices: Entry
+) -> Lowered:
+    return _elements_call("gather", data, indices, context.out, node.axis)
 
 
 @lowers(GatherND)
-def lower_gather_tuples(node: GatherND, site: Site, data: Entry, indices: Entry) -> Lowered:
-    return _tuples_call("gather", data, indices, site.out, node.batch_dims)
+def lower_gather_tuples(
+    node: GatherND, context: LoweringContext, data: Entry, indices: Entry
+) -> Lowered:
+    return _tuples_call("gather", data, indices, context.out, node.batch_dims)
 
 
 @lowers(ScatterElements)
 def lower_scatter_elements(
-    node: ScatterElements, site: Site, data: Entry, indices: Entry, updates: Entry
+    node: ScatterElements, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:
     if not updates.size:
         return None
-    call = _elements_call(node.reduction, site.out, indices, updates, node.axis)
-    return _after_copy(data, site.out, call)
+    call = _elements_call(node.reduction, context.out, indices, updates, node.axis)
+    return _after_copy(data, context.out, call)
 
 
 @lowers(ScatterND)
 def lower_scatter_tuples(
-    node: ScatterND, site: Site, data: Entry, indices: Entry, updates: Entry
+    node: ScatterND, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:
-    return _after_copy(data, site.out, _tuples_call(node.reduction, site.out, indices, updates, 0))
+    return _after_copy(
+        data, context.out, _tuples_call(node.reduction, context.out, indices, updates, 0)
+    )
 
 
 @kernel
@@ -164,8 +170,10 @@ def mark_classes(k: Builder, dtype: DType, index_type: DType) -> None:
 
 
 @lowers(OneHot)
-def lower_one_hot(node: OneHot, site: Site, indices: Entry, depth: Entry, values: Entry) -> Lowered:
-    out, dtype = site.out, as_bits(values.dtype)
+def lower_one_hot(
+    node: OneHot, context: LoweringContext, indices: Entry, depth: Entry, values: Entry
+) -> Lowered:
+    out, dtype = context.out, as_bits(values.dtype)
     if dtype is None or indices.dtype not in {INT32, INT64} | FLOATS:
         return None
     axis = node.axis % out.rank

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dataflow.native.context import Lowered, Site, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Inside
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -23,7 +23,7 @@ def _place(entry: Entry, box: Box) -> tuple[Argument, list[int]]:
 @lowers(Pad)
 def lower_pad(
     node: Pad,
-    site: Site,
+    context: LoweringContext,
     x: Entry,
     pads: Entry | None = None,
     value: Entry | None = None,
@@ -37,19 +37,19 @@ def lower_pad(
         shape = [run.length for run in written]
         source: tuple[Argument, list[int]] = (fill, [0] * x.rank)
         if origin != "value":
-            source = _place(x if origin == "input" else site.out, read)
-        calls.append(strided_copy(x.dtype, shape, *source, *_place(site.out, written)))
+            source = _place(x if origin == "input" else context.out, read)
+        calls.append(strided_copy(x.dtype, shape, *source, *_place(context.out, written)))
     return calls
 
 
 @lowers(Tile)
-def lower_tile(node: Tile, site: Site, x: Entry, repeats: Entry) -> Lowered:
+def lower_tile(node: Tile, context: LoweringContext, x: Entry, repeats: Entry) -> Lowered:
     """An axis at a time, from the last, so that the later copies move long runs."""
-    axes = [axis for axis in range(x.rank) if x.shape[axis] != site.out.shape[axis]]
+    axes = [axis for axis in range(x.rank) if x.shape[axis] != context.out.shape[axis]]
     calls = []
     for axis in reversed(axes):
-        shape = (*x.shape[:axis], *site.out.shape[axis:])
-        out = site.out if axis == axes[0] else site.scratch(shape, x.dtype)
+        shape = (*x.shape[:axis], *context.out.shape[axis:])
+        out = context.out if axis == axes[0] else context.scratch(shape, x.dtype)
         run, times = math.prod(x.shape[axis:]), shape[axis] // x.shape[axis]
         loops = [(x.size // run, run, times * run), (times, 0, run)]
         if run > 1:

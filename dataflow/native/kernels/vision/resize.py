@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.context import FLOATS, NUMBERS, Lowered, Site, lowers
+from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -50,8 +50,10 @@ def resample(k: Builder, dtype: DType, is_weighted: bool) -> None:
 
 
 @lowers(Resize, Upsample)
-def lower_resize(node: Resize, site: Site, x: Entry, *arguments: Entry | None) -> Lowered:
-    out, is_weighted = site.out, node.mode != "nearest"
+def lower_resize(
+    node: Resize, context: LoweringContext, x: Entry, *arguments: Entry | None
+) -> Lowered:
+    out, is_weighted = context.out, node.mode != "nearest"
     if x.dtype not in (FLOATS if is_weighted else NUMBERS):
         return None
     specs = [None if entry is None else entry.tensor for entry in arguments]
@@ -67,7 +69,7 @@ def lower_resize(node: Resize, site: Site, x: Entry, *arguments: Entry | None) -
     for table in tables:
         before, (length, *after) = x.shape[: table.axis], x.shape[table.axis :]
         taps, size = table.indices.shape
-        target = out if table is tables[-1] else site.scratch((*before, size, *after), x.dtype)
+        target = out if table is tables[-1] else context.scratch((*before, size, *after), x.dtype)
         offsets = np.ascontiguousarray(table.indices.T * math.prod(after))
         weights = None if table.weights is None else table.weights.T.astype(x.dtype, order="C")
         sizes = (math.prod(before), length, size, math.prod(after), taps)

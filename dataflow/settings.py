@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from tensor_map.errors import FeedError
 from tensor_map.memory import process_memory
+from tensor_map.weights import WeightStore
 
 ENGINES = ("native", "numpy")
 
@@ -23,6 +24,7 @@ class Settings:
     threads: int
     optimize: bool
     memory_limit: int
+    weights: WeightStore
     #: False gives every value bytes of its own, so that all can be read after a run.
     reuse_memory: bool = True
 
@@ -39,7 +41,7 @@ def choose_settings(
     )
     if engine == "native" and not _native_engine_loads():
         engine = "numpy"
-    return Settings(engine, threads, bool(optimize), min(limit, sys.maxsize))
+    return Settings(engine, threads, bool(optimize), min(limit, sys.maxsize), WeightStore(limit))
 
 
 def _whole_number(name: str, number: float) -> int:

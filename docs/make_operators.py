@@ -9,6 +9,7 @@ from onnx import defs
 
 from dataflow.loading.expansion import has_body
 from dataflow.loading.schemas import NEWEST
+from nodes.custom import is_custom
 from nodes.registry import ML_DOMAIN, registered
 
 ROOT = Path(__file__).parent.parent
@@ -92,7 +93,7 @@ def operator_rows() -> dict[str, list[str]]:
     ours = {
         key: classes
         for key, classes in registered().items()
-        if all(one.__module__.startswith("nodes.") for one in classes.values())
+        if not any(map(is_custom, classes.values()))
     }
     rows: dict[str, list[str]] = {}
     for domain, name in sorted({*schemas, *ours}):

@@ -6,8 +6,8 @@ Importing the package imports every module in it, and so registers every operato
 import importlib
 import pkgutil
 
+from nodes.custom import register
 from nodes.node import Node, Step
-from nodes.registry import register
 
 __all__ = ["Node", "Step", "register"]
 

@@ -14,8 +14,10 @@ ML_DOMAIN = "ai.onnx.ml"
 _classes: dict[tuple[str, str], dict[int, type[Node]]] = {}
 
 
-def register(*op_types: str, since: int = 1, domain: str = "") -> Callable[[NodeClass], NodeClass]:
-    """Make a `Node` subclass the meaning of the named operators, from opset `since` on."""
+def implements(
+    *op_types: str, since: int = 1, domain: str = ""
+) -> Callable[[NodeClass], NodeClass]:
+    """Make one of our own classes the meaning of the named operators, from opset `since` on."""
 
     def decorate(node_class: NodeClass) -> NodeClass:
         for op_type in op_types:

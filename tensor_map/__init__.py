@@ -7,7 +7,7 @@ from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.mapping import TensorMap
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 __all__ = [

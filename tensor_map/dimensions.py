@@ -11,7 +11,9 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar, cast, overload
+
+Number = TypeVar("Number")
 
 _LONGEST_SPELLING = 400  # characters; without a bound, long chains take exponential time
 _serials = itertools.count()
@@ -121,6 +123,16 @@ class Expression:
         return "".join(parts).removeprefix("+")
 
 
+class Recorded:
+    """An integer that also has a `formula`. `recording.py` has the rest of it."""
+
+    __slots__ = ("formula",)
+    formula: Expression
+
+    def extreme(self, function: str, other: Any) -> Any:
+        raise NotImplementedError
+
+
 Size: TypeAlias = int | Expression
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -134,6 +146,11 @@ def size_from_data() -> Expression:
     return symbol("?", from_data=True)
 
 
+def is_number(size: Size) -> TypeGuard[int]:
+    """Whether a size is known, as a plain or a recorded integer. `isinstance` misses the second."""
+    return not isinstance(size, Expression)
+
+
 def as_symbol(size: Size) -> Symbol | None:
     """The symbol that `size` is, if it is nothing more."""
     if isinstance(size, Expression) and len(size.terms) == 1:
@@ -144,7 +161,9 @@ def as_symbol(size: Size) -> Symbol | None:
 
 
 def symbols_in(size: Size) -> Iterator[Symbol]:
-    for factor in itertools.chain.from_iterable(_terms(size)):
+    if not isinstance(size, Expression):
+        return
+    for factor in itertools.chain.from_iterable(size.terms):
         if isinstance(factor, Symbol):
             yield factor
         else:
@@ -174,24 +193,44 @@ def substitute(size: Size, sizes: Mapping[Symbol, Size]) -> Size:
     return total
 
 
-def minimum(left: Size, right: Size) -> Size:
+@overload
+def minimum(left: int, right: int) -> int: ...
+@overload
+def minimum(left: Size, right: Size) -> Size: ...
+def minimum(left: Size, right: Size) -> Any:
+    """Unlike `min`, it takes symbolic sizes, and puts no guard on recorded ones."""
     return _extreme("min", left, right)
 
 
-def maximum(left: Size, right: Size) -> Size:
+@overload
+def maximum(left: int, right: int) -> int: ...
+@overload
+def maximum(left: Size, right: Size) -> Size: ...
+def maximum(left: Size, right: Size) -> Any:
     return _extreme("max", left, right)
 
 
-def ceiling_divide(numerator: Size, denominator: Size) -> Size:
-    """For a positive denominator."""
-    return (numerator + denominator - 1) // denominator
+def ceiling_divide(numerator: Number, denominator: Number | int) -> Number:
+    """For a positive denominator. It takes sizes of every kind, arrays and a kernel's values."""
+    total: Any = numerator
+    return cast("Number", (total + denominator - 1) // denominator)
+
+
+def round_up(number: Number, unit: Number | int) -> Number:
+    """The least multiple of a positive `unit` that is not below `number`."""
+    units: Any = ceiling_divide(number, unit)
+    return cast("Number", units * unit)
 
 
 def product_of(sizes: Shape | list[Size]) -> Size:
     return math.prod(sizes)
 
 
-def _extreme(function: str, left: Size, right: Size) -> Size:
+def _extreme(function: str, left: Any, right: Any) -> Any:
+    if isinstance(left, Recorded):
+        return left.extreme(function, right)
+    if isinstance(right, Recorded):
+        return right.extreme(function, left)
     difference = left - right
     if isinstance(difference, Expression):
         return _function_of(function, left, right)
@@ -236,7 +275,9 @@ def _without(product: Product, divisor: Product) -> Product | None:
     return tuple(remaining)
 
 
-def _terms(size: Size) -> dict[Product, int]:
+def _terms(size: Size | Recorded) -> dict[Product, int]:
+    if isinstance(size, Recorded):
+        return size.formula.terms
     if isinstance(size, Expression):
         return size.terms
     if isinstance(size, float):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensor_map.dtypes import STRING, UINT8, Array, DType
+from tensor_map.dimensions import round_up
+from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
 
 ALIGNMENT = 64
@@ -19,7 +20,7 @@ _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 def address_of(array: Array) -> int:
@@ -91,27 +92,3 @@ class Arena:
         raise MemoryLimitError(
             f"{what} needs {format_bytes(nbytes)}: the system has no such memory"
         )
-
-
-class Scratch:
-    """Hands a NumPy step its temporaries. All steps share them, so none outlasts one call."""
-
-    def __init__(self, limit: int = sys.maxsize) -> None:
-        self.limit = limit
-        self._arena = Arena(limit)
-        self._used = 0
-
-    def __call__(self, shape: Sequence[int], dtype: DType) -> Array:
-        if dtype == STRING:
-            check_memory(math.prod(shape) * dtype.itemsize, self.limit, "scratch space")
-            return np.empty(shape, STRING)
-        start = self._used
-        self._used += aligned(math.prod(shape) * dtype.itemsize)
-        self._arena.reserve(self._used, "scratch space")
-        return np.ndarray(shape, dtype, self._arena.block, start)
-
-    def like(self, array: Array) -> Array:
-        return self(array.shape, array.dtype)
-
-    def next_step(self) -> None:
-        self._used = 0

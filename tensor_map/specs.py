@@ -8,8 +8,11 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensor_map.dimensions import Expression, Shape, Size, product_of, size_from_data
+from tensor_map.dimensions import Expression, Shape, Size, is_number, product_of, size_from_data
 from tensor_map.dtypes import INT64, Array, DType, dtype_name
+
+#: The most elements in a value that is computed for one plan: enough for any shape, and cheap.
+SMALL = 256
 
 
 class TensorSpec:
@@ -146,7 +149,7 @@ Spec: TypeAlias = TensorSpec | UnknownSpec | SequenceSpec | MapSpec | OptionalSp
 
 def sized_by_data(dtype: DType, rank: Size | None) -> TensorSpec | UnknownSpec:
     """A tensor whose every size, and without an integer `rank` that too, depends on data."""
-    if not isinstance(rank, int) or rank > 64:  # NumPy holds no more axes
+    if rank is None or not is_number(rank) or rank > 64:  # NumPy holds no more axes
         return UnknownSpec(dtype)
     return TensorSpec(dtype, tuple(size_from_data() for _ in range(rank)))
 

@@ -14,7 +14,6 @@ from dataflow.execution.bound_stage import Workspace
 from dataflow.native.runtime import tables
 from dataflow.planning import lifetimes
 from tensor_map import memory
-from tensor_map.derived import derived
 from tensor_map.layout import Layout
 
 SIDES = ("start", "end")
@@ -32,6 +31,7 @@ def poison(block):
 def poison_arenas(patch):
     """New arenas and scratch space hold poison where they would hold zeros."""
     reserve = memory.Arena.reserve
+    _copies.clear()  # the last test's sessions are gone
 
     def poisoned(arena, *arguments):
         grew = reserve(arena, *arguments)
@@ -65,6 +65,7 @@ class GuardedLayout(Layout):
         return block
 
 
+_copies = {}  # of constants, by side and bytes, each with the original to keep its address taken
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -82,9 +83,13 @@ def guard_buffers(patch, side):
             return stage.layout.allocate()
         return block_for(workspace, stage)
 
+    copies = _copies.setdefault(side, {})
+
     def guarded_address(array):
         start, end = byte_bounds(array)
-        copy = derived(array, ("guarded", side), lambda: _guarded_copy(start, end - start, side))
+        if (start, end) not in copies:
+            copies[start, end] = (array, _guarded_copy(start, end - start, side))
+        copy = copies[start, end][1]
         return memory.address_of(copy) + memory.address_of(array) - start
 
     patch.setattr(lifetimes, "lay_out", guarded_layout)

@@ -15,7 +15,7 @@ from nodes.support.evaluation import bind_step, blame
 from nodes.support.subgraphs import Runner, Subgraph, SubgraphNode
 from tensor_map.errors import ExecutionError
 from tensor_map.mapping import TensorMap
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 
 # NumPy keeps its error state in a context variable, and `errstate` would cost 2 us a call.
 _QUIET = contextvars.Context()

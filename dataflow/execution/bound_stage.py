@@ -17,7 +17,8 @@ from nodes.support.subgraphs import Runner, Subgraph
 from tensor_map.dtypes import STRING, Array
 from tensor_map.errors import ExecutionError
 from tensor_map.mapping import TensorMap, read, write
-from tensor_map.memory import Arena, Scratch, check_memory
+from tensor_map.memory import Arena, check_memory
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec, spec_of
 
 
@@ -72,7 +73,7 @@ class Workspace:
         self.make_runner = make_runner
         self.limit = planner.settings.memory_limit
         self.arenas: list[Arena] = []
-        self.scratch = Scratch(self.limit)
+        self.scratch = Scratch(self.limit, weights=planner.settings.weights)
         self.programs: dict[Signature, BoundStage] = {}
         self.last: BoundStage | None = None
         self.fixed: Sequence[Any] | None = None  # the trailing inputs that `last` holds

@@ -12,9 +12,8 @@ from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dimensions import UndecidedError
 from tensor_map.dtypes import BOOL, INT32, INT64, Array
 from tensor_map.errors import DataflowError, ShapeError
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, freeze
+from tensor_map.specs import SMALL, Spec, TensorSpec, UnknownSpec, freeze
 
-SMALL = 256  # elements: enough for any shape, and cheap to compute for each plan
 _SMALL_MEMORY = 1 << 24
 
 

@@ -11,6 +11,7 @@ from dataflow.graph.graph import Graph
 from dataflow.loading.schemas import schema_of
 from nodes.support.evaluation import output_specs
 from nodes.support.subgraphs import Subgraph, SubgraphNode
+from tensor_map.dimensions import is_number
 from tensor_map.dtypes import dtype_code
 from tensor_map.errors import DataflowError, ModelError, ShapeError
 from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec, spec_of
@@ -138,7 +139,7 @@ def _type_of(spec: Spec | None, sized: bool) -> TypeProto:
     if isinstance(spec, SequenceSpec):
         return helper.make_sequence_type_proto(_type_of(spec.element, sized))
     if isinstance(spec, TensorSpec):
-        sizes = [size if sized and isinstance(size, int) else None for size in spec.shape]
+        sizes = [size if sized and is_number(size) else None for size in spec.shape]
         return helper.make_tensor_type_proto(dtype_code(spec.dtype), sizes)
     if isinstance(spec, UnknownSpec) and spec.dtype is not None:
         return helper.make_tensor_type_proto(dtype_code(spec.dtype), None)

@@ -20,6 +20,7 @@ from dataflow.loading.expansion import Expansion, has_body
 from dataflow.loading.schemas import NEWEST, apply_schema, read_opsets, schema_of
 from dataflow.loading.tensors import TensorReader
 from nodes import registry
+from nodes.custom import is_custom
 from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import FLOAT32, Array
@@ -179,7 +180,7 @@ class GraphReader:
             domain=domain,
             opset=opset,
         )
-        if node_class.__module__.startswith("nodes."):  # a user's own class decides for itself
+        if not is_custom(node_class):  # a user's own class decides for itself
             apply_schema(node)
         return node.capturing(captures) if isinstance(node, SubgraphNode) else node
 

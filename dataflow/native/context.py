@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from dataflow.native.jit.calls import Call
+from nodes.custom import is_custom
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType
 from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.specs import TensorSpec, freeze
+from tensor_map.weights import WeightStore
 
 if TYPE_CHECKING:
     from dataflow.native.codegen.formulas import Formula
@@ -26,6 +28,7 @@ NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 _lowerings: dict[type[Node], Callable[..., Lowered]] = {}
 _taking_empty: set[type[Node]] = set()
+_inherited: set[type[Node]] = set()
 
 
 class Epilogue(NamedTuple):
@@ -38,10 +41,13 @@ class Epilogue(NamedTuple):
 class LoweringContext:
     """`outputs` has an entry for each spec of the shape rule; None where the model omits one."""
 
-    def __init__(self, outputs: Sequence[Entry | None], depth: int, threads: int) -> None:
+    def __init__(
+        self, outputs: Sequence[Entry | None], depth: int, threads: int, weights: WeightStore
+    ) -> None:
         self.outputs = outputs
         self.depth = depth
         self.threads = threads
+        self.weights = weights
         self.temporaries: list[Entry] = []
         self.epilogue = Epilogue()
 
@@ -55,6 +61,10 @@ class LoweringContext:
         taken, self.epilogue = self.epilogue, Epilogue()
         return taken
 
+    def constant(self, value: Array) -> Entry:
+        """An entry for elements that the lowering itself has made."""
+        return Entry(TensorSpec.of(freeze(value)))
+
     def scratch(self, shape: Sequence[int], dtype: DType) -> Entry:
         """Bytes of the arena that hold anything at first, and last until the node's last call."""
         self.temporaries.append(Entry(TensorSpec(dtype, tuple(shape)), self.depth))
@@ -62,22 +72,30 @@ class LoweringContext:
 
     def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call] | None:
         """The calls for a node, which may be a part of the one that this context is for."""
-        lowering = _lowerings.get(type(node))
+        lowering = _lowering_of(type(node))
         if lowering is None:
             return None
         if type(node) not in _taking_empty:
             for entry in filter(None, inputs):
                 if not entry.size and entry.value is None:
                     return None
-        inner = LoweringContext(outputs, self.depth, self.threads)
+        inner = LoweringContext(outputs, self.depth, self.threads, self.weights)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
         self.epilogue = inner.epilogue
         return [calls] if isinstance(calls, Call) else calls
 
 
-def lowers(*classes: type[Node], takes_empty: bool = False) -> Callable[[Lowering], Lowering]:
-    """Register `function(node, context, *input_entries)` for exactly these classes.
+def _lowering_of(node_class: type[Node]) -> Callable[..., Lowered] | None:
+    if node_class in _lowerings or is_custom(node_class):
+        return _lowerings.get(node_class)
+    return next((_lowerings[base] for base in node_class.__mro__ if base in _inherited), None)
+
+
+def lowers(
+    *classes: type[Node], takes_empty: bool = False, with_subclasses: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """Register `function(node, context, *input_entries)` for these classes.
 
     It returns the calls that do the node's step, or None to leave the step to NumPy. It meets no
     text, no value that is no tensor, and unless it `takes_empty`, no empty input but a constant.
@@ -86,6 +104,7 @@ def lowers(*classes: type[Node], takes_empty: bool = False) -> Callable[[Lowerin
     def decorate(function: Lowering) -> Lowering:
         _lowerings.update(dict.fromkeys(classes, function))
         _taking_empty.update(classes if takes_empty else ())
+        _inherited.update(classes if with_subclasses else ())
         return function
 
     return decorate

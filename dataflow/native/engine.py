@@ -24,7 +24,7 @@ def lower(operation: Operation, depth: int, settings: Settings) -> None:
     if operation.inputs and not any(entry.size for entry in filter(None, operation.outputs)):
         operation.calls = []
         return
-    context = LoweringContext(operation.outputs, depth, settings.threads)
+    context = LoweringContext(operation.outputs, depth, settings.threads, settings.weights)
     calls = context.lower(operation.node, operation.inputs, operation.outputs)
     if calls is not None:
         operation.calls, operation.scratch = calls, context.temporaries

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.partial_specs import either, require_scalar, unvalued
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import BOOL, Array
@@ -13,7 +13,7 @@ from tensor_map.errors import DataflowError, ModelError
 from tensor_map.specs import Spec, TensorSpec
 
 
-@register("If")
+@implements("If")
 class If(SubgraphNode):
     then_branch: Subgraph
     else_branch: Subgraph

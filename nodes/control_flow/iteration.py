@@ -13,7 +13,7 @@ from nodes.support.axes import normalize_axis
 from nodes.support.partial_specs import either, tensor_dtype, unvalued
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from nodes.tensor.sequences import bytes_held
-from tensor_map.dimensions import Size, depends_on_data, size_from_data
+from tensor_map.dimensions import Size, depends_on_data, is_number, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError, ExecutionError
 from tensor_map.memory import check_memory
@@ -72,7 +72,7 @@ class Iteration(SubgraphNode):
         candidates = (specs.outputs[position], *self.body.declared_outputs[position:][:1])
         for spec in candidates:
             if isinstance(spec, TensorSpec):
-                shape = [size if isinstance(size, int) else 0 for size in spec.shape]
+                shape = [size if is_number(size) else 0 for size in spec.shape]
                 shape.insert(normalize_axis(axis, spec.rank + 1), 0)
                 return np.empty(shape, spec.dtype)
         for spec in candidates:

@@ -17,7 +17,7 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.partial_specs import require_scalar
 from nodes.support.subgraphs import Subgraph
 from nodes.tensor.sequences import bytes_held
@@ -31,7 +31,7 @@ from tensor_map.specs import Spec, TensorSpec, freeze, spec_of
 _CHECKS_PER_DOUBLING = 16  # of a carried sequence's length; each check walks the whole sequence
 
 
-@register("Loop")
+@implements("Loop")
 class Loop(Iteration):
     """The body's condition ends the loop even where the node is given none, as in onnxruntime."""
 

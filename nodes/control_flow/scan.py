@@ -16,7 +16,7 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import tensor_dtype
 from nodes.support.subgraphs import Subgraph
@@ -65,7 +65,7 @@ class Scanning(Iteration):
         return states
 
 
-@register("Scan", since=9)
+@implements("Scan", since=9)
 class Scan(Scanning):
     scan_input_axes: tuple[int, ...] = ()
     scan_input_directions: tuple[Literal[0, 1], ...] = ()
@@ -126,7 +126,7 @@ class Scan(Scanning):
         return self.settle([], states, items + captures, 0)
 
 
-@register("Scan", since=8)
+@implements("Scan", since=8)
 class BatchedScan(Scanning):
     """Every value has a batch axis first. The first input holds the sequences' lengths."""
 

@@ -10,12 +10,12 @@ import numpy as np
 from nodes.elementwise.arithmetic import Elementwise, require_floats
 from nodes.elementwise.error_function import erf
 from nodes.node import Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from nodes.support.steps import assign, call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -37,7 +37,7 @@ def sigmoid(x: Array, out: Array) -> None:
     np.reciprocal(np.add(out, 1, out), out)
 
 
-@register("Relu")
+@implements("Relu")
 class Relu(Elementwise):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         return x.without_value()
@@ -46,13 +46,13 @@ class Relu(Elementwise):
         return call(np.maximum, x, np.zeros((), x.dtype), out=out)
 
 
-@register("Sigmoid")
+@implements("Sigmoid")
 class Sigmoid(Activation):
     def apply(self, x: Array, out: Array, spare: Array) -> None:
         sigmoid(x, out)
 
 
-@register("Swish")
+@implements("Swish")
 class Swish(Activation):
     alpha: float = 1.0
 
@@ -61,7 +61,7 @@ class Swish(Activation):
         np.multiply(x, spare, out)
 
 
-@register("HardSigmoid")
+@implements("HardSigmoid")
 class HardSigmoid(Activation):
     alpha: float = 0.2
     beta: float = 0.5
@@ -70,14 +70,14 @@ class HardSigmoid(Activation):
         np.clip(np.add(np.multiply(x, self.alpha, out), self.beta, out), 0, 1, out)
 
 
-@register("HardSwish")
+@implements("HardSwish")
 class HardSwish(Activation):
     def apply(self, x: Array, out: Array, spare: Array) -> None:
         np.add(np.multiply(x, 1 / 6, spare), 0.5, spare)
         np.multiply(x, np.clip(spare, 0, 1, spare), out)
 
 
-@register("Elu")
+@implements("Elu")
 class Elu(Activation):
     alpha: float = 1.0
 
@@ -86,7 +86,7 @@ class Elu(Activation):
         np.add(np.maximum(x, 0, out=out), spare, out)
 
 
-@register("Selu")
+@implements("Selu")
 class Selu(Elu):
     alpha: float = 1.67326319217681884765625
     gamma: float = 1.05070102214813232421875
@@ -96,7 +96,7 @@ class Selu(Elu):
         out *= self.gamma
 
 
-@register("Celu")
+@implements("Celu")
 class Celu(Activation):
     alpha: float = 1.0
 
@@ -105,19 +105,19 @@ class Celu(Activation):
         np.add(np.maximum(x, 0, out=out), np.minimum(spare, 0, out=spare), out)
 
 
-@register("Softplus")
+@implements("Softplus")
 class Softplus(Activation):
     def apply(self, x: Array, out: Array, spare: Array) -> None:
         np.logaddexp(x, 0, out)
 
 
-@register("Softsign")
+@implements("Softsign")
 class Softsign(Activation):
     def apply(self, x: Array, out: Array, spare: Array) -> None:
         np.divide(x, np.add(np.abs(x, spare), 1, spare), out)
 
 
-@register("Mish")
+@implements("Mish")
 class Mish(Activation):
     def apply(self, x: Array, out: Array, spare: Array) -> None:
         np.multiply(x, np.tanh(np.logaddexp(x, 0, spare), spare), out)
@@ -133,7 +133,7 @@ def _scale_negatives(x: Array, slope: Array | float, out: Array, scratch: Scratc
     )
 
 
-@register("LeakyRelu")
+@implements("LeakyRelu")
 class LeakyRelu(Activation):
     alpha: float = 0.01
 
@@ -142,7 +142,7 @@ class LeakyRelu(Activation):
         return _scale_negatives(x, self.alpha, out, scratch)
 
 
-@register("PRelu")
+@implements("PRelu")
 class PRelu(Elementwise):
     def determine_output_shape(self, x: TensorSpec, slope: TensorSpec) -> TensorSpec:
         if self.opset < 7 and x.rank > 2 and slope.rank == 1 and slope.size != 1:
@@ -156,7 +156,7 @@ class PRelu(Elementwise):
         return _scale_negatives(x, slope, out, scratch)
 
 
-@register("Shrink")
+@implements("Shrink")
 class Shrink(Elementwise):
     bias: float = 0.0
     lambd: float = 0.5
@@ -172,7 +172,7 @@ class Shrink(Elementwise):
         return assign(out, shrunk)
 
 
-@register("Erf")
+@implements("Erf")
 class Erf(Elementwise):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         return x.without_value()
@@ -182,7 +182,7 @@ class Erf(Elementwise):
         return erf(x, out, scratch)
 
 
-@register("Gelu")
+@implements("Gelu")
 class Gelu(Activation):
     approximate: Literal["none", "tanh"] = "none"
 
@@ -208,7 +208,7 @@ class Gelu(Activation):
         np.tanh(np.multiply(gate, math.sqrt(2 / math.pi), gate), gate)
 
 
-@register("Clip")
+@implements("Clip")
 class Clip(Elementwise):
     min: float | None = None  # both are inputs from opset 11 on
     max: float | None = None

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import assume_at_least, broadcast_shapes
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float, is_integer
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 UNARY: dict[str, np.ufunc] = {
@@ -118,7 +118,7 @@ def _on_sizes(function: Callable[..., Any], *inputs: TensorSpec) -> Array:
     return np.asarray(apply(*[spec.elements for spec in inputs]), object)
 
 
-@register(*UNARY, *UNARY_ON_FLOATS)
+@implements(*UNARY, *UNARY_ON_FLOATS)
 class Unary(Elementwise):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         if self.op_type in UNARY_ON_FLOATS:
@@ -130,7 +130,7 @@ class Unary(Elementwise):
         return call(UNARY.get(self.op_type) or UNARY_ON_FLOATS[self.op_type], x, out)
 
 
-@register(*BINARY)
+@implements(*BINARY)
 class Binary(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         function = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}.get(self.op_type)
@@ -140,7 +140,7 @@ class Binary(Pairwise):
         return call(BINARY[self.op_type], a, b, out)
 
 
-@register(*COMPARISONS)
+@implements(*COMPARISONS)
 class Comparison(Pairwise):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         return super().determine_output_shape(a, b).with_dtype(BOOL)
@@ -154,7 +154,7 @@ class Comparison(Pairwise):
 
 def _equal_sizes(left: Size, right: Size) -> bool:
     for size, other in ((left, right), (right, left)):
-        if isinstance(other, int) and other < 0 and assume_at_least(size, 0):
+        if is_number(other) and other < 0 and assume_at_least(size, 0):
             return False
     return not left - right  # undecided unless the difference is a number
 
@@ -173,7 +173,7 @@ def _on_natural_sizes(function: Callable[[Any, Any], Any], *inputs: TensorSpec) 
     return _on_sizes(function, *inputs) if natural else None
 
 
-@register("Div")
+@implements("Div")
 class Div(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         return _on_natural_sizes(operator.floordiv, a, b)
@@ -190,7 +190,7 @@ class Div(Pairwise):
         )
 
 
-@register("Mod")
+@implements("Mod")
 class Mod(Pairwise):
     fmod: bool = False
 
@@ -203,7 +203,7 @@ class Mod(Pairwise):
         return in_order(call(_check_divisor, b), step) if is_integer(out.dtype) else step
 
 
-@register("Pow")
+@implements("Pow")
 class Pow(Pairwise):
     @in_float32
     def bind(self, base: Array, exponent: Array, *, out: Array, scratch: Scratch) -> Step:
@@ -222,7 +222,7 @@ def _integer_power(base: Array, exponent: Array, out: Array) -> None:
     out[...] = np.where(negative & (np.abs(base) != 1), 0, powers.astype(out.dtype))
 
 
-@register(*VARIADIC)
+@implements(*VARIADIC)
 class Variadic(Elementwise):
     def determine_output_shape(self, first: TensorSpec, *others: TensorSpec) -> TensorSpec:
         return self.result(first, *others)
@@ -241,7 +241,7 @@ class Variadic(Elementwise):
         return in_order(*steps)
 
 
-@register("Where")
+@implements("Where")
 class Where(Elementwise):
     def determine_output_shape(self, mask: TensorSpec, x: TensorSpec, y: TensorSpec) -> TensorSpec:
         if mask.dtype != BOOL:
@@ -256,7 +256,7 @@ class Where(Elementwise):
         return in_order(copy(y, chosen), call(np.copyto, chosen, x, "no", mask), copy(chosen, out))
 
 
-@register("IsNaN")
+@implements("IsNaN")
 class IsNaN(Elementwise):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         return x.with_dtype(BOOL)
@@ -266,7 +266,7 @@ class IsNaN(Elementwise):
         return call(np.isnan, x, out)
 
 
-@register("IsInf")
+@implements("IsInf")
 class IsInf(Elementwise):
     detect_negative: bool = True
     detect_positive: bool = True
@@ -282,7 +282,7 @@ class IsInf(Elementwise):
         return call(np.isinf, x, out) if self.detect_positive else copy(False, out)
 
 
-@register("BitShift")
+@implements("BitShift")
 class BitShift(Elementwise):
     """NumPy agrees with the standard on shifts that are negative or wider than the type."""
 

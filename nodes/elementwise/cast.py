@@ -9,12 +9,12 @@ from onnx import TensorProto
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.elementwise.conversion import RoundMode, bit_width, convert
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.steps import copy
 from tensor_map.assumptions import assume_at_least
 from tensor_map.dtypes import INT32, INT64, STRING, Array, DType, dtype_from_code, dtype_name
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _CODES = dict(TensorProto.DataType.items())
@@ -27,7 +27,7 @@ def _cast_sizes(x: TensorSpec, dtype: DType) -> Array | None:
     return x.elements if dtype == INT64 else None
 
 
-@register("Cast")
+@implements("Cast")
 class Cast(Elementwise):
     to: int | str  # the type's name before opset 6
     saturate: bool = True
@@ -52,7 +52,7 @@ class Cast(Elementwise):
         return convert(x, out, scratch, self.saturate, self.round_mode)
 
 
-@register("CastLike")
+@implements("CastLike")
 class CastLike(Node):
     saturate: bool = True
     round_mode: RoundMode = "up"
@@ -70,7 +70,7 @@ class CastLike(Node):
         return convert(x, out, scratch, self.saturate, self.round_mode)
 
 
-@register("BitCast")
+@implements("BitCast")
 class BitCast(Node):
     to: int
 

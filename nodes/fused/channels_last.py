@@ -13,7 +13,7 @@ from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step
 from nodes.support.steps import copy, in_order
 from tensor_map.dtypes import Array
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 Item = TypeVar("Item")

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from nodes.node import Node, Step
 from nodes.support.evaluation import are_empty, bind_step, blame, output_specs
-from tensor_map.dimensions import Expression
 from tensor_map.dtypes import INT32, INT64, Array
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, is_plannable
-
-# A model's layers repeat, and a plan asks about each twice: for its shape, then for its step.
-_recent: dict[Hashable, list[Spec]] = {}
-_MOST_RECENT = 256
-_MOST_AXES = 64
-_IDENTITY = frozenset(
-    {"name", "inputs", "outputs", "successors", "next", "originals", "input_types"}
-)
 
 
 class Fused(Node):
@@ -33,23 +22,13 @@ class Fused(Node):
         super().__init__(op_type, operands_of(members), members[-1].outputs[:1])
         self.members = tuple(member.copy() for member in members)
         self.names = self.inputs  # what the members call the inputs, whatever passes rename
-        self._made = [member.outputs[0] for member in members]
-        self._structure = _structure_of(self.members, ["", *self.names, *self._made])
 
     def member_specs(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """The spec of every value that the members read or make, by their name for it."""
         specs: dict[str, Any] = dict(zip(self.names, inputs, strict=True))
-        key = (self._structure, *map(_key_of, inputs))
-        if (known := _recent.get(key)) is not None:
-            specs.update(zip(self._made, known, strict=True))
-            return specs
         for member in self.members:
             given = [specs.get(name) for name in member.inputs]
             specs[member.outputs[0]] = output_specs(member, given)[0]
-        if None not in key:
-            if len(_recent) >= _MOST_RECENT:
-                _recent.clear()
-            _recent[key] = [specs[name] for name in self._made]
         return specs
 
     def determine_output_shape(self, *inputs: TensorSpec) -> Spec:
@@ -128,29 +107,3 @@ def operands_of(members: Sequence[Node]) -> list[str]:
 def _joined(members: Sequence[Node]) -> str:
     names = [member.op_type for member in members]
     return "+".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
-
-
-def _structure_of(members: Sequence[Node], names: list[str]) -> str | None:
-    """Equal for runs that differ only in names; None if a member holds more than plain values."""
-    described = []
-    for member in members:
-        fields = {name: value for name, value in vars(member).items() if name not in _IDENTITY}
-        if not all(
-            isinstance(v, int | float | str | tuple | np.dtype | None) for v in fields.values()
-        ):
-            return None
-        described.append((id(type(member)), fields, [names.index(name) for name in member.inputs]))
-    return repr(described)
-
-
-def _key_of(spec: Any) -> Hashable:
-    """All that a member's rule reads; None for symbolic sizes, whose rules record assumptions."""
-    if (
-        type(spec) is not TensorSpec
-        or spec.symbols is not None
-        or Expression in map(type, spec.shape)
-    ):
-        return None
-    if spec.value is not None and spec.dtype.kind == "i" and spec.value.size <= _MOST_AXES:
-        return spec.dtype, spec.shape, spec.value.tobytes()
-    return spec.dtype, spec.shape

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.steps import assign, call, in_float32
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import Size
@@ -22,7 +22,7 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _LEAST_PLANNED_WORK = 1 << 14  # multiply-adds; below this, NumPy's plain loop beats its BLAS route
 
 
-@register("Einsum")
+@implements("Einsum")
 class Einsum(Node):
     equation: str
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import (
     require_integers,
     require_least_rank,
@@ -16,11 +16,11 @@ from nodes.support.axes import (
 from nodes.support.steps import assign, copy, in_float32, in_order, zero_of
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, Array, dtype_from_code
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-@register("Trilu")
+@implements("Trilu")
 class Trilu(Node):
     upper: bool = True
 
@@ -44,7 +44,7 @@ class Trilu(Node):
         return step
 
 
-@register("EyeLike")
+@implements("EyeLike")
 class EyeLike(Node):
     dtype: int | None = None
     k: int = 0
@@ -59,7 +59,7 @@ class EyeLike(Node):
         return in_order(copy(0, out), copy(1, diagonal))
 
 
-@register("Det")
+@implements("Det")
 class Det(Node):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         require_floats(x)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank, same_shape
 from nodes.support.steps import call, in_float32, in_order
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import Shape
 from tensor_map.dtypes import Array, is_integer
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -24,7 +24,7 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@register("MatMul")
+@implements("MatMul")
 class MatMul(Node):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         return a.with_shape(product_shape(a.shape, b.shape))
@@ -43,7 +43,7 @@ def _scale(x: Array, factor: float, out: Array) -> Step:
     return call(np.multiply, x, factor, out, casting="unsafe")
 
 
-@register("Gemm")
+@implements("Gemm")
 class Gemm(Node):
     alpha: float = 1.0
     beta: float = 1.0
@@ -79,7 +79,7 @@ class Gemm(Node):
         return in_order(*steps)
 
 
-@register("GroupedMatMul")
+@implements("GroupedMatMul")
 class GroupedMatMul(Node):
     """The standard's own body would copy a weight matrix for every token."""
 

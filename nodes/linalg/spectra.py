@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import (
     normalize_axis,
     one_size,
@@ -17,7 +17,7 @@ from nodes.support.axes import (
 )
 from nodes.support.steps import assign, in_float32
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, size_from_data
+from tensor_map.dimensions import Size, is_number, size_from_data
 from tensor_map.dtypes import FLOAT64, Array, dtype_from_code
 from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.specs import TensorSpec
@@ -26,14 +26,14 @@ from tensor_map.specs import TensorSpec
 def _check_signal(signal: TensorSpec, must_be_real: bool) -> None:
     require_floats(signal)
     parts = signal.shape[-1]
-    if isinstance(parts, int) and parts not in (1, 2):
+    if is_number(parts) and parts not in (1, 2):
         raise ShapeError("the last axis must have size 1 (real) or 2 (complex)")
     if must_be_real and parts == 2:
         raise ShapeError("a one-sided transform needs a real signal")
 
 
 def _positive(size: Size, what: str) -> Size:
-    if isinstance(size, int) and size <= 0:
+    if is_number(size) and size <= 0:
         raise ShapeError(f"{what} is {size}; it must be positive")
     return size
 
@@ -48,7 +48,7 @@ def _write_parts(numbers: Array, out: Array) -> None:
         out[..., 1] = numbers.imag
 
 
-@register("DFT")
+@implements("DFT")
 class DFT(Node):
     axis: int | None = None  # an input from opset 20 on
     inverse: bool = False
@@ -97,7 +97,7 @@ class DFT(Node):
         return step
 
 
-@register("STFT")
+@implements("STFT")
 class STFT(Node):
     onesided: bool = True
 
@@ -118,7 +118,7 @@ class STFT(Node):
                 same_size(size, window.shape[0], "frame_length and the window's length")
             size = window.shape[0]
         rest = samples - _positive(size, "the frame length")
-        if isinstance(rest, int) and rest < 0:
+        if is_number(rest) and rest < 0:
             raise ShapeError(f"a frame of {size} is longer than the signal")
         frames = rest // _positive(one_size(hop, "frame_step"), "frame_step") + 1
         if hop.elements is None or (length is not None and length.elements is None):
@@ -149,7 +149,7 @@ class STFT(Node):
         return step
 
 
-@register("MelWeightMatrix")
+@implements("MelWeightMatrix")
 class MelWeightMatrix(Node):
     output_datatype: int = 1
 

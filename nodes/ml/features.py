@@ -9,15 +9,15 @@ import numpy as np
 
 from nodes.ml.checks import kind_of, listed, one_of, require_numbers, rows_and_features
 from nodes.node import Node, Step
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
-from tensor_map.derived import is_constant
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec, freeze
+from tensor_map.weights import is_constant
 
 
 def working_type(dtype: DType) -> DType:
@@ -37,7 +37,7 @@ def _check_features(x: TensorSpec, **lists: Array) -> None:
             same_size(features, len(values), f"the feature counts of input X and {name}")
 
 
-@register("Scaler", domain=ML_DOMAIN)
+@implements("Scaler", domain=ML_DOMAIN)
 class Scaler(Node):
     offset: Array | None = None
     scale: Array | None = None
@@ -59,7 +59,7 @@ class Scaler(Node):
         )
 
 
-@register("Imputer", domain=ML_DOMAIN)
+@implements("Imputer", domain=ML_DOMAIN)
 class Imputer(Node):
     imputed_value_floats: Array | None = None
     imputed_value_int64s: Array | None = None
@@ -93,7 +93,7 @@ class Imputer(Node):
         )
 
 
-@register("Binarizer", domain=ML_DOMAIN)
+@implements("Binarizer", domain=ML_DOMAIN)
 class Binarizer(Node):
     threshold: float = 0.0
 
@@ -105,7 +105,7 @@ class Binarizer(Node):
         return call(np.greater, x, np.float32(self.threshold), out, casting="unsafe")
 
 
-@register("Normalizer", domain=ML_DOMAIN)
+@implements("Normalizer", domain=ML_DOMAIN)
 class Normalizer(Node):
     """A row whose norm is zero stays as it is. MAX is the greatest value, not the greatest size."""
 
@@ -131,7 +131,7 @@ class Normalizer(Node):
         return step
 
 
-@register("ArrayFeatureExtractor", domain=ML_DOMAIN)
+@implements("ArrayFeatureExtractor", domain=ML_DOMAIN)
 class ArrayFeatureExtractor(Node):
     def determine_output_shape(self, x: TensorSpec, indices: TensorSpec) -> TensorSpec:
         require_integers(indices, "input Y")
@@ -153,7 +153,7 @@ class ArrayFeatureExtractor(Node):
         return in_order(check, take)
 
 
-@register("FeatureVectorizer", domain=ML_DOMAIN)
+@implements("FeatureVectorizer", domain=ML_DOMAIN)
 class FeatureVectorizer(Node):
     """Each input is cut, or padded with zeros, to its entry in `inputdimensions`."""
 

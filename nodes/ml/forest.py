@@ -9,11 +9,11 @@ import numpy as np
 from nodes.ml.branches import Branches, heights, key_ranges, simplified
 from nodes.ml.order_keys import order_keys
 from nodes.node import Step
-from tensor_map.derived import derived
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from tensor_map.errors import ShapeError
-from tensor_map.memory import Scratch, aligned_zeros, check_memory, process_memory
+from tensor_map.memory import aligned_zeros, check_memory, process_memory
+from tensor_map.scratch import Scratch
 from tensor_map.specs import freeze
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
@@ -60,6 +60,7 @@ class Forest:
         self.divisor = float(max(len(roots), 1) if aggregate == "AVERAGE" else 1)
         self.base_values = freeze(base_values.astype(FLOAT64))
         self.trees = len(roots)
+        self._records: dict[DType, Array] = {}
         # Trees are sorted deepest first, and padded with a leaf that gives no vote.
         roots = np.append(roots, np.full(-len(roots) % TREES_AT_ONCE, ~leaves))
         depths = np.append(heights(self.branches.children), 0)[np.maximum(roots, -1)]
@@ -72,7 +73,7 @@ class Forest:
         return len(self.base_values)
 
     def check_features(self, count: Size) -> None:
-        if isinstance(count, int) and self.columns.size and count <= self.columns[-1]:
+        if is_number(count) and self.columns.size and count <= self.columns[-1]:
             raise ShapeError(
                 f"input X has {count} features, but the trees read feature {self.columns[-1]}"
             )
@@ -82,7 +83,9 @@ class Forest:
 
     def records(self, dtype: DType) -> Array:
         """For inputs of `dtype`: the roots, then each branch's two children side by side."""
-        return derived(self, dtype, lambda: self._make_records(dtype))
+        if dtype not in self._records:
+            self._records[dtype] = self._make_records(dtype)
+        return self._records[dtype]
 
     def bind(self, x: Array, raw: Array, scratch: Scratch) -> Step:
         records = self.records(x.dtype)

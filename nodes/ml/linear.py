@@ -8,13 +8,13 @@ from nodes.ml.checks import as_matrix, listed
 from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.predictor import Predictor
 from nodes.node import Step
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from nodes.support.steps import call, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.errors import ModelError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import freeze
 
 
@@ -39,7 +39,7 @@ class Hyperplanes:
         )
 
 
-@register("LinearRegressor", domain=ML_DOMAIN)
+@implements("LinearRegressor", domain=ML_DOMAIN)
 class LinearRegressor(Predictor):
     coefficients: Array
     intercepts: Array | None = None
@@ -51,7 +51,7 @@ class LinearRegressor(Predictor):
         self.predict_with(planes, Decision(self.targets, self.post_transform))
 
 
-@register("LinearClassifier", domain=ML_DOMAIN)
+@implements("LinearClassifier", domain=ML_DOMAIN)
 class LinearClassifier(Predictor):
     coefficients: Array
     intercepts: Array | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from nodes.ml.checks import kind_of, listed, one_of, require_equal_lengths, require_numbers
 from nodes.ml.order_keys import missing_key, order_keys
 from nodes.node import Node, Step
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, is_float
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.specs import TensorSpec, freeze
@@ -92,7 +92,7 @@ class Lookup(Node):
         return step
 
 
-@register("CategoryMapper", domain=ML_DOMAIN)
+@implements("CategoryMapper", domain=ML_DOMAIN)
 class CategoryMapper(Lookup):
     cats_strings: Array
     cats_int64s: Array
@@ -103,7 +103,7 @@ class CategoryMapper(Lookup):
         self.map_both_ways(texts, integers)
 
 
-@register("LabelEncoder", domain=ML_DOMAIN)
+@implements("LabelEncoder", domain=ML_DOMAIN)
 class ClassEncoder(Lookup):
     classes_strings: Array
 
@@ -112,7 +112,7 @@ class ClassEncoder(Lookup):
         self.map_both_ways(texts, np.arange(len(texts), dtype=INT64))
 
 
-@register("LabelEncoder", since=2, domain=ML_DOMAIN)
+@implements("LabelEncoder", since=2, domain=ML_DOMAIN)
 class LabelEncoder(Lookup):
     keys_floats: Array | None = None
     keys_int64s: Array | None = None
@@ -143,7 +143,7 @@ class LabelEncoder(Lookup):
         return listed(self, "default_tensor", values.dtype)[0]
 
 
-@register("OneHotEncoder", domain=ML_DOMAIN)
+@implements("OneHotEncoder", domain=ML_DOMAIN)
 class OneHotEncoder(Node):
     cats_int64s: Array | None = None
     cats_strings: Array | None = None

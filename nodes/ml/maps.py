@@ -9,7 +9,7 @@ import numpy as np
 
 from nodes.ml.checks import kind_of, one_of, rows_and_features
 from nodes.node import Node, Step
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType
@@ -31,7 +31,7 @@ def _check_key(key: Any, dtype: DType) -> None:
         raise ExecutionError(f"the map has the key {key!r}; its keys must be {kind_of(dtype)}")
 
 
-@register("ZipMap", domain=ML_DOMAIN)
+@implements("ZipMap", domain=ML_DOMAIN)
 class ZipMap(Node):
     """Each dict has its keys in ascending order, as onnxruntime's have."""
 
@@ -67,7 +67,7 @@ class ZipMap(Node):
         return by_rows if len(rows) < 16 else by_columns
 
 
-@register("DictVectorizer", domain=ML_DOMAIN)
+@implements("DictVectorizer", domain=ML_DOMAIN)
 class DictVectorizer(Node):
     """Keys that are not in the vocabulary are left out."""
 
@@ -98,7 +98,7 @@ class DictVectorizer(Node):
         return step
 
 
-@register("CastMap", domain=ML_DOMAIN)
+@implements("CastMap", domain=ML_DOMAIN)
 class CastMap(Node):
     cast_to: Literal["TO_FLOAT", "TO_STRING", "TO_INT64"] = "TO_FLOAT"
     map_form: Literal["DENSE", "SPARSE"] = "DENSE"

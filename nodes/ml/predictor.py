@@ -13,7 +13,7 @@ from nodes.support.steps import call, copy, in_order
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, STRING, Array, DType
 from tensor_map.errors import ModelError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 

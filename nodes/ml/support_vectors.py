@@ -12,12 +12,12 @@ from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.linear import Hyperplanes
 from nodes.ml.predictor import Predictor
 from nodes.node import Step
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from tensor_map.errors import ModelError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import freeze
 
 # LIBSVM's own settings. Its probabilities are those of the round at which it stops.
@@ -164,7 +164,7 @@ class SupportVectorMachine(Predictor):
         )
 
 
-@register("SVMRegressor", domain=ML_DOMAIN)
+@implements("SVMRegressor", domain=ML_DOMAIN)
 class SVMRegressor(SupportVectorMachine):
     n_supports: int = 0
     one_class: bool = False
@@ -180,7 +180,7 @@ class SVMRegressor(SupportVectorMachine):
             self.predict_with(self.hyperplanes(1), decision)
 
 
-@register("SVMClassifier", domain=ML_DOMAIN)
+@implements("SVMClassifier", domain=ML_DOMAIN)
 class SVMClassifier(SupportVectorMachine):
     classlabels_ints: Array | None = None
     classlabels_strings: Array | None = None

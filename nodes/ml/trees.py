@@ -12,7 +12,7 @@ from nodes.ml.checks import listed, require_equal_lengths, require_within
 from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.forest import Aggregate, Forest, Votes
 from nodes.ml.predictor import Predictor
-from nodes.registry import ML_DOMAIN, register
+from nodes.registry import ML_DOMAIN, implements
 from tensor_map.dtypes import BOOL, FLOAT64, INT8, INT64, STRING, Array, DType, is_float
 from tensor_map.errors import ModelError, ShapeError
 
@@ -54,7 +54,7 @@ def _count_targets(given: int | None, targets: Array, name: str) -> int:
     return count
 
 
-@register("TreeEnsemble", since=5, domain=ML_DOMAIN)
+@implements("TreeEnsemble", since=5, domain=ML_DOMAIN)
 class TreeEnsemble(Trees):
     tree_roots: Array
     nodes_splits: Array
@@ -194,7 +194,7 @@ def _roots(trees: Array, children: Array) -> Array:
     return candidates[np.unique(trees[candidates], return_index=True)[1]]
 
 
-@register("TreeEnsembleRegressor", domain=ML_DOMAIN)
+@implements("TreeEnsembleRegressor", domain=ML_DOMAIN)
 class TreeEnsembleRegressor(NumberedTrees):
     target_treeids: Array | None = None
     target_nodeids: Array | None = None
@@ -211,7 +211,7 @@ class TreeEnsembleRegressor(NumberedTrees):
         self.predict_with(forest, Decision(count, self.post_transform))
 
 
-@register("TreeEnsembleClassifier", domain=ML_DOMAIN)
+@implements("TreeEnsembleClassifier", domain=ML_DOMAIN)
 class TreeEnsembleClassifier(NumberedTrees):
     class_treeids: Array | None = None
     class_nodeids: Array | None = None

@@ -10,21 +10,21 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size
+from tensor_map.dimensions import Shape, Size, is_number
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, dtype_from_code
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.mapping import read
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
 
 
-@register("Attention", since=23)
+@implements("Attention", since=23)
 class Attention(Node):
     """Inside, every tensor has the axes [batch, head, position, feature]."""
 
@@ -161,7 +161,7 @@ class Attention(Node):
         return steps
 
 
-@register("FlexAttention", domain="ai.onnx.preview")
+@implements("FlexAttention", domain="ai.onnx.preview")
 class FlexAttention(SubgraphNode):
     scale: float | None = None
     softmax_precision: Literal[1, 10, 11, 16] | None = None
@@ -220,7 +220,7 @@ def _by_head(x: TensorSpec, heads: int | None, name: str) -> TensorSpec:
     if heads is None or heads < 1:
         raise ShapeError(f"inputs of rank 3 need a positive {name}")
     batch, length, features = x.shape
-    if isinstance(features, int) and features % heads:
+    if is_number(features) and features % heads:
         raise ShapeError(f"{features} features cannot be shared among {heads} heads")
     return x.with_shape((batch, heads, length, features // heads))
 
@@ -229,7 +229,7 @@ def _scores_shape(q: TensorSpec, k: TensorSpec, v: TensorSpec) -> Shape:
     require_floats(q)
     require_floats(v)
     heads, shared = q.shape[1], k.shape[1]
-    if isinstance(shared, int) and (not shared or (isinstance(heads, int) and heads % shared)):
+    if is_number(shared) and (not shared or (is_number(heads) and heads % shared)):
         raise ShapeError(f"{heads} query heads cannot share {shared} key heads")
     batch = same_size(q.shape[0], k.shape[0], "the batch sizes of Q and K")
     same_size(q.shape[3], k.shape[3], "the head sizes of Q and K")
@@ -241,7 +241,7 @@ def _check_mask(mask: Shape, scores: Shape) -> None:
     """The last axis may be short. Symbolic sizes are left to the plan."""
 
     def are_known(*sizes: Size) -> bool:
-        return all(isinstance(size, int) for size in sizes)
+        return all(is_number(size) for size in sizes)
 
     pairs = list(zip(mask[::-1], scores[::-1], strict=False))
     too_long = any(are_known(size, full) and size > max(full, 1) for size, full in pairs[:1])

@@ -8,16 +8,16 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.steps import in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-@register("BatchNormalization")
+@implements("BatchNormalization")
 class BatchNormalization(Node):
     epsilon: float = 1e-5
     momentum: float = 0.9

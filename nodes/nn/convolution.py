@@ -9,14 +9,14 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed, bind_windows
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape
+from tensor_map.dimensions import Shape, is_number
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _BAND_BYTES = 2 << 20  # of unfolded windows at a time
@@ -37,7 +37,7 @@ class Convolution(Windowed):
             raise ShapeError("its input and weights must have one rank, of at least 3")
         filters, depth, *kernel = weights
         same_size(x[1], depth * self.group, "the channel counts of the input and the weights")
-        if isinstance(filters, int) and filters % self.group:
+        if is_number(filters) and filters % self.group:
             raise ShapeError(f"{filters} filters do not divide into {self.group} groups")
         if 0 in kernel:
             raise ShapeError("its kernel is empty")
@@ -65,7 +65,7 @@ class Convolution(Windowed):
         return _bind_bands(x, filters, result, slides, scratch)
 
 
-@register("Conv")
+@implements("Conv")
 class Conv(Convolution):
     def determine_output_shape(
         self, x: TensorSpec, weights: TensorSpec, bias: TensorSpec | None = None

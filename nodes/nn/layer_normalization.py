@@ -6,17 +6,17 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import in_float32
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dtypes import Array, dtype_from_code
 from tensor_map.errors import ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-@register("LayerNormalization")
+@implements("LayerNormalization")
 class LayerNormalization(Node):
     axis: int = -1
     epsilon: float = 1e-5

@@ -9,14 +9,14 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_rank
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import FLOAT64, Array, DType, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -61,7 +61,7 @@ class ChannelNormalization(Stashing):
         if x.rank < 2:
             raise ShapeError("its input needs batch and channel axes")
         channels, groups = x.shape[1], self.groups(x.shape[1])
-        if channels != groups and isinstance(channels, int) and channels % groups:
+        if channels != groups and is_number(channels) and channels % groups:
             raise ShapeError(f"{channels} channels do not divide into {groups} groups")
         for what, spec in (("scale", scale), ("bias", bias)):
             require_rank(spec, f"its {what}", 1)
@@ -85,13 +85,13 @@ class ChannelNormalization(Stashing):
         )
 
 
-@register("InstanceNormalization")
+@implements("InstanceNormalization")
 class InstanceNormalization(ChannelNormalization):
     def groups(self, channels: Size) -> Size:
         return channels
 
 
-@register("GroupNormalization", since=18)
+@implements("GroupNormalization", since=18)
 class GroupNormalization(ChannelNormalization):
     num_groups: int
 
@@ -106,7 +106,7 @@ class GroupNormalization(ChannelNormalization):
         return channels if self.opset >= 21 else self.num_groups
 
 
-@register("RMSNormalization", since=23)
+@implements("RMSNormalization", since=23)
 class RMSNormalization(Stashing):
     axis: int = -1
 
@@ -131,7 +131,7 @@ class RMSNormalization(Stashing):
         )
 
 
-@register("LpNormalization")
+@implements("LpNormalization")
 class LpNormalization(Node):
     axis: int = -1
     p: Literal[1, 2] = 2
@@ -160,7 +160,7 @@ class LpNormalization(Node):
         return step
 
 
-@register("LRN")
+@implements("LRN")
 class LocalResponseNormalization(Node):
     size: int
     alpha: float = 1e-4

@@ -9,7 +9,7 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from tensor_map.assumptions import broadcast_shapes
 from tensor_map.dtypes import Array
@@ -55,7 +55,7 @@ class Optimizer(Node):
         raise NotImplementedError
 
 
-@register("Adagrad", domain=TRAINING_DOMAIN)
+@implements("Adagrad", domain=TRAINING_DOMAIN)
 class Adagrad(Optimizer):
     decay_factor: float = 0.0
     epsilon: float = 1e-6
@@ -67,7 +67,7 @@ class Adagrad(Optimizer):
         return x - rate * gradient / (np.sqrt(squares) + self.epsilon), squares
 
 
-@register("Adam", domain=TRAINING_DOMAIN)
+@implements("Adam", domain=TRAINING_DOMAIN)
 class Adam(Optimizer):
     alpha: float = 0.9
     beta: float = 0.999
@@ -86,7 +86,7 @@ class Adam(Optimizer):
         return (1 - self.norm_coefficient_post) * x, mean, squares
 
 
-@register("Momentum", domain=TRAINING_DOMAIN)
+@implements("Momentum", domain=TRAINING_DOMAIN)
 class Momentum(Optimizer):
     alpha: float
     beta: float

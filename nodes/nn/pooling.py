@@ -11,12 +11,12 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed, bind_windows
 from tensor_map.dtypes import INT64, Array, DType, is_float
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -58,7 +58,7 @@ class Pool(Windowed):
         return in_order(*steps)
 
 
-@register("MaxPool")
+@implements("MaxPool")
 class MaxPool(Pool):
     storage_order: Literal[0, 1] = 0
 
@@ -99,7 +99,7 @@ class MaxPool(Pool):
         return step
 
 
-@register("AveragePool")
+@implements("AveragePool")
 class AveragePool(Pool):
     count_include_pad: bool = False
 
@@ -125,7 +125,7 @@ class AveragePool(Pool):
         return in_order(sums, call(np.divide, out, divisors, out))
 
 
-@register("LpPool")
+@implements("LpPool")
 class LpPool(Pool):
     p: float = 2.0
 
@@ -152,14 +152,14 @@ class GlobalPool(Node):
         return x.with_shape((*x.shape[:2], *[1] * (x.rank - 2)))
 
 
-@register("GlobalMaxPool")
+@implements("GlobalMaxPool")
 class GlobalMaxPool(GlobalPool):
     @in_float32
     def bind(self, x: Array, *, out: Array) -> Step:
         return _bind_planes(np.maximum, x, out, -np.inf)
 
 
-@register("GlobalAveragePool")
+@implements("GlobalAveragePool")
 class GlobalAveragePool(GlobalPool):
     @in_float32
     def bind(self, x: Array, *, out: Array) -> Step:
@@ -167,7 +167,7 @@ class GlobalAveragePool(GlobalPool):
         return in_order(sums, call(np.divide, out, x.size // out.size, out))
 
 
-@register("GlobalLpPool")
+@implements("GlobalLpPool")
 class GlobalLpPool(GlobalPool):
     p: float = 2.0
 

@@ -10,13 +10,13 @@ import numpy as np
 from nodes.elementwise.arithmetic import require_floats
 from nodes.nn.gate_functions import GateFunction, gate_functions
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import ExecutionError, ModelError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 #: Moves the states on by one time step, given that step's inputs times W, which it may write over.
@@ -155,7 +155,7 @@ class Recurrent(Node):
         return in_order(*parts)
 
 
-@register("RNN")
+@implements("RNN")
 class RNN(Recurrent):
     gates = 1
     usual_activations = ("Tanh",)
@@ -165,7 +165,7 @@ class RNN(Recurrent):
         return lambda projected: activate(np.add(direction.recur(h), projected, h))
 
 
-@register("GRU")
+@implements("GRU")
 class GRU(Recurrent):
     linear_before_reset: bool = False
 
@@ -191,7 +191,7 @@ class GRU(Recurrent):
         return advance
 
 
-@register("LSTM")
+@implements("LSTM")
 class LSTM(Recurrent):
     """As in onnxruntime, `clip` bounds the gates' inputs, and not the cell's state."""
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, in_float32
 from tensor_map.dtypes import BOOL, Array
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -38,7 +38,7 @@ def _hardmax(x: Array, out: Array) -> None:
     np.put_along_axis(out, first, 1, 1)
 
 
-@register("Softmax", "LogSoftmax", "Hardmax", since=13)
+@implements("Softmax", "LogSoftmax", "Hardmax", since=13)
 class Softmax(Node):
     axis: int = -1
 
@@ -65,7 +65,7 @@ class Softmax(Node):
         )
 
 
-@register("Softmax", "LogSoftmax", "Hardmax")
+@implements("Softmax", "LogSoftmax", "Hardmax")
 class FlatteningSoftmax(Softmax):
     """Before opset 13, it runs over `axis` and all later axes together."""
 

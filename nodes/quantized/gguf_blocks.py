@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import FLOAT32, INT8, UINT8, Array, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
@@ -156,7 +156,7 @@ def _decoder(name: str) -> Callable[[Array], Any]:
     return functools.partial(gguf.dequantize, qtype=gguf.GGMLQuantizationType[name.upper()])
 
 
-@register("DequantizePacked")
+@implements("DequantizePacked")
 class DequantizePacked(Node):
     format: str
     shape: tuple[int, ...]

@@ -10,7 +10,7 @@ import numpy as np
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.elementwise.conversion import POWER_OF_TWO, bit_width, convert, finite_range
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
@@ -27,7 +27,7 @@ from tensor_map.dtypes import (
     is_integer,
 )
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _Piece: TypeAlias = tuple[Array, Array, Array | None, Array]
@@ -158,7 +158,7 @@ class Linear(Node):
                 yield blocks(x, *elements), *parameters, blocks(out, *elements)
 
 
-@register("QuantizeLinear")
+@implements("QuantizeLinear")
 class QuantizeLinear(Linear):
     saturate: bool = True
     precision: int = 0
@@ -207,7 +207,7 @@ class QuantizeLinear(Linear):
         return in_order(*[quantize(*piece, *settings) for piece in pieces])
 
 
-@register("DequantizeLinear")
+@implements("DequantizeLinear")
 class DequantizeLinear(Linear):
     def determine_output_shape(
         self, x: TensorSpec, scale: TensorSpec, zero_point: TensorSpec | None = None
@@ -270,7 +270,7 @@ class Dequantize(Elementwise):
         return dequantize(x, scale, zero_point, out, scratch)
 
 
-@register("DynamicQuantizeLinear")
+@implements("DynamicQuantizeLinear")
 class DynamicQuantizeLinear(Node):
     def determine_output_shape(self, x: TensorSpec) -> tuple[TensorSpec, ...]:
         if x.dtype != FLOAT32:

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_one_element
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, size_from_data
+from tensor_map.dimensions import Size, is_number, size_from_data
 from tensor_map.dtypes import UINT8, Array, DType, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import TensorSpec
@@ -53,7 +53,7 @@ class Packing(Node):
         return TensorSpec(dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
-@register("Pack")
+@implements("Pack")
 class Pack(Packing):
     output_type: Literal[2, 12] = 2
 
@@ -77,7 +77,7 @@ class Pack(Packing):
         return np.ascontiguousarray(packed, word)
 
 
-@register("Unpack")
+@implements("Unpack")
 class Unpack(Packing):
     def determine_output_shape(self, x: TensorSpec, count: TensorSpec) -> TensorSpec:
         if x.dtype not in _WORDS:
@@ -87,7 +87,7 @@ class Unpack(Packing):
         words, known = x.shape[normalize_axis(self.axis, x.rank)], count.sizes()
         if known is None:
             return self.resized(x, size_from_data(), UINT8)
-        if isinstance(known[0], int) and known[0] < 0:
+        if is_number(known[0]) and known[0] < 0:
             raise ShapeError(f"the count is {known[0]}; it cannot be negative")
         needed = self.word_count(known[0], x.dtype)
         same_size(words, needed, f"the words that it has and those that {known[0]} codes take")

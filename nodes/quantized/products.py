@@ -15,20 +15,20 @@ from nodes.linalg.products import product_shape
 from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
 from nodes.quantized.linear import centre, encode
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Shape
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, is_float
 from tensor_map.errors import ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _EXACT_TERMS = 256  # so many products of two differences of bytes stay under float32's 2**24
 
 
-@register("MatMulInteger")
+@implements("MatMulInteger")
 class MatMulInteger(Node):
     def determine_output_shape(
         self,
@@ -61,7 +61,7 @@ class ScaledProduct(Fused):
         super().__init__("ScaledProduct", members)
 
 
-@register("QLinearMatMul")
+@implements("QLinearMatMul")
 class QLinearMatMul(Node):
     def determine_output_shape(
         self,
@@ -129,7 +129,7 @@ class IntegerConvolution(Convolution):
         )
 
 
-@register("ConvInteger")
+@implements("ConvInteger")
 class ConvInteger(IntegerConvolution):
     def determine_output_shape(
         self,
@@ -154,7 +154,7 @@ class ConvInteger(IntegerConvolution):
         return self.bind_sums(x, weights, x_zero, weights_zero, out, scratch)
 
 
-@register("QLinearConv")
+@implements("QLinearConv")
 class QLinearConv(IntegerConvolution):
     def determine_output_shape(
         self,

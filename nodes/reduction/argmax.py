@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, in_float32, in_order
 from tensor_map.dtypes import INT64, STRING, Array
@@ -13,7 +13,7 @@ from tensor_map.errors import ShapeError
 from tensor_map.specs import TensorSpec
 
 
-@register("ArgMax", "ArgMin")
+@implements("ArgMax", "ArgMin")
 class ArgExtreme(Node):
     """NaN beats every number, as in NumPy and PyTorch."""
 

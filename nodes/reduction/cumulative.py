@@ -6,14 +6,14 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_one_element
 from nodes.support.steps import call, in_float32
 from tensor_map.dtypes import Array
 from tensor_map.specs import TensorSpec
 
 
-@register("CumSum", "CumProd")
+@implements("CumSum", "CumProd")
 class Cumulative(Node):
     exclusive: bool = False
     reverse: bool = False
@@ -39,7 +39,7 @@ class Cumulative(Node):
         return step
 
 
-@register("LogCumSumExp")
+@implements("LogCumSumExp")
 class LogCumSumExp(Node):
     axis: int = 0
 

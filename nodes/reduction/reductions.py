@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_an_axis
 from nodes.support.steps import call, in_float32, known
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
 Axes = tuple[int, ...]
@@ -76,7 +76,7 @@ REDUCTIONS: dict[str, tuple[Any, Callable[[Array, Axes, Array], None], Any]] = {
 }
 
 
-@register(*REDUCTIONS)
+@implements(*REDUCTIONS)
 class Reduce(Node):
     axes: tuple[int, ...] | None = None  # an input from opset 18 on (13 for ReduceSum)
     keepdims: bool = True

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, one_size
 from nodes.support.steps import in_float32
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ShapeError
 from tensor_map.specs import TensorSpec
@@ -16,7 +16,7 @@ from tensor_map.specs import TensorSpec
 _LONGEST_SORTED = 256  # longer rows are partitioned before they are sorted
 
 
-@register("TopK")
+@implements("TopK")
 class TopK(Node):
     """Always sorted. Of equal elements the earlier comes first, and NaN is the largest."""
 
@@ -33,7 +33,7 @@ class TopK(Node):
         if count is None:
             raise ShapeError("it is given no k")
         size = x.shape[axis]
-        if isinstance(count, int) and isinstance(size, int) and not 0 <= count <= size:
+        if is_number(count) and is_number(size) and not 0 <= count <= size:
             raise ShapeError(f"k is {count}, for an axis of size {size}")
         values = x.with_shape((*x.shape[:axis], count, *x.shape[axis + 1 :]))
         return values, values.with_dtype(INT64)

@@ -16,7 +16,8 @@ from tensor_map.dtypes import Array
 from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import read
-from tensor_map.memory import Scratch, check_memory
+from tensor_map.memory import check_memory
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, is_plannable, spec_of
 
 _MOST_LISTED = 12

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from nodes.node import Node, Step
-from tensor_map.derived import derived, is_constant
 from tensor_map.dtypes import FLOAT32, STRING, Array, DType, is_narrow_float
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec, freeze
+from tensor_map.weights import is_constant
 
 Bind = TypeVar("Bind", bound=Callable[..., Step])
 
@@ -63,7 +63,7 @@ def in_float32(bind: Bind) -> Bind:
         for position, array in enumerate(inputs):
             if _is_narrow(array) and is_constant(array):
                 widen = functools.partial(array.astype, FLOAT32)
-                wide_inputs[position] = freeze(derived(array, FLOAT32, widen))
+                wide_inputs[position] = freeze(scratch.weights.derived(array, FLOAT32, widen))
             elif _is_narrow(array):
                 wide_inputs[position] = scratch(array.shape, FLOAT32)
                 before.append(copy(array, wide_inputs[position]))

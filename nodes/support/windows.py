@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from nodes.node import Node, Step
 from nodes.support.steps import copy
-from tensor_map.dimensions import Shape, Size, ceiling_divide, minimum
+from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, minimum
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 
 _FARTHEST = (1 << 31) - 1  # so that a step times a stride in bytes fits in 64 bits
 
@@ -120,7 +120,7 @@ class Windowed(Node):
         if self.rounds_up and self.has_explicit_pads:  # no window starts in the end's padding
             starts = ceiling_divide(size + before, stride)
             count = minimum(ceiling_divide(room, stride) + 1, starts)
-        if isinstance(count, int) and count < (0 if self.may_not_fit or size == 0 else 1):
+        if is_number(count) and count < (0 if self.may_not_fit or size == 0 else 1):
             raise ShapeError(
                 f"its window spans {span} along spatial axis {axis}, "
                 f"where the padded input has only {size + before + after}"

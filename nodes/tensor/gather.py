@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import (
     normalize_axis,
     require_integers,
@@ -19,9 +19,10 @@ from nodes.support.axes import (
 )
 from nodes.support.steps import call, in_order
 from tensor_map.assumptions import same_size
+from tensor_map.dimensions import is_number
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec
 
 
@@ -33,7 +34,7 @@ def check_indices(indices: Array, size: int) -> None:
                 raise ExecutionError(f"index {index} is out of range for an axis of size {size}")
 
 
-@register("Gather")
+@implements("Gather")
 class Gather(Node):
     axis: int = 0
 
@@ -73,7 +74,7 @@ def check_element_indices(data: TensorSpec, indices: TensorSpec, axis: int) -> N
     require_rank(indices, "the index tensor", data.rank)
     axis = normalize_axis(axis, data.rank)
     for other, (size, count) in enumerate(zip(data.shape, indices.shape, strict=True)):
-        if other != axis and isinstance(size, int) and isinstance(count, int) and count > size:
+        if other != axis and is_number(size) and is_number(count) and count > size:
             raise ShapeError(f"the indices are longer than the data on axis {other}")
 
 
@@ -104,7 +105,7 @@ def tuple_length(indices: TensorSpec, most: int) -> int | None:
     require_integers(indices, "the indices")
     require_least_rank(indices, "the index tensor", 1)
     length = indices.shape[-1]
-    if not isinstance(length, int):
+    if not is_number(length):
         return None
     if length > most:
         raise ShapeError(f"tuples of {length} indices address {most} axes")
@@ -129,7 +130,7 @@ def tuple_positions(
     return step, positions
 
 
-@register("GatherElements")
+@implements("GatherElements")
 class GatherElements(Node):
     axis: int = 0
 
@@ -142,7 +143,7 @@ class GatherElements(Node):
         return in_order(locate, call(data.take, positions, None, out, "clip"))
 
 
-@register("GatherND")
+@implements("GatherND")
 class GatherND(Node):
     batch_dims: int = 0
 
@@ -162,7 +163,7 @@ class GatherND(Node):
         return in_order(locate, call(slices.take, positions, 0, out, "clip"))
 
 
-@register("ReverseSequence")
+@implements("ReverseSequence")
 class ReverseSequence(Node):
     batch_axis: Literal[0, 1] = 1
     time_axis: Literal[0, 1] = 0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_one_element
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import assume_at_least
@@ -27,7 +27,7 @@ from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import Spec, TensorSpec, freeze, sized_by_data
 
 
-@register("Constant")
+@implements("Constant")
 class Constant(Node):
     value: Array | None = None
     sparse_value: Array | None = None
@@ -49,7 +49,7 @@ class Constant(Node):
         return TensorSpec.of(self.tensor)
 
 
-@register("Shape")
+@implements("Shape")
 class ShapeOf(Node):
     start: int = 0
     end: int | None = None
@@ -58,7 +58,7 @@ class ShapeOf(Node):
         return TensorSpec.of_sizes(x.shape[self.start : self.end])
 
 
-@register("Size")
+@implements("Size")
 class SizeOf(Node):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         return TensorSpec.of_sizes(x.size)
@@ -88,7 +88,7 @@ def shape_from(shape: TensorSpec) -> Shape | None:
     return () if shape.size == 0 else shape.sizes()
 
 
-@register("ConstantOfShape")
+@implements("ConstantOfShape")
 class ConstantOfShape(Node):
     value: Array = freeze(np.zeros(1, FLOAT32))
 
@@ -106,7 +106,7 @@ class ConstantOfShape(Node):
         return copy(self.value.reshape(()), out)
 
 
-@register("Range")
+@implements("Range")
 class Range(Node):
     stash_type: int = 1
 
@@ -136,7 +136,7 @@ def _range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
     if not is_integer(dtype):
         return max(math.ceil((float(limit) - float(start)) / float(delta)), 0)
     span = limit - start if delta > 0 else start - limit
-    length = ceiling_divide(span, abs(delta))
+    length: Size = ceiling_divide(span, abs(delta))
     with suppress(UndecidedError):
         if assume_at_least(length, 0):
             return length

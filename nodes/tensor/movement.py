@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axes, normalize_axis, require_an_axis, require_integers
 from nodes.support.steps import copy, in_order, known
 from nodes.tensor.generators import shape_from
@@ -21,6 +21,7 @@ from tensor_map.dimensions import (
     Size,
     UndecidedError,
     ceiling_divide,
+    is_number,
     maximum,
     minimum,
     size_from_data,
@@ -32,7 +33,7 @@ from tensor_map.specs import Spec, TensorSpec, sized_by_data
 _FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
 
 
-@register("Transpose")
+@implements("Transpose")
 class Transpose(Node):
     perm: tuple[int, ...] | None = None
 
@@ -54,7 +55,7 @@ class Transpose(Node):
         return copy(x.transpose(self.order(x.ndim)), out)
 
 
-@register("Expand")
+@implements("Expand")
 class Expand(Node):
     def determine_output_shape(self, x: TensorSpec, shape: TensorSpec) -> Spec:
         sizes = shape_from(shape)
@@ -70,14 +71,14 @@ class Expand(Node):
         return copy(x, out)
 
 
-@register("Tile", since=6)
+@implements("Tile", since=6)
 class Tile(Node):
     def determine_output_shape(self, x: TensorSpec, repeats: TensorSpec) -> Spec:
         same_size(repeats.size, x.rank, "the count of repeats and the rank")
         counts = shape_from(repeats)
         if counts is None:
             return sized_by_data(x.dtype, x.rank)
-        if any(isinstance(count, int) and count < 0 for count in counts):
+        if any(is_number(count) and count < 0 for count in counts):
             raise ShapeError(f"the repeats {list(counts)} hold a negative one")
         return x.with_shape([size * count for size, count in zip(x.shape, counts, strict=True)])
 
@@ -89,7 +90,7 @@ class Tile(Node):
         return copy(x.reshape([n for size in x.shape for n in (1, size)]), out.reshape(pairs))
 
 
-@register("Slice")
+@implements("Slice")
 class Slice(Node):
     starts: tuple[int, ...] | None = None  # these three are inputs from opset 10 on
     ends: tuple[int, ...] | None = None
@@ -181,7 +182,7 @@ def _position(index: Size, size: Size, lowest: int, highest: Size) -> Size:
         assume_at_least(index, 0)
         return index if assume_at_least(highest, index) else highest
     position = index + size if index < 0 else index
-    if isinstance(size, int):
+    if is_number(size):
         return minimum(maximum(position, lowest), highest)
     if abs(index) >= _FAR:
         assume_at_least(_FAR - 1, size)
@@ -194,7 +195,7 @@ def _position(index: Size, size: Size, lowest: int, highest: Size) -> Size:
     return maximum(position, lowest) if index < 0 else minimum(position, highest)
 
 
-@register("Concat")
+@implements("Concat")
 class Concat(Node):
     axis: int = 1
 
@@ -220,7 +221,7 @@ class Concat(Node):
         return in_order(*map(copy, parts, _pieces(out, parts, self.axis)))
 
 
-@register("Split")
+@implements("Split")
 class Split(Node):
     axis: int = 0
     split: tuple[int, ...] | None = None  # an input from opset 13 on

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, one_size
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, INT64, Array
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-@register("OneHot")
+@implements("OneHot")
 class OneHot(Node):
     axis: int = -1
 

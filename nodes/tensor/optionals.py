@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.partial_specs import as_element
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import ExecutionError, ModelError
@@ -22,7 +22,7 @@ class PassesValue(Node):
         return (0,) if isinstance(x, TensorSpec) else None
 
 
-@register("Optional")
+@implements("Optional")
 class Optional(PassesValue):
     type: Any = None
 
@@ -37,7 +37,7 @@ class Optional(PassesValue):
         return x
 
 
-@register("OptionalGetElement")
+@implements("OptionalGetElement")
 class OptionalGetElement(PassesValue):
     def determine_output_shape(self, x: Spec) -> Spec:
         return x.element if isinstance(x, OptionalSpec) else x
@@ -48,7 +48,7 @@ class OptionalGetElement(PassesValue):
         return x
 
 
-@register("OptionalHasElement")
+@implements("OptionalHasElement")
 class OptionalHasElement(Node):
     accepts_unknown = True
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import (
     normalize_axes,
     require_an_axis,
@@ -16,7 +16,7 @@ from nodes.support.axes import (
     require_one_element,
 )
 from nodes.support.steps import copy, in_order, known, zero_of
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import Array, DType
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
@@ -46,7 +46,7 @@ class Move(NamedTuple):
     target: Box
 
 
-@register("Pad")
+@implements("Pad")
 class Pad(Node):
     """Negative pads crop first; the modes then see only what is left."""
 
@@ -91,7 +91,7 @@ class Pad(Node):
         shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
         if self.mode != "constant" and 0 not in shape:
             for axis, (size, pair) in enumerate(zip(x.shape, widths, strict=True)):
-                if isinstance(shape[axis], int) and size + sum(min(n, 0) for n in pair) <= 0:
+                if is_number(shape[axis]) and size + sum(min(n, 0) for n in pair) <= 0:
                     raise ShapeError(f"mode {self.mode!r} has nothing to repeat on axis {axis}")
         return x.with_shape(shape)
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_one_element, require_rank
 from nodes.support.steps import copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType, dtype_from_code, is_float
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -70,7 +70,7 @@ class Distribution(Random):
         return spec
 
 
-@register("RandomNormal", "RandomNormalLike")
+@implements("RandomNormal", "RandomNormalLike")
 class RandomNormal(Distribution):
     mean: float = 0.0
     scale: float = 1.0
@@ -85,7 +85,7 @@ class RandomNormal(Distribution):
         return step
 
 
-@register("RandomUniform", "RandomUniformLike")
+@implements("RandomUniform", "RandomUniformLike")
 class RandomUniform(Distribution):
     low: float = 0.0
     high: float = 1.0
@@ -103,7 +103,7 @@ class RandomUniform(Distribution):
         return step
 
 
-@register("Bernoulli")
+@implements("Bernoulli")
 class Bernoulli(Random):
     dtype: int | None = None
 
@@ -118,7 +118,7 @@ class Bernoulli(Random):
         return lambda: np.less(self.stream.random(out=draws), chances, out, casting="unsafe")
 
 
-@register("Multinomial")
+@implements("Multinomial")
 class Multinomial(Random):
     dtype: int = 6
     sample_size: int = 1
@@ -149,7 +149,7 @@ class Multinomial(Random):
         return step
 
 
-@register("Dropout")
+@implements("Dropout")
 class Dropout(Random):
     """Outside training it is a view of its input."""
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank, same_shape
 from nodes.support.steps import call, copy, in_order
 from nodes.tensor.gather import (
@@ -18,9 +18,10 @@ from nodes.tensor.gather import (
     tuple_positions,
 )
 from tensor_map.assumptions import same_size
+from tensor_map.dimensions import is_number
 from tensor_map.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -62,7 +63,7 @@ def _average(rows: Array, positions: Array, updates: Array) -> None:
     rows[...] = sums[0] + sums[1] // counts
 
 
-@register("Scatter", "ScatterElements")
+@implements("Scatter", "ScatterElements")
 class ScatterElements(Scatter):
     axis: int = 0
 
@@ -81,7 +82,7 @@ class ScatterElements(Scatter):
         return in_order(locate, copy(data, out), update)
 
 
-@register("ScatterND")
+@implements("ScatterND")
 class ScatterND(Scatter):
     def determine_output_shape(
         self, data: TensorSpec, indices: TensorSpec, updates: TensorSpec
@@ -102,7 +103,7 @@ class ScatterND(Scatter):
         return in_order(locate, copy(data, out), update)
 
 
-@register("TensorScatter")
+@implements("TensorScatter")
 class TensorScatter(Node):
     axis: int = -2
     mode: Literal["linear", "circular"] = "linear"
@@ -117,7 +118,7 @@ class TensorScatter(Node):
         length, room = update.shape[axis], cache.shape[axis]
         expected = (*cache.shape[:axis], length, *cache.shape[axis + 1 :])
         same_shape(expected, update.shape, "the other sizes of the cache and the update")
-        if isinstance(length, int) and isinstance(room, int) and length > room:
+        if is_number(length) and is_number(room) and length > room:
             raise ShapeError(f"an update of length {length} does not fit a cache of {room}")
         if starts is not None:
             require_integers(starts, "the write indices")

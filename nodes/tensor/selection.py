@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_rank
 from tensor_map.dimensions import Size, size_from_data
 from tensor_map.dtypes import BOOL, FLOAT32, INT64, Array, is_narrow_float
@@ -15,7 +15,7 @@ from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.specs import TensorSpec
 
 
-@register("NonZero")
+@implements("NonZero")
 class NonZero(Node):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         return TensorSpec(INT64, (x.rank, size_from_data()))
@@ -32,7 +32,7 @@ def _shortened(x: TensorSpec, axis: int | None, size: Size) -> TensorSpec:
     return x.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
-@register("Compress")
+@implements("Compress")
 class Compress(Node):
     axis: int | None = None
 
@@ -50,7 +50,7 @@ class Compress(Node):
         return x.compress(condition, self.axis)
 
 
-@register("Unique")
+@implements("Unique")
 class Unique(Node):
     """All NaNs count as one value, the greatest."""
 

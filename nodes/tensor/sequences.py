@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import as_element, require_scalar, sequence_element, tensor_dtype
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import INT32, INT64, Array, dtype_from_code, dtype_name
 from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, ShapeError
-from tensor_map.memory import Scratch, check_memory
+from tensor_map.memory import check_memory
+from tensor_map.scratch import Scratch
 from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 ITEM_BYTES = 128  # what an array takes beside its elements
@@ -30,7 +31,7 @@ class SequenceNode(Node):
     accepts_unknown = True
 
 
-@register("SequenceEmpty")
+@implements("SequenceEmpty")
 class SequenceEmpty(SequenceNode):
     dtype: int = 1
 
@@ -44,7 +45,7 @@ class SequenceEmpty(SequenceNode):
         return []
 
 
-@register("SequenceConstruct")
+@implements("SequenceConstruct")
 class SequenceConstruct(SequenceNode):
     def determine_output_shape(self, first: Spec, *others: Spec) -> SequenceSpec:
         return _sequence_of(first, *others)
@@ -54,7 +55,7 @@ class SequenceConstruct(SequenceNode):
         return lambda: setattr(out, "value", [tensor.copy() for tensor in tensors])
 
 
-@register("SequenceInsert")
+@implements("SequenceInsert")
 class SequenceInsert(SequenceNode):
     def determine_output_shape(
         self, sequence: Spec, tensor: Spec, position: Spec | None = None
@@ -73,7 +74,7 @@ class SequenceInsert(SequenceNode):
         return longer
 
 
-@register("SequenceErase")
+@implements("SequenceErase")
 class SequenceErase(SequenceNode):
     def determine_output_shape(self, sequence: Spec, position: Spec | None = None) -> SequenceSpec:
         require_scalar(position, "the position", INT32, INT64)
@@ -85,7 +86,7 @@ class SequenceErase(SequenceNode):
         return shorter
 
 
-@register("SequenceAt")
+@implements("SequenceAt")
 class SequenceAt(SequenceNode):
     def determine_output_shape(self, sequence: Spec, position: Spec) -> Spec:
         require_scalar(position, "the position", INT32, INT64)
@@ -96,7 +97,7 @@ class SequenceAt(SequenceNode):
         return items[_index(position.item(), items)]
 
 
-@register("SequenceLength")
+@implements("SequenceLength")
 class SequenceLength(SequenceNode):
     def determine_output_shape(self, sequence: Spec) -> TensorSpec:
         sequence_element(sequence)
@@ -106,7 +107,7 @@ class SequenceLength(SequenceNode):
         return np.array(len(items), INT64)
 
 
-@register("ConcatFromSequence")
+@implements("ConcatFromSequence")
 class ConcatFromSequence(SequenceNode):
     axis: int
     new_axis: bool = False
@@ -130,7 +131,7 @@ class ConcatFromSequence(SequenceNode):
         return np.stack(items, axis) if self.new_axis else np.concatenate(items, axis)
 
 
-@register("SplitToSequence")
+@implements("SplitToSequence")
 class SplitToSequence(SequenceNode):
     axis: int = 0
     keepdims: bool = True
@@ -180,7 +181,7 @@ class SplitToSequence(SequenceNode):
         return step
 
 
-@register("SequenceMap")
+@implements("SequenceMap")
 class SequenceMap(SubgraphNode):
     body: Subgraph
 

@@ -6,11 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axes, require_integers
 from nodes.support.steps import copy
 from tensor_map.assumptions import assume_at_least, same_size
-from tensor_map.dimensions import Expression, Size, UndecidedError, product_of, size_from_data
+from tensor_map.dimensions import (
+    Expression,
+    Size,
+    UndecidedError,
+    is_number,
+    product_of,
+    size_from_data,
+)
 from tensor_map.dtypes import Array
 from tensor_map.entries import Holder
 from tensor_map.errors import ShapeError
@@ -37,7 +44,7 @@ class View(Copy):
         return None if elements is None else elements.reshape(shape)
 
 
-@register("Identity")
+@implements("Identity")
 class Identity(View):
     accepts_unknown = True
 
@@ -45,7 +52,7 @@ class Identity(View):
         return x
 
 
-@register("Reshape")
+@implements("Reshape")
 class Reshape(View):
     allowzero: bool = False
     shape: tuple[int, ...] | None = None  # an input from opset 5 on
@@ -59,7 +66,7 @@ class Reshape(View):
                 raise ShapeError("it is given no shape")
             return sized_by_data(x.dtype, shape.size)
         sizes = [self._size(x, axis, size) for axis, size in enumerate(wanted)]
-        if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
+        if sizes.count(-1) > 1 or any(is_number(size) and size < -1 for size in sizes):
             raise ShapeError(f"{list(wanted)} is not a valid shape")
         if -1 in sizes:
             known = -product_of(sizes)
@@ -86,7 +93,7 @@ class Reshape(View):
         return size
 
 
-@register("Flatten")
+@implements("Flatten")
 class Flatten(View):
     axis: int = 1
 
@@ -96,7 +103,7 @@ class Flatten(View):
         return x.with_shape((product_of(x.shape[: self.axis]), product_of(x.shape[self.axis :])))
 
 
-@register("Squeeze")
+@implements("Squeeze")
 class Squeeze(View):
     axes: tuple[int, ...] | None = None  # an input from opset 13 on
 
@@ -110,12 +117,12 @@ class Squeeze(View):
             return x.with_shape([size for size in x.shape if size != 1])
         dropped = normalize_axes(chosen, x.rank)
         for axis in dropped:
-            if isinstance(x.shape[axis], int) and x.shape[axis] != 1:
+            if is_number(x.shape[axis]) and x.shape[axis] != 1:
                 raise ShapeError(f"axis {axis} has size {x.shape[axis]}, so it cannot be squeezed")
         return x.with_shape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-@register("Unsqueeze")
+@implements("Unsqueeze")
 class Unsqueeze(View):
     axes: tuple[int, ...] | None = None  # an input from opset 13 on
 

@@ -11,18 +11,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nodes.fused.members import Fused
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, in_order
 from nodes.text.strings import StringNormalizer, require_strings
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import FLOAT32, INT64, Array
 from tensor_map.errors import ModelError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-@register("TfIdfVectorizer", since=9)
+@implements("TfIdfVectorizer", since=9)
 class TfIdfVectorizer(Node):
     max_gram_length: int
     max_skip_count: int

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.support.steps import call
 from nodes.text.patterns import compile_re2
@@ -34,7 +34,7 @@ def padded(rows: Sequence[list[str]], shape: tuple[int, ...], padding: str) -> A
     return np.array(full, STRING).reshape(*shape, width)
 
 
-@register("StringConcat", since=20)
+@implements("StringConcat", since=20)
 class StringConcat(Node):
     def determine_output_shape(self, x: TensorSpec, y: TensorSpec) -> TensorSpec:
         require_strings(x, y)
@@ -44,7 +44,7 @@ class StringConcat(Node):
         return call(np.add, x, y, out)
 
 
-@register("StringSplit", since=20)
+@implements("StringSplit", since=20)
 class StringSplit(Node):
     delimiter: str = ""
     maxsplit: int = -1
@@ -62,7 +62,7 @@ class StringSplit(Node):
         return padded(rows, x.shape, ""), np.array(list(map(len, rows)), INT64).reshape(x.shape)
 
 
-@register("RegexFullMatch", since=20)
+@implements("RegexFullMatch", since=20)
 class RegexFullMatch(Node):
     pattern: str = ""
 
@@ -82,7 +82,7 @@ class RegexFullMatch(Node):
         return step
 
 
-@register("StringNormalizer", since=10)
+@implements("StringNormalizer", since=10)
 class StringNormalizer(Node):
     """Case follows Unicode, as in scikit-learn, so no system locale has to be installed."""
 
@@ -115,7 +115,7 @@ class StringNormalizer(Node):
         return np.array(list(map(self.change_case, texts)), STRING, ndmin=x.ndim)
 
 
-@register("StringNormalizer", domain=MICROSOFT_DOMAIN)
+@implements("StringNormalizer", domain=MICROSOFT_DOMAIN)
 class EarlyStringNormalizer(StringNormalizer):
     """What skl2onnx writes for opset 9."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.text.patterns import Matches, Pieces
 from nodes.text.strings import MICROSOFT_DOMAIN, padded, require_strings
@@ -17,7 +17,7 @@ from tensor_map.specs import TensorSpec
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 
 
-@register("Tokenizer", domain=MICROSOFT_DOMAIN)
+@implements("Tokenizer", domain=MICROSOFT_DOMAIN)
 class Tokenizer(Node):
     mark: bool
     mincharnum: int

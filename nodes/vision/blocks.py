@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Literal
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.support.steps import copy
-from tensor_map.dimensions import Size
+from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import TensorSpec
@@ -32,7 +32,7 @@ class BlockShuffle(Node):
         return copy(moved, out.reshape(moved.shape))
 
 
-@register("DepthToSpace")
+@implements("DepthToSpace")
 class DepthToSpace(BlockShuffle):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         require_rank(x, "its input", 4)
@@ -47,7 +47,7 @@ class DepthToSpace(BlockShuffle):
         return (batch, depth, side, side, height, width), (0, 1, 4, 2, 5, 3)
 
 
-@register("SpaceToDepth")
+@implements("SpaceToDepth")
 class SpaceToDepth(BlockShuffle):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         require_rank(x, "its input", 4)
@@ -62,6 +62,6 @@ class SpaceToDepth(BlockShuffle):
 
 
 def _divided(size: Size, block: int) -> Size:
-    if isinstance(size, int) and size % block:
+    if is_number(size) and size % block:
         raise ShapeError(f"a size of {size} does not divide into blocks of {block}")
     return size // block

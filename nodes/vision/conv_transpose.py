@@ -12,16 +12,16 @@ import numpy as np
 from nodes.elementwise.arithmetic import require_floats
 from nodes.nn.convolution import Convolution
 from nodes.node import Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed
 from nodes.tensor.generators import shape_from
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, product_of, size_from_data
+from tensor_map.dimensions import Shape, Size, is_number, product_of, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
 
@@ -41,7 +41,7 @@ class Transposed(Windowed):
         return [size - sum(self._along(axis)[2:]) for axis, size in enumerate(sizes)]
 
 
-@register("ConvTranspose")
+@implements("ConvTranspose")
 class ConvTranspose(Convolution, Transposed):
     output_padding: tuple[int, ...] = ()
     output_shape: tuple[int, ...] = ()
@@ -104,7 +104,7 @@ class ConvTranspose(Convolution, Transposed):
         return [a + b for a, b in zip(self.spread_sizes(counts, kernel), extra, strict=True)]
 
 
-@register("Col2Im", since=18)
+@implements("Col2Im", since=18)
 class Col2Im(Windowed):
     def determine_output_shape(
         self, x: TensorSpec, image_shape: TensorSpec, block_shape: TensorSpec
@@ -113,7 +113,7 @@ class Col2Im(Windowed):
         sizes, block = shape_from(image_shape), shape_from(block_shape)
         if sizes is None or block is None:
             return sized_by_data(x.dtype, image_shape.size + 2)
-        if len(block) != len(sizes) or any(isinstance(n, int) and n < 1 for n in block):
+        if len(block) != len(sizes) or any(is_number(n) and n < 1 for n in block):
             raise ShapeError(f"blocks of {list(block)} do not fit an image of {list(sizes)}")
         counts, area = self.output_sizes(sizes, block), product_of(block)
         same_size(x.shape[2], product_of(counts), "the numbers of blocks given and in the image")
@@ -129,7 +129,7 @@ class Col2Im(Windowed):
         return in_order(copy(0, out), *_fold(columns, slides, out))
 
 
-@register("MaxUnpool", since=9)
+@implements("MaxUnpool", since=9)
 class MaxUnpool(Transposed):
     def determine_output_shape(
         self, x: TensorSpec, indices: TensorSpec, output_shape: TensorSpec | None = None

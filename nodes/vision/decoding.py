@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from nodes.node import Node
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_rank
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import UINT8, Array
@@ -20,7 +20,7 @@ from tensor_map.specs import TensorSpec
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
-@register("ImageDecoder", since=20)
+@implements("ImageDecoder", since=20)
 class ImageDecoder(Node):
     pixel_format: Literal["RGB", "BGR", "Grayscale"] = "RGB"
 

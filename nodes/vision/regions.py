@@ -11,21 +11,22 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_integers, require_one_element, require_rank
 from nodes.support.steps import in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.memory import Scratch, check_memory
+from tensor_map.memory import check_memory
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 _BATCH_BYTES = 1 << 20  # of samples at a time
 _BOXES_AT_A_TIME = 96  # compared with each other and with the survivors so far
 
 
-@register("RoiAlign", since=16)
+@implements("RoiAlign", since=16)
 class RoiAlign(Node):
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel"
     mode: Literal["avg", "max"] = "avg"
@@ -88,12 +89,12 @@ class RoiAlign(Node):
         return np.asarray(np.sum([term.sum((2, 4)) for term in terms], 0) / math.prod(grid))
 
 
-@register("RoiAlign", since=10)
+@implements("RoiAlign", since=10)
 class UncentredRoiAlign(RoiAlign):
     coordinate_transformation_mode = "output_half_pixel"
 
 
-@register("MaxRoiPool")
+@implements("MaxRoiPool")
 class MaxRoiPool(Node):
     pooled_shape: tuple[int, ...]
     spatial_scale: float = 1.0
@@ -130,7 +131,7 @@ class MaxRoiPool(Node):
         return step
 
 
-@register("NonMaxSuppression", since=10)
+@implements("NonMaxSuppression", since=10)
 class NonMaxSuppression(Node):
     center_point_box: Literal[0, 1] = 0
 

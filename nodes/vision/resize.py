@@ -11,14 +11,14 @@ from typing import Any, Literal
 import numpy as np
 
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import normalize_axes, require_integers
 from nodes.support.steps import call, copy, in_order
 from nodes.vision.interpolation import cubic_filter, linear_filter
-from tensor_map.dimensions import Shape, Size, size_from_data
+from tensor_map.dimensions import Shape, Size, is_number, size_from_data
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
-from tensor_map.memory import Scratch
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -42,7 +42,7 @@ class _Stretch:
     crop: tuple[float, float] = (0.0, 1.0)
 
 
-@register("Resize", since=11)
+@implements("Resize", since=11)
 class Resize(Node):
     antialias: bool = False
     axes: tuple[int, ...] | None = None
@@ -75,7 +75,7 @@ class Resize(Node):
             raise ShapeError(f"mode {self.mode!r} needs numbers")
         shape = list(x.shape)
         for stretch in self._stretches(x.shape, roi, scales, sizes):
-            if shape[stretch.axis] == 0 and isinstance(stretch.size, int) and stretch.size:
+            if shape[stretch.axis] == 0 and is_number(stretch.size) and stretch.size:
                 raise ShapeError(f"axis {stretch.axis} is empty, so it cannot grow")
             shape[stretch.axis] = stretch.size
         return x.with_shape(shape)
@@ -172,7 +172,7 @@ class Resize(Node):
         ratios = [
             Fraction(size, length or 1)
             for size, length in zip(wanted, lengths, strict=True)
-            if isinstance(size, int) and isinstance(length, int)
+            if is_number(size) and is_number(length)
         ]
         stretching = self.keep_aspect_ratio_policy == "stretch"
         if len(ratios) < len(lengths):
@@ -246,8 +246,8 @@ class Resize(Node):
         return indices, weights / np.where(total == 0, 1, total)
 
 
-@register("Resize", since=10)
-@register("Upsample", since=7)
+@implements("Resize", since=10)
+@implements("Upsample", since=7)
 class Upsample(Resize):
     """Also the first Resize, which differs only in that it may shrink."""
 
@@ -280,7 +280,7 @@ def _scaled(length: Size, scale: float) -> Size:
     numerator, denominator = scale.as_integer_ratio()
     if denominator <= 1024:
         return length * numerator // denominator
-    if not isinstance(length, int):
+    if not is_number(length):
         return size_from_data()
     return int(np.float32(scale) * np.float32(length))  # in float64, 0.7f * 10 would give 6
 

@@ -11,13 +11,13 @@ import numpy as np
 from nodes.elementwise.arithmetic import require_floats
 from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
-from nodes.registry import register
+from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.support.steps import call, in_float32
 from nodes.tensor.generators import shape_from
 from nodes.vision.interpolation import cubic_filter, linear_filter
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, product_of
+from tensor_map.dimensions import Shape, is_number, product_of
 from tensor_map.dtypes import FLOAT32, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
@@ -28,7 +28,7 @@ Taps: TypeAlias = tuple[Array, Array]
 _FAR = 2.0**40  # outside any image, yet a safe integer
 
 
-@register("GridSample", since=16)
+@implements("GridSample", since=16)
 class GridSample(Node):
     align_corners: bool = False
     mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear"
@@ -76,7 +76,7 @@ class GridSample(Node):
         return np.minimum(indices, period - indices - (not self.align_corners)), weights
 
 
-@register("AffineGrid", since=20)
+@implements("AffineGrid", since=20)
 class AffineGrid(Node):
     align_corners: bool = False
 
@@ -102,7 +102,7 @@ class AffineGrid(Node):
         return call(np.matmul, points.reshape(-1, len(axes) + 1), theta.swapaxes(1, 2), flat)
 
 
-@register("DeformConv", since=19)
+@implements("DeformConv", since=19)
 class DeformConv(Convolution):
     offset_group: int = 1
 
@@ -117,7 +117,7 @@ class DeformConv(Convolution):
         require_floats(x)
         shape = self.convolved_shape(x.shape, weights.shape, None if bias is None else bias.shape)
         channels = x.shape[1]
-        if self.offset_group < 1 or (isinstance(channels, int) and channels % self.offset_group):
+        if self.offset_group < 1 or (is_number(channels) and channels % self.offset_group):
             raise ShapeError(f"{channels} channels do not divide into {self.offset_group} groups")
         taps = self.offset_group * product_of(weights.shape[2:])
         _require_shape(offset, (shape[0], taps * (x.rank - 2), *shape[2:]), "offset")

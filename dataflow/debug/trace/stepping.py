@@ -17,10 +17,10 @@ from dataflow.settings import Settings
 from nodes.node import Node
 from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.derived import is_constant
 from tensor_map.dtypes import Array
 from tensor_map.mapping import detach
 from tensor_map.specs import UnknownSpec, freeze
+from tensor_map.weights import is_constant
 
 _STATE_A_VALUE = ("Constant", "ConstantOfShape")  # an infinity from these is the author's choice
 _READ_NO_ELEMENTS = ("Shape", "Size")

@@ -7,9 +7,9 @@ Every argument is one 64-bit word. A kernel that can be split between threads do
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from llvmlite import ir
 
@@ -25,7 +25,8 @@ from dataflow.native.codegen.values import (
     type_of,
     word,
 )
-from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
+from tensor_map.dimensions import ceiling_divide
+from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 
 
 class Variable:
@@ -65,6 +66,15 @@ class Chunk(NamedTuple):
         return value if self.mask is None else self.mask.where(value, fill)
 
 
+class Span(NamedTuple):
+    first: Value
+    stop: Value
+
+
+class Callee(Protocol):
+    def emit_call(self, k: Builder, named: Mapping[str, Any]) -> Value: ...
+
+
 class Builder:
     def __init__(self, name: str, target: Target) -> None:
         self.target = target
@@ -84,10 +94,16 @@ class Builder:
         self.emit.ret(ir.Constant(WORD, 0))
         return str(self.module)
 
-    def integer(self) -> Value:
-        """The next argument. So are `number`, `pointer` and their plurals."""
+    def next_word(self) -> Value:
+        """For a kernel's signature, which reads the parameters in order."""
         self._taken += 1
         return self.arguments[self._taken - 1]
+
+    def remaining_words(self) -> Pointer:
+        return self.arguments + self._taken
+
+    def integer(self) -> Value:  # this and the next five are for `legacy_kernel` alone
+        return self.next_word()
 
     def integers(self, count: int) -> list[Value]:
         return [self.integer() for _ in range(count)]
@@ -143,14 +159,24 @@ class Builder:
             following = self.emit.add(index.raw, word(self.emit, step).raw, flags=["nsw"])
             counter.value = index.like(following)
 
-    def share(self, count: Operand, unit: Operand = 1) -> tuple[Value, Value]:
+    def share(self, count: Operand, unit: Operand = 1) -> Span:
         """Where this thread's part of `count` things starts and stops, in whole units."""
         first, stop = self.variable(0), self.variable(word(self.emit, count))
         with self.when(self.parts > 1):
-            units = (stop.value + unit - 1) // unit
+            units = ceiling_divide(stop.value, word(self.emit, unit))
             first.value = units * self.part // self.parts * unit
             stop.value = (units * (self.part + 1) // self.parts * unit).at_most(count)
-        return first.value, stop.value
+        return Span(first.value, stop.value)
+
+    def share_matrix(
+        self, rows: Value, columns: Value, by_rows: Value, row_unit: int = 1, column_unit: int = 1
+    ) -> tuple[Span, Span]:
+        """This thread's rows and columns: a part of the rows if `by_rows`, else of the columns."""
+        some_rows, some_columns = self.share(rows, row_unit), self.share(columns, column_unit)
+        return (
+            Span(by_rows.where(some_rows.first, 0), by_rows.where(some_rows.stop, rows)),
+            Span(by_rows.where(0, some_columns.first), by_rows.where(columns, some_columns.stop)),
+        )
 
     def chunks(self, count: Operand, lanes: int, first: Operand = 0) -> Iterator[Chunk]:
         """Cover `first` to `count`. The loop's body is emitted twice: whole, then masked."""
@@ -177,23 +203,46 @@ class Builder:
                 with arm:
                     yield holds
 
-    def leave_if(self, condition: Value, status: Operand = 1) -> None:
-        """By default this is a failure, which the node's NumPy step is then run to explain."""
+    def return_if(self, condition: Value, status: Operand) -> None:
         with self.emit.if_then(condition.raw, likely=False):
             self.emit.ret(word(self.emit, status).raw)
 
-    def call(self, kernel: Any, *arguments: Operand | Pointer) -> Value:
-        """Run the whole of another kernel. Returns its status."""
+    def return_(self, status: Operand) -> None:
+        self.return_if(self.constant(True, BOOL), status)
+
+    def fail_if(self, condition: Value) -> None:
+        """The node's NumPy step is then run, to say what is wrong with its values."""
+        self.return_if(condition, 1)
+
+    def fail(self) -> None:
+        self.return_(1)
+
+    def call(self, kernel: Callee, **named: Any) -> Value:
+        """Run the whole of another kernel, named as in a plan's call. Returns its status."""
+        return kernel.emit_call(self, named)
+
+    def legacy_call(self, kernel: Any, *arguments: Operand | Pointer) -> Value:
+        address = kernel if isinstance(kernel, Value) else kernel.address
+        return self.call_address(address, self.as_words(arguments), 0, 1)
+
+    def as_words(self, arguments: Sequence[Operand | Pointer | None]) -> Pointer:
+        """The arguments on the stack, as a kernel takes them."""
         words = self.local(INT64, len(arguments))
         for index, argument in enumerate(arguments):
             if isinstance(argument, float):
                 argument = self.constant(argument, FLOAT64)
             if isinstance(argument, Value) and argument.dtype.kind == "f":
                 argument = argument.astype(FLOAT64).view(INT64)
-            words[index] = self._word(argument)
-        return self.call_address(
-            kernel if isinstance(kernel, Value) else kernel.address, words, 0, 1
-        )
+            words[index] = self._word(0 if argument is None else argument)
+        return words
+
+    def address_of_kernel(self, compiled: Any) -> Value:
+        """With `address_of_python`, the only way for an address to enter generated code."""
+        return self.constant(compiled.address)
+
+    def address_of_python(self, name: str) -> Value:
+        """A function or an object of CPython's C API, such as `_Py_NoneStruct`."""
+        return self.constant(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
 
     def call_address(self, address: Operand, *words: Operand | Pointer) -> Value:
         """Call a C function that takes and returns words."""
@@ -203,8 +252,7 @@ class Builder:
 
     def call_python(self, name: str, *words: Operand | Pointer) -> Value:
         """Call a function of CPython's C API."""
-        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        return self.call_address(address or 0, *words)
+        return self.call_address(self.address_of_python(name), *words)
 
     def copy(self, target: Pointer, source: Pointer, count: Operand) -> None:
         """Between runs that do not overlap."""

@@ -1,36 +1,48 @@
-"""A kernel with its arguments, as a plan holds it."""
+"""A compiled kernel with its arguments, as a plan holds it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
 
 
 class Inside(NamedTuple):
-    """The address of an entry's element."""
+    """The address of an entry's element. With `seen_as`, a kernel takes its bytes as that type."""
 
     entry: Entry
-    element: int
+    element: int = 0
+    seen_as: DType | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.entry.dtype if self.seen_as is None else self.seen_as
 
 
-#: An entry or array is passed as its address, None as zero, and a float as a float64's bits.
-Argument: TypeAlias = "int | float | Entry | Inside | Array | None"
+class CompiledKernel(NamedTuple):
+    """One variant of a kernel, as machine code. One that `needs_lock` calls CPython."""
 
-
-class Kernel(NamedTuple):
     name: str
     address: int
+    needs_lock: bool = False
 
-    def __call__(self, *arguments: Argument, work: int = 0) -> Call:
+    def __call__(self, *arguments: Argument, work: int = 0) -> Call:  # for `legacy_kernel` alone
         return Call(self, arguments, work)
 
 
-class Call(NamedTuple):
-    """`work` is about how many multiply-adds it is worth. Give it only if the kernel shares."""
+#: Elements and code are passed as their address, None as zero, and a float as a float64's bits.
+Argument: TypeAlias = "int | float | Entry | Inside | Array | CompiledKernel | None"
 
-    kernel: Kernel
+
+class Call(NamedTuple):
+    """`arguments` has one for each word, and `positions` the words of each named parameter.
+
+    `work` is about how many multiply-adds it is worth. Give it only if the kernel shares its work.
+    """
+
+    kernel: CompiledKernel
     arguments: Sequence[Argument]
     work: int = 0
+    positions: Mapping[str, Sequence[int]] = {}

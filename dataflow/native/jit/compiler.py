@@ -8,13 +8,15 @@ import itertools
 import os
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Concatenate, ParamSpec
 
 import llvmlite.binding as llvm
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.target import Target, host
-from dataflow.native.jit.calls import Kernel
+from dataflow.native.jit.calls import CompiledKernel
+from dataflow.steady_state import announce
 
 Variant = ParamSpec("Variant")
 
@@ -47,21 +49,29 @@ def start() -> None:
         _jit()
 
 
-def kernel(generate: Callable[Concatenate[Builder, Variant], None]) -> Callable[Variant, Kernel]:
+def locked() -> AbstractContextManager[bool]:
+    """The lock under which LLVM is used. A fork waits for it."""
+    return _lock
+
+
+def legacy_kernel(
+    generate: Callable[Concatenate[Builder, Variant], None],
+) -> Callable[Variant, CompiledKernel]:
     """Turns a function that writes a kernel into one that returns it, compiled once per variant.
 
     Its parameters after the builder choose the variant. They are hashable, and passed by position.
     """
-    variants: dict[Any, Kernel] = {}
+    variants: dict[Any, CompiledKernel] = {}
 
     @functools.wraps(generate)
-    def compiled_variant(*variant: Variant.args, **none: Variant.kwargs) -> Kernel:
+    def compiled_variant(*variant: Variant.args, **none: Variant.kwargs) -> CompiledKernel:
         assert not none
         if variant not in variants:
             with _lock:
                 if variant not in variants:
-                    variants[variant] = _compile(
-                        generate.__name__, lambda k: generate(k, *variant, **none)
+                    variants[variant] = CompiledKernel(
+                        generate.__name__,
+                        compile_kernel(generate.__name__, lambda k: generate(k, *variant, **none)),
                     )
         return variants[variant]
 
@@ -77,13 +87,15 @@ def assembly(generate: Callable[[Builder], None], target: Target) -> str:
         return str(machine.emit_assembly(_optimized("kernel", generate, target, machine)))
 
 
-def _compile(label: str, generate: Callable[[Builder], None]) -> Kernel:
+def compile_kernel(label: str, generate: Callable[[Builder], None]) -> int:
+    """The address of the code that `generate` writes. The caller has `locked`."""
+    announce("compiling", f"the kernel {label}")
     engine, machine = _jit()
     name = f"{label}_{next(_serials)}"
     engine.add_module(_optimized(name, generate, host(), machine))
     engine.finalize_object()
     compiled.append(generate)
-    return Kernel(label, engine.get_function_address(name))
+    return int(engine.get_function_address(name))
 
 
 def _optimized(name: str, generate: Callable[[Builder], None], target: Target, machine: Any) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import Code, Int, Words
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.kernel import kernel
 from tensor_map.dtypes import INT64
+from tensor_map.recording import allows_shortcut
 
 _MOST_ARGUMENTS = 128
 
@@ -34,45 +36,69 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Axis]:
     for size, *steps in zip(shape, *strides, strict=True):
         if size == 1:
             continue
-        if axes and axes[-1].strides == [step * size for step in steps]:
+        if axes and allows_shortcut(axes[-1].strides, [step * size for step in steps]):
             size *= axes.pop().size
         axes.append(Axis(size, steps))
     return axes
 
 
-def repeated(call: Call, axes: Sequence[Axis], itemsizes: Sequence[int]) -> Call:
-    """`call` at each index of `axes`, whose strides move its first arguments, all pointers."""
-    driver = repeat()  # compiled even where unused, so that a larger batch compiles nothing
+def repeated(call: Call, axes: Sequence[Axis], *moving: str) -> Call:
+    """`call` at each index of `axes`. Their strides, in elements, move the pointers named."""
+    positions = [position for name in moving for position in call.positions[name]]
+    pointers: list[Any] = [call.arguments[position] for position in positions]
+    return _repeated(call, axes, positions, [pointer.dtype.itemsize for pointer in pointers])
+
+
+def legacy_repeated(call: Call, axes: Sequence[Axis], itemsizes: Sequence[int]) -> Call:
+    return _repeated(call, axes, range(len(itemsizes)), itemsizes)
+
+
+def _repeated(
+    call: Call, axes: Sequence[Axis], positions: Sequence[int], itemsizes: Sequence[int]
+) -> Call:
+    repeat.compile_ahead()
     if not axes:
         return call
-    assert len(call.arguments) <= _MOST_ARGUMENTS
+    assert len(call.arguments) <= _MOST_ARGUMENTS and not call.kernel.needs_lock
     count = math.prod(axis.size for axis in axes)
-    described = [
-        word
-        for size, strides in reversed(axes)
-        for word in (size, *[step * each for step, each in zip(strides, itemsizes, strict=True)])
-    ]
-    header = (call.kernel.address, count, len(axes), len(itemsizes), len(call.arguments))
-    return driver(*header, *call.arguments, *described, work=call.work * count)
+    described = []
+    for size, strides in reversed(axes):
+        described.append(size)
+        described += [step * each for step, each in zip(strides, itemsizes, strict=True)]
+    return repeat(
+        inner=call.kernel,
+        count=count,
+        rank=len(axes),
+        pointers=len(positions),
+        length=len(call.arguments),
+        given=[*call.arguments, *positions, *described],
+        work=call.work * count,
+    )
 
 
 @kernel
-def repeat(k: Builder) -> None:
-    inner, count, rank, pointers, length = k.integers(5)
-    given, moved = k.rest(), k.local(INT64, _MOST_ARGUMENTS)
+def repeat(
+    k: Builder, inner: Code, count: Int, rank: Int, pointers: Int, length: Int, given: Words
+) -> None:
+    """Calls `inner` `count` times, with some of its arguments moved along `rank` axes.
+
+    `given` holds its `length` arguments, the positions of the `pointers` that move, and then for
+    each axis, innermost first, its size and each pointer's stride in bytes.
+    """
+    moved, positions = k.local(INT64, _MOST_ARGUMENTS), given + length
     with k.loop(length) as which:
         moved[which] = given[which]
     splits = (count % k.parts == 0) | (count >= 8 * k.parts)  # otherwise the inner kernel shares
     first, stop = k.share(count)
     with k.loop(splits.where(first, 0), splits.where(stop, count)) as index:
         with k.loop(pointers) as which:
-            moved[which] = given[which]
+            moved[positions[which]] = given[positions[which]]
         rest = k.variable(index)
         with k.loop(rank) as number:
-            axis = given + (length + number * (pointers + 1))
+            axis = positions + (pointers + number * (pointers + 1))
             position = rest.value % axis[0]
             rest.value //= axis[0]
             with k.loop(pointers) as which:
-                moved[which] += position * axis[which + 1]
+                moved[positions[which]] += position * axis[which + 1]
         part, parts = splits.where(0, k.part), splits.where(1, k.parts)
-        k.leave_if(k.call_address(inner, moved, part, parts) != 0)
+        k.fail_if(k.call_address(inner, moved, part, parts) != 0)

@@ -7,12 +7,12 @@ import sys
 import time
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from tensor_map.dtypes import INT64
 
 if sys.platform == "win32":
 
-    @kernel
+    @legacy_kernel
     def read_clock(k: Builder) -> None:
         counter = ctypes.windll.kernel32.QueryPerformanceCounter
         k.call_address(ctypes.cast(counter, ctypes.c_void_p).value or 0, k.pointer(INT64))
@@ -24,7 +24,7 @@ if sys.platform == "win32":
 
 else:
 
-    @kernel
+    @legacy_kernel
     def read_clock(k: Builder) -> None:
         function = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
         # macOS rounds CLOCK_MONOTONIC to microseconds.

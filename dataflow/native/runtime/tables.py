@@ -8,12 +8,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dataflow.native.jit.calls import Argument, Inside
+from dataflow.native.jit.calls import Argument, CompiledKernel, Inside
 from dataflow.native.runtime.walk import FAILED_AT, HEADER, JUMP, JUMP_UNLESS, RELEASES_LOCK, walker
 from dataflow.planning.stage import Action, Branch, Operation
 from nodes.node import Step
 from tensor_map import memory
-from tensor_map.derived import derived
 from tensor_map.dtypes import INT64, Array
 from tensor_map.entries import Entry
 from tensor_map.mapping import TensorMap
@@ -82,8 +81,10 @@ class Table:
             self._stages.append(argument.buffer.stage)
             return argument.offset
         if isinstance(argument, Inside):
-            entry, element = argument
+            entry, element, _ = argument
             return self._encode(entry, position) + element * entry.dtype.itemsize
+        if isinstance(argument, CompiledKernel):
+            return argument.address
         if isinstance(argument, np.ndarray):
             return address_of(argument)
         if isinstance(argument, float):
@@ -92,7 +93,7 @@ class Table:
 
 
 def address_of(constant: Array) -> int:
-    return derived(constant, "address", lambda: memory.address_of(constant))
+    return memory.address_of(constant)
 
 
 def tables_for(actions: Sequence[Action]) -> dict[Action, Table]:

@@ -19,7 +19,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import WORD, Operand, Pointer, Value, intrinsic, word
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.planning.stage import Action, Operation, flatten
 from tensor_map.dtypes import BOOL, INT32, INT64
 from tensor_map.memory import address_of, aligned_zeros
@@ -63,12 +63,12 @@ def _shared(call: Call, team: int) -> Call:
     return dispatch()(call.kernel.address, parts, *call.arguments, work=call.work)
 
 
-@kernel
+@legacy_kernel
 def dispatch(k: Builder) -> None:
     inner, parts = k.integers(2)
     shared = _pool(k)
     with k.when(_exchange(k, shared + _BUSY, 1) != 0):
-        k.leave_if(parts > 0, k.call_address(inner, k.rest(), 0, 1))
+        k.return_(k.call_address(inner, k.rest(), 0, 1))
     with k.loop(shared[STARTED], parts - 1) as index:
         state = _worker(shared, index)
         state[_LOCK] = k.call_python("PyThread_allocate_lock")
@@ -96,10 +96,10 @@ def dispatch(k: Builder) -> None:
                 k.call_address(give_way)
     failed = shared[_FAILED]
     _exchange(k, shared + _BUSY, 0)
-    k.leave_if(failed != 0)
+    k.fail_if(failed != 0)
 
 
-@kernel
+@legacy_kernel
 def work(k: Builder) -> None:
     shared, state, spins = _pool(k), k.arguments, k.variable(0)
     with k.while_(lambda: k.constant(1) > 0):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.node import Step
 from tensor_map.dtypes import BOOL, INT64, Array
 from tensor_map.memory import address_of
@@ -24,7 +24,7 @@ RELEASES_LOCK, FAILED_AT, HEADER = 0, 1, 2  # positions in the table
 _TAKES_NO_ARGUMENTS = 0x0004
 
 
-@kernel
+@legacy_kernel
 def walk(k: Builder) -> None:
     table, position = k.arguments, k.variable(HEADER)
     with k.while_(lambda: table[position.value] != 0):
@@ -34,14 +34,14 @@ def walk(k: Builder) -> None:
             if is_kernel:
                 failed = k.call_address(address, record + 2, 0, 1) != 0
                 table[FAILED_AT] = position.value
-                k.leave_if(failed)
+                k.fail_if(failed)
             else:
                 with k.when(address == JUMP_UNLESS):
                     length.value = Pointer.at(record[2], BOOL)[0].where(3, length.value)
         position.value += length.value
 
 
-@kernel
+@legacy_kernel
 def builtin_walk(k: Builder) -> None:
     """A CPython function whose `self` is (the table's address, what to call on failure, ...)."""
 
@@ -55,9 +55,9 @@ def builtin_walk(k: Builder) -> None:
             k.call_python("PyEval_RestoreThread", state)
     with k.when(status.value != 0):
         explain = k.call_python("PyTuple_GetItem", k.arguments, 1)
-        k.leave_if(status.value != 0, k.call_python("PyObject_CallNoArgs", explain))
+        k.return_(k.call_python("PyObject_CallNoArgs", explain))
     k.call_python("Py_IncRef", id(None))
-    k.leave_if(status.value == 0, id(None))
+    k.return_(id(None))
 
 
 def walker(table: Array, on_failure: Callable[[], object]) -> Step:

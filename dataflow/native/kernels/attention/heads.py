@@ -14,7 +14,7 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import Operand
 from dataflow.native.kernels.matmul.tiles import (
     TILE_ROWS,
@@ -57,7 +57,7 @@ class Weighting(NamedTuple):
     zeroes_empty_rows: bool = False  # those whose scores are all minus infinity
 
 
-@kernel
+@legacy_kernel
 def attend(
     k: Builder,
     dtype: DType,
@@ -119,14 +119,18 @@ def attend(
             tensor + (item * one[0] + (shared if position in (1, 2) else head) * one[1])
             for position, (tensor, one) in enumerate(zip(tensors, strides, strict=True))
         )
-        k.call(pack_panels(dtype), key, packed_keys, depth, keys, strides[1][3], key_row)
-        k.call(pack_panels(dtype), value, packed_values, keys, width, value_row, strides[2][3])
+        k.legacy_call(pack_panels(dtype), key, packed_keys, depth, keys, strides[1][3], key_row)
+        k.legacy_call(
+            pack_panels(dtype), value, packed_values, keys, width, value_row, strides[2][3]
+        )
         with k.loop(0, queries, _QUERY_BLOCK) as top:
             rows = (queries - top).at_most(_QUERY_BLOCK)
             seen = (top + rows + offset).at_least(1).at_most(keys) if causal else keys
             places = (query + top * query_row, packed_keys, scores, 0)
             sizes = (rows, depth, (seen + panel - 1) & -panel)
-            k.call(multiply(dtype), *places, *sizes, query_row, panel, panel * depth, span, 0)
+            k.legacy_call(
+                multiply(dtype), *places, *sizes, query_row, panel, panel * depth, span, 0
+            )
             with k.loop(rows) as row:
                 pairs = zip(masks, mask_rows, strict=True)
                 lines = [mask + (top + row) * stride for mask, stride in pairs]
@@ -134,7 +138,7 @@ def attend(
             with k.loop(rows) as row:
                 row_totals[row] = exponentiate(scores + row * span, row_peaks[row], seen)
             places, sizes = (scores, packed_values, out + top * out_row, 0), (rows, seen, width)
-            k.call(multiply(dtype), *places, *sizes, span, panel, panel * keys, out_row, 0)
+            k.legacy_call(multiply(dtype), *places, *sizes, span, panel, panel * keys, out_row, 0)
             with k.loop(rows) as row:
                 line, factor = out + (top + row) * out_row, 1 / row_totals[row]
                 for chunk in k.chunks(width, k.target.lanes(dtype)):

@@ -10,7 +10,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.attention.heads import Extent, Heads, Weighting, attention_call
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -20,7 +20,7 @@ from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 
 
-@kernel
+@legacy_kernel
 def mark_visible(k: Builder) -> None:
     """Which keys each query sees, as [batch, query, key]. `lengths` may be null."""
     visible, lengths = k.pointer(BOOL), k.pointer(INT64)
@@ -29,7 +29,7 @@ def mark_visible(k: Builder) -> None:
         length, offset = k.variable(keys), k.variable(past)
         with k.when(lengths.address != 0):
             length.value, offset.value = lengths[item], lengths[item] - queries
-            k.leave_if((length.value < 0) | (length.value > keys))
+            k.fail_if((length.value < 0) | (length.value > keys))
         with k.loop(queries) as query, k.loop(keys) as key:
             distance = key - query - offset.value
             is_near = (distance >= -before) & (distance <= after)

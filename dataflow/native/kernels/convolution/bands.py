@@ -12,7 +12,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Argument
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.support.windows import Slide
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.entries import Entry
@@ -118,12 +118,12 @@ def each_band(k: Builder, dtype: DType) -> Iterator[Band]:
         start = k.variable((source + top * line).address)
         with k.when(copies.address != 0):
             start.value = (copies + k.part * each).address
-            k.call(pad, source, start.value, padding, line, top, (rows - 1) * stride + span)
+            k.legacy_call(pad, source, start.value, padding, line, top, (rows - 1) * stride + span)
         yield Band(image, row, rows, Pointer.at(start.value, dtype))
         position.value += rows
 
 
-@kernel
+@legacy_kernel
 def pad_band(k: Builder, dtype: DType) -> None:
     (image, band), words, (line, top, lines) = k.pointers(dtype, 2), k.pointer(INT64), k.integers(3)
     padding = Padding(*(words[index] for index in range(len(Padding._fields))))

@@ -9,17 +9,16 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.registry import make
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import Col2Im, ConvTranspose
-from tensor_map.derived import derived
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 
 
-@kernel
+@legacy_kernel
 def fold_planes(k: Builder, dtype: DType, rank: int, has_bias: bool) -> None:
     """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`. Each axis gives a `Slide`."""
     columns, out, bias = k.pointers(dtype, 3)
@@ -75,7 +74,9 @@ def lower_conv_transpose(
     if x.dtype not in FLOATS or value is None or not x.size:
         return None
     grouped = value.reshape(groups, len(value) // groups, -1)
-    filters = derived(value, ("transposed", groups), lambda: freeze(grouped.swapaxes(1, 2).copy()))
+    filters = context.weights.derived(
+        value, ("transposed", groups), lambda: freeze(grouped.swapaxes(1, 2).copy())
+    )
     images, area = x.shape[0], math.prod(x.shape[2:])
     pixels = x.view(TensorSpec(x.dtype, (images, groups, filters.shape[2], area)), 0, None)
     columns = context.scratch((images, *filters.shape[:2], area), x.dtype)

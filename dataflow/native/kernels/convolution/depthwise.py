@@ -15,12 +15,12 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import maximum, multiply_add
+from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
 from dataflow.native.kernels.convolution.tiles import Tile, lanes_for
 from nodes.support.windows import Slide
-from tensor_map.derived import derived
 from tensor_map.dtypes import INT64, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
@@ -32,7 +32,7 @@ _RUN_ELEMENTS = 2048  # that an epilogue is called on, at least
 _WORK_PER_TAP = 3
 
 
-@kernel
+@legacy_kernel
 def combine_windows(k: Builder, how: Combination, dtype: DType, lanes: int, tile: Tile) -> None:
     """The tables have a row of `_spans` for each output row and column."""
     (x, weights, bias, out), (row_spans, column_spans) = k.pointers(dtype, 4), k.pointers(INT64, 2)
@@ -87,6 +87,7 @@ def combine_windows(k: Builder, how: Combination, dtype: DType, lanes: int, tile
 
 
 def depthwise_call(
+    context: LoweringContext,
     how: Combination,
     x: Entry,
     slides: Sequence[Slide],
@@ -107,7 +108,11 @@ def depthwise_call(
         tile = tile._replace(pixels=1)
     spans = _spans(rows, line), _spans(columns, channels)
     inner = np.flatnonzero(spans[1][:, 2] == columns.taps).tolist()
-    packed = None if weights is None else derived(weights, "depthwise", lambda: _pack(weights))
+    packed = (
+        None
+        if weights is None
+        else context.weights.derived(weights, "depthwise", lambda: _pack(weights))
+    )
     return combine_windows(how, dtype, lanes, tile)(
         *(x, packed, bias or np.zeros(channels, dtype), out, *spans),
         *(images, x.size // images, rows.outputs, columns.outputs, channels),

@@ -10,12 +10,11 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Image, each_band
 from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
 from dataflow.native.kernels.convolution.tiles import Tiling, emit_blocks
 from nodes.support.windows import Slide
-from tensor_map.derived import derived
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.entries import Entry
 
@@ -23,7 +22,7 @@ _BAND_ELEMENTS = 8 << 10  # of input and output together, which then stay in the
 _FEWEST_PIXELS = 96  # that share one reading of weights that are too large for it
 
 
-@kernel
+@legacy_kernel
 def convolve(k: Builder, dtype: DType) -> None:
     (weights, bias, out), (starts, terms) = k.pointers(dtype, 3), k.pointers(INT32, 2)
     blocks, (count, depth, height, width, filters) = k.pointer(INT64), k.integers(5)
@@ -57,7 +56,10 @@ def direct_call(
         useful = np.moveaxis(weights, 1, -1)[(slice(None), *kept)]
         return tiling.pack(useful.reshape(groups, filters // groups, -1))
 
-    packed, terms = derived(weights, ("direct", groups, taps), pack), bands.terms(depth)
+    packed, terms = (
+        context.weights.derived(weights, ("direct", groups, taps), pack),
+        bands.terms(depth),
+    )
     blocks = tiling.blocks(groups, len(terms), depth * bands.channel_step, filters // groups)
     return convolve(x.dtype)(
         *(packed, bias, out, bands.starts(), terms, blocks),

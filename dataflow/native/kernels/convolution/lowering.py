@@ -93,9 +93,11 @@ def _calls(
     finish, call = plan_epilogue(epilogue, out), None
     if weights is None:
         is_sum = isinstance(node, AveragePool)
-        call = depthwise_call("sum" if is_sum else "maximum", x, slides, None, None, out, finish)
+        call = depthwise_call(
+            context, "sum" if is_sum else "maximum", x, slides, None, None, out, finish
+        )
     elif not mixes:
-        call = depthwise_call("weighted", x, slides, weights, bias, out, finish)
+        call = depthwise_call(context, "weighted", x, slides, weights, bias, out, finish)
     elif not is_planar and suits_winograd(slides, weights, x, out):
         call = winograd_call(context, x, slides, weights, bias, out, finish)
     else:

@@ -15,7 +15,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
@@ -38,7 +38,7 @@ class Block(NamedTuple):
     last: Any
 
 
-@kernel
+@legacy_kernel
 def tiles(k: Builder, dtype: DType, lanes: int, tile: Tile) -> None:
     """One block of channels, for `count` pixels. Its last vector starts at channel `last`."""
     (x, weights, bias, out), (starts, terms) = k.pointers(dtype, 4), k.pointers(INT32, 2)
@@ -96,7 +96,7 @@ def emit_blocks(
         block = Block(*(words[index] for index in range(len(Block._fields))))
         biases = (bias.address == 0).where(0, (bias + block.out).address)
         moved = (x + block.x, weights + block.weights, biases, out + block.out)
-        k.call(block.kernel, *moved, *rest, block.last)
+        k.legacy_call(block.kernel, *moved, *rest, block.last)
 
 
 class Tiling:

@@ -16,12 +16,11 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Image, each_band, offsets
 from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
 from dataflow.native.kernels.convolution.tiles import Tiling, emit_blocks
 from nodes.support.windows import Slide
-from tensor_map.derived import derived
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.entries import Entry
 
@@ -42,7 +41,7 @@ def suits_winograd(slides: Sequence[Slide], weights: Array, x: Entry, out: Entry
     )
 
 
-@kernel
+@legacy_kernel
 def convolve_squares(k: Builder, dtype: DType) -> None:
     weights, bias, out, scratch = k.pointers(dtype, 4)
     (starts, runs, terms), blocks = k.pointers(INT32, 3), k.pointer(INT64)
@@ -108,7 +107,12 @@ def winograd_call(
     scratch = context.scratch((context.threads, _PLACES, sum(places)), dtype)
     blocks = tiling.blocks(_PLACES, channels, *places)
     return convolve_squares(dtype)(
-        *(derived(weights, "winograd", pack), bias or np.zeros(filters, dtype), out, scratch),
+        *(
+            context.weights.derived(weights, "winograd", pack),
+            bias or np.zeros(filters, dtype),
+            out,
+            scratch,
+        ),
         *(bands.starts(), offsets((squares, channels)), offsets((channels, 1)), blocks),
         *(len(blocks), *out.shape[1:3], channels, filters, bands.line, *places),
         *bands.arguments(context, x),

@@ -10,10 +10,9 @@ from dataflow.native.codegen.formulas import Formula, emit_formula, formula_of, 
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
 from nodes.elementwise.arithmetic import Elementwise
-from nodes.registry import registered
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
@@ -55,7 +54,7 @@ def emit_row(
         chunk.store(out, emit_formula(formula, values))
 
 
-@kernel
+@legacy_kernel
 def elementwise(k: Builder, formula: Formula, operands: tuple[Operand, ...], dtype: DType) -> None:
     out, *inputs = [k.pointer(dtype), *(k.pointer(operand.dtype) for operand in operands)]
     rows, columns, out_stride, *strides = k.integers(3 + len(operands))
@@ -90,13 +89,10 @@ def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> C
     call = elementwise(formula, operands, out.dtype)(
         out, *inputs, rows.size, columns.size, *rows.strides, work=work
     )
-    return repeated(call, outer, [entry.dtype.itemsize for entry in (out, *inputs)])
+    return legacy_repeated(call, outer, [entry.dtype.itemsize for entry in (out, *inputs)])
 
 
-_CLASSES = {one for versions in registered().values() for one in versions.values()}
-
-
-@lowers(*(one for one in _CLASSES if issubclass(one, Elementwise)))
+@lowers(Elementwise, with_subclasses=True)
 def lower_elementwise(
     node: Elementwise, context: LoweringContext, *inputs: Entry | None
 ) -> Lowered:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.fused.distances import SquaredDistances
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
@@ -13,7 +13,7 @@ from tensor_map.entries import Entry
 _BLOCK = 64  # points that stay in cache while every row meets them
 
 
-@kernel
+@legacy_kernel
 def squared_distances(k: Builder, dtype: DType) -> None:
     (x, points, out), (rows, count, features) = k.pointers(dtype, 3), k.integers(3)
     lanes, (first, stop) = k.target.lanes(dtype), k.share(count, _BLOCK)

@@ -10,7 +10,6 @@ from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.fused.members import ElementwiseRun, Fused, WithEpilogue, operands_of
-from tensor_map.derived import derived
 from tensor_map.entries import Entry
 
 
@@ -18,18 +17,9 @@ def formula_after(
     node: Fused, first: int, stop: int, specs: Mapping[str, Any]
 ) -> tuple[Formula | None, list[str]]:
     """What the members after `first` and before `stop` compute from its output and other values."""
-
-    def make() -> tuple[Formula | None, list[str]]:
-        made, members = node.members[first].outputs[0], node.members[first + 1 : stop]
-        others = [name for name in operands_of(members) if name != made]
-        return formula_of(members, [made, *others], specs), others
-
-    return derived(node, "formula", make) if _is_settled(node) else make()
-
-
-def _is_settled(node: Fused) -> bool:
-    """A Pow's formula depends on whether the plan knows its exponent."""
-    return all(member.op_type != "Pow" for member in node.members)
+    made, members = node.members[first].outputs[0], node.members[first + 1 : stop]
+    others = [name for name in operands_of(members) if name != made]
+    return formula_of(members, [made, *others], specs), others
 
 
 @lowers(Fused)

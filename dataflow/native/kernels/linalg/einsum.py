@@ -11,7 +11,6 @@ from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.linalg.einsum import Einsum
 from nodes.registry import make
-from tensor_map.derived import derived
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 
@@ -50,7 +49,7 @@ def lower_einsum(node: Einsum, context: LoweringContext, *operands: Entry) -> Lo
         wanted, shape = batch + "".join(groups), matrices(*groups)
         if (value := x.value) is not None:
             order = tuple(map(labels.index, wanted))
-            turned = derived(
+            turned = context.weights.derived(
                 value, (order, shape), lambda: freeze(value.transpose(order).reshape(shape).copy())
             )
             return Entry(TensorSpec.of(turned))

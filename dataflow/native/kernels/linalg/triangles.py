@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.indexing import as_bits
 from nodes.linalg.matrices import Trilu
@@ -12,7 +12,7 @@ from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
 
-@kernel
+@legacy_kernel
 def clear_triangle(k: Builder, dtype: DType, keeps_upper: bool) -> None:
     out, given = k.pointer(dtype), k.pointer(INT64)
     count, height, width = k.integers(3)

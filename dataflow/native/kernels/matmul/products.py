@@ -12,7 +12,7 @@ from dataflow.native.codegen.formulas import Formula, Term, work_of
 from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
 from dataflow.native.kernels.matmul.tiles import (
     TILE_ROWS,
@@ -23,11 +23,10 @@ from dataflow.native.kernels.matmul.tiles import (
     padded,
     panel_width,
 )
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
 from nodes.linalg.products import Gemm, MatMul
-from tensor_map.derived import derived
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
@@ -36,7 +35,7 @@ _RELU = (Term("Relu", (0,)),)
 _LEFT_BLOCK = 192 << 10  # bytes of the left matrix that stay in the second-level cache
 
 
-@kernel
+@legacy_kernel
 def product(k: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:
     a, b, out, bias = k.pointers(dtype, 4)
     inputs = [k.pointer(operand.dtype) for operand in operands]
@@ -52,7 +51,7 @@ def product(k: Builder, dtype: DType, formula: Formula, operands: tuple[Operand,
     with k.loop(first_row, last_row, block) as top:
         bottom = (top + block).at_most(last_row)
         places = (a + top * depth, b + first * depth, out + (top * columns + first), start)
-        k.call(
+        k.legacy_call(
             inner,
             *places,
             bottom - top,
@@ -104,12 +103,12 @@ def product_calls(
     block = max(_LEFT_BLOCK // (depth * dtype.itemsize) // TILE_ROWS, 4) * TILE_ROWS
     blocks = max(round(rows / block), 1)
     block = math.ceil(rows / blocks / TILE_ROWS) * TILE_ROWS
-    start = None if bias is None else _padded_bias(bias, columns)
+    start = None if bias is None else _padded_bias(context, bias)
     work = rows * columns * (depth * (4 if rows == 1 else 1) + work_of(formula))
     call = product(dtype, formula, operands)(
         a, panels, out, start, *inputs, rows, depth, columns, block, *row_strides, work=work
     )
-    calls.append(repeated(call, batch, [dtype.itemsize] * 3))
+    calls.append(legacy_repeated(call, batch, [dtype.itemsize] * 3))
     if epilogue.formula and inside is None:
         calls.append(elementwise_call(epilogue.formula, [out, *epilogue.inputs], out))
     return calls
@@ -119,10 +118,10 @@ def is_bias(entry: Entry, columns: int) -> bool:
     return entry.value is not None and entry.shape[-1:] == (entry.size,) == (columns,)
 
 
-def _padded_bias(bias: Entry, columns: int) -> Argument:
+def _padded_bias(context: LoweringContext, bias: Entry) -> Argument:
     value = bias.value
     assert value is not None
-    return derived(value, "padded", lambda: pad_row(value))
+    return context.weights.derived(value, "padded", lambda: pad_row(value))
 
 
 def _panels(
@@ -137,12 +136,14 @@ def _panels(
         matrices = (
             value[:, None] if b.rank == 1 else value.swapaxes(-1, -2) if transposed else value
         )
-        return derived(value, ("panels", transposed), lambda: pack(matrices))
+        return context.weights.derived(value, ("panels", transposed), lambda: pack(matrices))
     count, each = b.size // (depth * columns), depth * padded(columns, b.dtype)
     panels = context.scratch((count, each), b.dtype)
     strides = (1, depth) if transposed else (columns, 1)
     call = pack_panels(b.dtype)(b, panels, depth, columns, *strides, work=4 * each)
-    calls.append(repeated(call, [Axis(count, (depth * columns, each))], [b.dtype.itemsize] * 2))
+    calls.append(
+        legacy_repeated(call, [Axis(count, (depth * columns, each))], [b.dtype.itemsize] * 2)
+    )
     return panels
 
 

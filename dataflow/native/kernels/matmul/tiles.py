@@ -11,7 +11,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.memory import address_of, aligned_zeros
 
@@ -47,7 +47,7 @@ def pad_row(row: Array) -> Array:
     return pack(row.reshape(1, -1)).reshape(-1)
 
 
-@kernel
+@legacy_kernel
 def pack_panels(k: Builder, dtype: DType) -> None:
     """`pack` for one matrix with any strides."""
     (source, target), (depth, columns, row_stride, step) = k.pointers(dtype, 2), k.integers(4)
@@ -65,7 +65,7 @@ def pack_panels(k: Builder, dtype: DType) -> None:
                     written[column] = read[column * step]
 
 
-@kernel
+@legacy_kernel
 def multiply(k: Builder, dtype: DType, rectifies: bool = False) -> None:
     """out = start + a @ b. `start` is null, or rows in whole panels; a bias has stride zero.
 

@@ -12,7 +12,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.ml.features import (
     ArrayFeatureExtractor,
@@ -67,7 +67,7 @@ def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowe
     return elementwise_call(formula, [x, _constant(np.array(node.threshold), dtype)], context.out)
 
 
-@kernel
+@legacy_kernel
 def normalize(k: Builder, dtype: DType, norm: str) -> None:
     x, out, (rows, length) = k.pointer(dtype), k.pointer(FLOAT32), k.integers(2)
     working = working_type(dtype)
@@ -94,13 +94,13 @@ def lower_normalizer(node: Normalizer, context: LoweringContext, x: Entry) -> Lo
     return normalize(x.dtype, node.norm)(x, context.out, *sizes, work=16 * x.size)
 
 
-@kernel
+@legacy_kernel
 def extract_features(k: Builder, dtype: DType, index_type: DType) -> None:
     (x, out), indices = k.pointers(dtype, 2), k.pointer(index_type)
     rows, features, count = k.integers(3)
     with k.loop(count) as position:
         index = indices[position].astype(INT64)
-        k.leave_if((index < 0) | (index >= features))
+        k.fail_if((index < 0) | (index >= features))
     with k.loop(rows) as row, k.loop(count) as position:
         out[row * count + position] = x[row * features + indices[position].astype(INT64)]
 
@@ -115,7 +115,7 @@ def lower_extractor(
     return choice(x, context.out, indices, math.prod(x.shape[:-1]), x.shape[-1], indices.size)
 
 
-@kernel
+@legacy_kernel
 def place_features(k: Builder, dtype: DType) -> None:
     x, out, (rows, features, size, stride) = k.pointer(dtype), k.pointer(FLOAT32), k.integers(4)
     copied = features.at_most(size)

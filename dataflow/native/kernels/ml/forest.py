@@ -14,7 +14,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
@@ -44,7 +44,7 @@ class Tally(NamedTuple):
         return (beats | (total != total)).where(weight, total)
 
 
-@kernel
+@legacy_kernel
 def walk_forest(k: Builder, dtype: DType, raw_type: DType, tally: Tally, many: bool) -> None:
     """Without `many` it leaves out the code for eight rows at once."""
     unsigned = np.dtype(f"u{dtype.itemsize}")

@@ -7,7 +7,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.matmul.products import product_calls
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.linear import Hyperplanes
@@ -19,7 +19,7 @@ _MOST_DOT_PRODUCTS = 12  # for more scores, the matrix product's panels are full
 _AT_ONCE = 4
 
 
-@kernel
+@legacy_kernel
 def dot_products(k: Builder, scores: int) -> None:
     (x, weights, intercepts, raw), (rows, features) = k.pointers(FLOAT32, 4), k.integers(2)
     lanes = k.target.lanes(FLOAT32)
@@ -46,7 +46,7 @@ def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: E
         sizes = (raw.shape[0], x.shape[-1])
         work = work_by_rows(raw.shape[0], 4 * weights.size)
         return [dot_products(len(weights))(x, weights, intercepts, raw, *sizes, work=work)]
-    inner = LoweringContext([raw], context.depth, context.threads)
+    inner = LoweringContext([raw], context.depth, context.threads, context.weights)
     inner.temporaries = context.temporaries
     matrix, bias = (Entry(TensorSpec.of(array)) for array in (weights, intercepts))
     return product_calls(inner, x, matrix, True, bias, Epilogue())

@@ -7,7 +7,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from nodes.ml.checks import kind_of
 from nodes.ml.lookups import LabelEncoder, OneHotEncoder
@@ -28,7 +28,7 @@ def _find(k: Builder, code: Value, codes: Pointer, positions: Pointer, count: Va
     return positions[(codes[low.value] == code).where(low.value, count - 1)]
 
 
-@kernel
+@legacy_kernel
 def look_up(k: Builder, dtype: DType, value_type: DType) -> None:
     x, (out, values) = k.pointer(dtype), k.pointers(value_type, 2)
     (codes, positions), (size, count) = k.pointers(INT64, 2), k.integers(2)
@@ -47,7 +47,7 @@ def lower_label_encoder(node: LabelEncoder, context: LoweringContext, x: Entry) 
     return choice(x, context.out, *tables, x.size, len(index.codes), work=x.size * _WORK_PER_SEARCH)
 
 
-@kernel
+@legacy_kernel
 def mark_categories(k: Builder, dtype: DType) -> None:
     x, out, (codes, positions) = k.pointer(dtype), k.pointer(FLOAT32), k.pointers(INT64, 2)
     size, count, categories, allows_unknown = k.integers(4)
@@ -61,7 +61,7 @@ def mark_categories(k: Builder, dtype: DType) -> None:
         position = _find(k, code, codes, positions, count)
         with k.when(position < categories):
             out[index * categories + position] = 1
-        k.leave_if((position == categories) & (allows_unknown == 0))
+        k.fail_if((position == categories) & (allows_unknown == 0))
 
 
 @lowers(OneHotEncoder)

@@ -13,7 +13,7 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.forest import forest_calls
 from dataflow.native.kernels.ml.linear import linear_calls
@@ -31,7 +31,7 @@ from tensor_map.entries import Entry
 _WORK_PER_SCORE = 150
 
 
-@kernel
+@legacy_kernel
 def decide(k: Builder, dtype: DType, decision: Decision, with_labels: bool) -> None:
     """`scores` may be `raw` itself, if their rows are as long."""
     (raw, scores), (labels, chosen) = k.pointers(dtype, 2), k.pointers(INT64, 2)

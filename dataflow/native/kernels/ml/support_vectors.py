@@ -9,7 +9,7 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.support_vectors import (
     COUPLING_ROUNDS,
@@ -18,7 +18,6 @@ from nodes.ml.support_vectors import (
     OneAgainstOne,
     SupportVectors,
 )
-from tensor_map.derived import derived
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
@@ -28,7 +27,7 @@ _REGISTERS = 8
 _MOST_MULTIPLIED = 8  # higher and fractional degrees call `pow`
 
 
-@kernel
+@legacy_kernel
 def support_sums(k: Builder, kind: str, whole_degree: int | None, sum_type: DType) -> None:
     (x, panels, values), sums = k.pointers(FLOAT32, 3), k.pointer(sum_type)
     (weights, offsets), bounds = k.pointers(FLOAT64, 2), k.pointer(INT64)
@@ -76,7 +75,7 @@ def support_sums(k: Builder, kind: str, whole_degree: int | None, sum_type: DTyp
             )
 
 
-@kernel
+@legacy_kernel
 def hold_contests(k: Builder, with_probabilities: bool) -> None:
     raw, (sums, platt, space) = k.pointer(FLOAT32), k.pointers(FLOAT64, 3)
     rows, classes, scores = k.integers(3)
@@ -154,7 +153,7 @@ def support_vector_calls(
     model: SupportVectors, context: LoweringContext, x: Entry, raw: Entry
 ) -> list[Call]:
     rows, (count, features) = raw.shape[0], model.vectors.shape
-    panels = derived(model, "panels", lambda: _in_panels(model.vectors))
+    panels = context.weights.derived(model, "panels", lambda: _in_panels(model.vectors))
     padded = len(panels) * _PANEL
     is_classifier = isinstance(model, OneAgainstOne)
     sums = context.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw

@@ -8,7 +8,7 @@ from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.nn.layer_normalization import LayerNormalization
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
@@ -16,7 +16,7 @@ from tensor_map.entries import Entry
 _CHAINS = 4  # independent sums, to hide the latency of an addition
 
 
-@kernel
+@legacy_kernel
 def normalize_rows(k: Builder, dtype: DType, has_bias: bool) -> None:
     x, out, scale, bias = k.pointers(dtype, 4)
     (rows, length), epsilon = k.integers(2), k.number(dtype)

@@ -9,7 +9,7 @@ from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.nn.normalization import (
     ChannelNormalization,
     GroupNormalization,
@@ -45,7 +45,7 @@ def _square(value: Value) -> Value:
     return value * value
 
 
-@kernel
+@legacy_kernel
 def normalize_groups(k: Builder, dtype: DType) -> None:
     """A row is one group of one image: `planes` runs of `area` elements, each with its scale."""
     x, out, scale, bias = k.pointers(dtype, 4)
@@ -77,7 +77,7 @@ def lower_channel_normalization(
     )
 
 
-@kernel
+@legacy_kernel
 def divide_by_root_mean_square(k: Builder, dtype: DType) -> None:
     x, out, scale = k.pointers(dtype, 3)
     (rows, length), epsilon = k.integers(2), k.number(dtype)
@@ -103,7 +103,7 @@ def lower_rms_normalization(
     )
 
 
-@kernel
+@legacy_kernel
 def divide_by_norm(k: Builder, dtype: DType, order: int) -> None:
     x, out = k.pointers(dtype, 2)
     rows, length = k.integers(2)

@@ -18,11 +18,10 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.matmul.tiles import TILE_ROWS, multiply, pack, padded, panel_width
 from nodes.nn.gate_functions import GateFunction
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
-from tensor_map.derived import derived
 from tensor_map.dtypes import INT32, Array, DType
 from tensor_map.entries import Entry
 
@@ -109,10 +108,10 @@ def _multiply_packed(
     """`places` are left, packed right, out and bias; `sizes` are rows, depth and columns."""
     dtype = places[0].dtype
     panel = panel_width(dtype, k.target)
-    k.call(multiply(dtype), *places, *sizes, left_row, panel, sizes[1] * panel, out_row, 0)
+    k.legacy_call(multiply(dtype), *places, *sizes, left_row, panel, sizes[1] * panel, out_row, 0)
 
 
-@kernel
+@legacy_kernel
 def project(k: Builder, dtype: DType) -> None:
     (x, weights, out, bias), (rows, depth, columns) = k.pointers(dtype, 4), k.integers(3)
     first, stop = k.share(columns, panel_width(dtype, k.target))
@@ -123,7 +122,7 @@ def project(k: Builder, dtype: DType) -> None:
         _multiply_packed(k, places, sizes, depth, columns)
 
 
-@kernel
+@legacy_kernel
 def recur(k: Builder, dtype: DType, cell: Cell) -> None:
     """One direction. Pointers to what the model omits are null."""
     inputs, weights, bias, peepholes, sums, states, y = k.pointers(dtype, 7)
@@ -167,7 +166,7 @@ def recur(k: Builder, dtype: DType, cell: Cell) -> None:
 
     with k.loop(first, stop) as row:
         length = length_of(row)
-        k.leave_if((length < 0) | (length > steps))
+        k.fail_if((length < 0) | (length > steps))
         for which, initial in enumerate(initials[:count]):
             copy_if(initial.address != 0, state(row, which), initial + row * state_row)
             with k.loop(hidden, span) as unit:  # leftover bytes could be slow subnormals
@@ -194,7 +193,7 @@ def _by_gate(values: Array, hidden: int) -> Array:
     return np.pad(gates, padding).reshape(len(gates) * (hidden + padding[1][1]), *values.shape[1:])
 
 
-def _prepared(entry: Entry, direction: int, hidden: int) -> Array:
+def _prepared(context: LoweringContext, entry: Entry, direction: int, hidden: int) -> Array:
     """One direction's weights as packed panels, or its biases or peepholes as a padded row."""
     value = entry.value
     assert value is not None
@@ -203,7 +202,7 @@ def _prepared(entry: Entry, direction: int, hidden: int) -> Array:
         spread = _by_gate(value[direction], hidden)
         return pack(spread.T) if spread.ndim == 2 else spread
 
-    return derived(value, ("gates", direction, hidden), prepare)
+    return context.weights.derived(value, ("gates", direction, hidden), prepare)
 
 
 @functools.lru_cache(maxsize=64)
@@ -254,17 +253,25 @@ def lower_recurrent(
             isinstance(node, LSTM) and node.input_forget,
             isinstance(node, GRU) and not node.linear_before_reset,
         )
-        biases = _no_bias(2 * width, dtype) if b is None else _prepared(b, index, hidden)
+        biases = _no_bias(2 * width, dtype) if b is None else _prepared(context, b, index, hidden)
         places = [
             None if one is None else Inside(one, index * apart)
             for one in (y, initial_h, initial_c, final_h, final_c)
         ]
-        arguments = (x, _prepared(w, index, hidden), inputs, biases[:width], rows, depth, width)
+        arguments = (
+            x,
+            _prepared(context, w, index, hidden),
+            inputs,
+            biases[:width],
+            rows,
+            depth,
+            width,
+        )
         calls.append(project(dtype)(*arguments, work=rows * depth * width))
         calls.append(
             recur(dtype, cell)(
-                *(inputs, _prepared(r, index, hidden), biases[width:]),
-                None if peepholes is None else _prepared(peepholes, index, hidden),
+                *(inputs, _prepared(context, r, index, hidden), biases[width:]),
+                None if peepholes is None else _prepared(context, peepholes, index, hidden),
                 *(*scratch, *places, lengths),
                 *(steps, batch, hidden, span, int(backwards), *strides),
                 work=rows * width * (hidden + _GATE_WORK) if batch > 1 else 0,

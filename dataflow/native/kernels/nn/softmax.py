@@ -9,7 +9,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.reduction.reductions import is_always_one
 from nodes.nn.softmax import FlatteningSoftmax, Softmax
 from tensor_map.dtypes import DType
@@ -48,7 +48,7 @@ class Normalizer:
         return stored - self.factor if self.logarithm else stored * self.factor
 
 
-@kernel
+@legacy_kernel
 def softmax_rows(k: Builder, dtype: DType, logarithm: bool) -> None:
     (x, out), (rows, length, _) = k.pointers(dtype, 2), k.integers(3)
     lanes = k.target.lanes(dtype)
@@ -65,7 +65,7 @@ def softmax_rows(k: Builder, dtype: DType, logarithm: bool) -> None:
             chunk.store(target, sums.apply(chunk.load(target)))
 
 
-@kernel
+@legacy_kernel
 def softmax_columns(k: Builder, dtype: DType, logarithm: bool) -> None:
     (x, out), (outer, length, inner) = k.pointers(dtype, 2), k.integers(3)
     lanes = k.target.lanes(dtype)

@@ -19,7 +19,6 @@ from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.tensor.transposition import transpose_matrices
 from nodes.fused.channels_last import channels_last
 from nodes.quantized.products import ConvInteger, IntegerConvolution, QLinearConv
-from tensor_map.derived import derived
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, Array
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
@@ -77,7 +76,7 @@ def _sums(
     calls: list[Call],
 ) -> Entry | None:
     """The convolution of the centred codes, as floats, once `calls` have run."""
-    filters = _centred_filters(weights, weights_zero) if x.rank <= 4 and x.size else None
+    filters = _centred_filters(context, weights, weights_zero) if x.rank <= 4 and x.size else None
     if filters is None:
         return None
     dtype, out = filters.dtype, context.out
@@ -98,7 +97,7 @@ def _sums(
     slides, finish = node.slides(x.shape[2:], filters.shape[2:]), plan_epilogue(Epilogue(), last)
     call: Call | None
     if is_depthwise:
-        call = depthwise_call("weighted", image, slides, filters, None, last, finish)
+        call = depthwise_call(context, "weighted", image, slides, filters, None, last, finish)
     else:
         call = direct_call(context, image, is_planar, slides, filters, None, last, finish)
     if call is None:
@@ -108,7 +107,7 @@ def _sums(
     return sums
 
 
-def _centred_filters(weights: Entry, zero: Entry | None) -> Array | None:
+def _centred_filters(context: LoweringContext, weights: Entry, zero: Entry | None) -> Array | None:
     """In the narrowest float that holds every partial sum; None if int32 might not hold one."""
     codes, zeros = weights.value, np.zeros((), INT32) if zero is None else zero.value
     if codes is None or zeros is None or not codes.size:
@@ -122,7 +121,7 @@ def _centred_filters(weights: Entry, zero: Entry | None) -> Array | None:
             return None
         return freeze(filters.astype(FLOAT32 if largest <= 2**24 else FLOAT64))
 
-    return derived(codes, ("centred", zeros.dtype, zeros.tobytes()), centre)
+    return context.weights.derived(codes, ("centred", zeros.dtype, zeros.tobytes()), centre)
 
 
 def _by_channel(parameter: Entry, rank: int) -> Entry:

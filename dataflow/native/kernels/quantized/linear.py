@@ -11,7 +11,7 @@ from dataflow.native.codegen.formulas import RULES, Rule, Term
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import ROUNDER, across
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call, lower_elementwise
 from nodes.elementwise.conversion import finite_range
 from nodes.quantized.linear import (
@@ -63,7 +63,7 @@ def lower_linear(
     return elementwise_call((Term(op_type, (0, 1, 2)),), [x, *parameters], context.out)
 
 
-@kernel
+@legacy_kernel
 def choose_quantization(k: Builder) -> None:
     """The scale and zero point with which uint8 spans the elements and zero. NaN is ignored."""
     x, scale, zero_point = k.pointer(FLOAT32), k.pointer(FLOAT32), k.pointer(UINT8)

@@ -13,7 +13,7 @@ from dataflow.native.codegen.formulas import Formula, Term, work_of
 from dataflow.native.codegen.target import host
 from dataflow.native.context import INTEGERS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
 from dataflow.native.kernels.fused.members import formula_after
 from dataflow.native.kernels.matmul.products import as_rows
@@ -27,9 +27,8 @@ from dataflow.native.kernels.quantized.tiles import (
     row_words,
     tile_rows,
 )
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
 from nodes.quantized.products import MatMulInteger, QLinearMatMul, ScaledProduct
-from tensor_map.derived import derived
 from tensor_map.dtypes import FLOAT32, INT32, UINT8, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import address_of, aligned_zeros
@@ -51,7 +50,7 @@ _REQUANTIZE = (
 )
 
 
-@kernel
+@legacy_kernel
 def integer_product(
     k: Builder, paired: bool, formula: Formula, operands: tuple[Operand, ...], dtype: DType
 ) -> None:
@@ -68,7 +67,7 @@ def integer_product(
     with k.loop(first_row, last_row, block) as top, k.loop(first, stop, group) as left:
         bottom, right = (top + block).at_most(last_row), (left + group).at_most(stop)
         places = (a + top * a_row, b + left * (HEADER + groups), sums + (top * columns + left))
-        k.call(
+        k.legacy_call(
             integer_multiply(paired), *places, bottom - top, groups, right - left, a_row, columns
         )
         if formula:
@@ -94,7 +93,7 @@ def integer_product_calls(
     rows, columns = a.size // depth, b.shape[-1] if b.rank > 1 else 1
     if a_zero.size not in (1, rows) or b_zero.size != math.prod(b_zero.shape[-1:]):
         return None
-    paired = _is_paired(b)
+    paired = _is_paired(context, b)
     a_row = row_words(depth, paired, target)
     left = context.scratch((rows, a_row), INT32)
     sizes = (rows, depth, int(a_zero.size > 1), a_row)
@@ -120,20 +119,22 @@ def integer_product_calls(
         *(rows, -(-depth // 4), columns, a_row, block, *row_strides),
         work=work,
     )
-    calls.append(repeated(call, batch, [INT32.itemsize] * 3))
+    calls.append(legacy_repeated(call, batch, [INT32.itemsize] * 3))
     if epilogue.formula and not formula:
         calls.append(elementwise_call(epilogue.formula, [sums, *epilogue.inputs], out))
     return calls
 
 
-def _is_paired(b: Entry) -> bool:
+def _is_paired(context: LoweringContext, b: Entry) -> bool:
     target, value = host(), b.value
     if has_byte_dot(target):
         return False
     if value is None or not has_byte_pairs(target) or target.cpu in ONE_MULTIPLIER:
         return True
     middle = 128 * (b.dtype == UINT8)  # within 64 of it, two products fit in an int16
-    least, most = derived(value, "range", lambda: (int(value.min()), int(value.max())))
+    least, most = context.weights.derived(
+        value, "range", lambda: (int(value.min()), int(value.max()))
+    )
     return least < middle - 64 or most > middle + 64
 
 
@@ -150,7 +151,7 @@ def _panels(
 
     def packing(source: Argument, packed: Argument, zero_points: Argument) -> Call:
         call = pack(source, packed, zero_points, depth, columns, int(zero.size > 1), work=16 * each)
-        return repeated(call, [Axis(count, (depth * columns, each))], [1, INT32.itemsize])
+        return legacy_repeated(call, [Axis(count, (depth * columns, each))], [1, INT32.itemsize])
 
     if b.value is None or zero.value is None:
         panels = context.scratch((count, each), INT32)
@@ -162,7 +163,9 @@ def _panels(
         _run(packing(b.value, packed, zero.value))
         return packed
 
-    return derived(b.value, ("integer panels", paired, zero.value.tobytes()), packed_now)
+    return context.weights.derived(
+        b.value, ("integer panels", paired, zero.value.tobytes()), packed_now
+    )
 
 
 def _run(call: Call) -> None:

@@ -18,7 +18,7 @@ from dataflow.native.codegen.byte_products import add_byte_dot, dot_halves, spli
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, DType
 
 #: A packed row or column starts with these words. A column's sum is of its centred bytes.
@@ -42,7 +42,7 @@ def column_words(depth: int) -> int:
     return HEADER + -(-depth // 4)
 
 
-@kernel
+@legacy_kernel
 def pack_rows(k: Builder, dtype: DType, paired: bool) -> None:
     """When `paired`, each group takes two words: its even bytes, then its odd ones."""
     a, zero_points, packed = k.pointer(UINT8), k.pointer(dtype), k.pointer(INT32)
@@ -67,7 +67,7 @@ def pack_rows(k: Builder, dtype: DType, paired: bool) -> None:
         line[ZERO_POINT] = zero_points[row * zero_stride].astype(INT32) + flip
 
 
-@kernel
+@legacy_kernel
 def pack_columns(k: Builder, dtype: DType, paired: bool) -> None:
     """Into panels of [column_words, panel_width]. Columns past the last hold anything."""
     b, packed, zero_points = k.pointer(UINT8), k.pointer(INT32), k.pointer(dtype)
@@ -95,7 +95,7 @@ def pack_columns(k: Builder, dtype: DType, paired: bool) -> None:
         (top + EXCESS * width).store(excess.value)
 
 
-@kernel
+@legacy_kernel
 def integer_multiply(k: Builder, paired: bool) -> None:
     """out = (a - its zero points) @ (b - its zero points), wrapping at 32 bits."""
     a, b, out = k.pointers(INT32, 3)

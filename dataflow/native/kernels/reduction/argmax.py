@@ -8,7 +8,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.reduction.argmax import ArgExtreme
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -28,7 +28,7 @@ def position_of_extreme(
     return position.value
 
 
-@kernel
+@legacy_kernel
 def arg_extreme(k: Builder, dtype: DType, least: bool, backwards: bool) -> None:
     x, out, (outer, length, inner) = k.pointer(dtype), k.pointer(INT64), k.integers(3)
     lanes = k.target.lanes(dtype)

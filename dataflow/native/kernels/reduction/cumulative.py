@@ -6,13 +6,13 @@ import math
 
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.reduction.cumulative import Cumulative
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
 
-@kernel
+@legacy_kernel
 def accumulate(k: Builder, dtype: DType, multiplies: bool, exclusive: bool) -> None:
     (x, out), (outer, length, inner, first, stride) = k.pointers(dtype, 2), k.integers(5)
     with k.loop(*k.share(outer)) as block:

@@ -11,7 +11,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, log_add_exp, maximum, minimum
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.reduction.reductions import Reduce
 from tensor_map.dtypes import INT32, INT64, DType
 from tensor_map.entries import Entry
@@ -40,7 +40,7 @@ _ON_INTEGERS = ("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare")
 _BLOCK = 256  # terms that are summed on their own, so that rounding errors grow slowly
 
 
-@kernel
+@legacy_kernel
 def reduce_rows(k: Builder, op_type: str, dtype: DType) -> None:
     identity, combine, before, after = REDUCTIONS[op_type]
     (x, out), (rows, length, _) = k.pointers(dtype, 2), k.integers(3)
@@ -55,7 +55,7 @@ def reduce_rows(k: Builder, op_type: str, dtype: DType) -> None:
         out[row] = after(across(total.value, combine), length)
 
 
-@kernel
+@legacy_kernel
 def reduce_columns(k: Builder, op_type: str, dtype: DType) -> None:
     identity, combine, before, after = REDUCTIONS[op_type]
     (x, out), (outer, length, inner) = k.pointers(dtype, 2), k.integers(3)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.reduction.top_k import TopK
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -59,7 +59,7 @@ class Heap:
         self[slot.value] = item
 
 
-@kernel
+@legacy_kernel
 def top_k(k: Builder, dtype: DType, largest: bool) -> None:
     (x, values), positions = k.pointers(dtype, 2), k.pointer(INT64)
     rows, length, inner, count = k.integers(4)

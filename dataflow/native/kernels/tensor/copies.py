@@ -10,8 +10,8 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call, Inside
-from dataflow.native.jit.compiler import kernel
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
 from dataflow.native.kernels.tensor.transposition import transpose_matrices
 from nodes.tensor.generators import ConstantOfShape, Range
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Transpose
@@ -22,7 +22,7 @@ from tensor_map.entries import Entry
 _WORK_PER_ELEMENT = 4
 
 
-@kernel
+@legacy_kernel
 def copy_rows(k: Builder, itemsize: int) -> None:
     dtype = np.dtype(f"i{itemsize}")
     source, target = k.pointers(dtype, 2)
@@ -61,7 +61,7 @@ def strided_copy(
     call = copy_rows(size)(
         source, target, rows.size, *rows.strides, columns.size, *columns.strides, work=work
     )
-    return repeated(call, outer, (size, size))
+    return legacy_repeated(call, outer, (size, size))
 
 
 @lowers(Copy, Expand)
@@ -128,7 +128,7 @@ def lower_split(
     ]
 
 
-@kernel
+@legacy_kernel
 def count_up(k: Builder, dtype: DType) -> None:
     start, delta, out = k.pointers(dtype, 3)
     with k.loop(k.integer()) as index:

@@ -8,13 +8,13 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8, DType
 from tensor_map.entries import Entry
 
 
-@kernel
+@legacy_kernel
 def gather(k: Builder, index_type: DType) -> None:
     data, out = k.pointers(UINT8, 2)
     indices = k.pointer(index_type)
@@ -22,7 +22,7 @@ def gather(k: Builder, index_type: DType) -> None:
     with k.loop(outer) as block, k.loop(count) as position:
         given = indices[position].astype(INT64)
         index = (given < 0).where(given + size, given)
-        k.leave_if((index < 0) | (index >= size))
+        k.fail_if((index < 0) | (index >= size))
         source = data + (block * size + index) * nbytes
         target = out + (block * count + position) * nbytes
         for dtype in (np.dtype("i4"), np.dtype("i8")):

@@ -12,8 +12,8 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
-from dataflow.native.jit.compiler import kernel
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.tensor.gather import GatherElements, GatherND
 from nodes.tensor.one_hot import OneHot
@@ -51,7 +51,7 @@ def _wrapped(given: Value, size: Value) -> Value:
 
 def _checked(k: Builder, given: Value, size: Value) -> Value:
     index = _wrapped(given, size)
-    k.leave_if((index < 0) | (index >= size))
+    k.fail_if((index < 0) | (index >= size))
     return index
 
 
@@ -62,7 +62,7 @@ def _transfer(action: str, indexed: Pointer, listed: Pointer) -> None:
         indexed[0] = listed[0] if action == "none" else _REDUCTIONS[action](indexed[0], listed[0])
 
 
-@kernel
+@legacy_kernel
 def by_elements(k: Builder, action: str, dtype: DType, index_type: DType) -> None:
     (data, listed), indices = k.pointers(dtype, 2), k.pointer(index_type)
     rows, row_stride, columns, column_stride, size, stride = k.integers(6)
@@ -85,10 +85,10 @@ def _elements_call(
     *outer, rows, columns = [Axis(1, (0, 0, 0))] * (2 - len(axes)) + axes
     sizes = (rows.size, rows.strides[0], columns.size, columns.strides[0], data.shape[axis], stride)
     call = by_elements(action, dtype, indices.dtype)(data, listed, indices, *sizes)
-    return repeated(call, outer, [entry.dtype.itemsize for entry in (data, listed, indices)])
+    return legacy_repeated(call, outer, [entry.dtype.itemsize for entry in (data, listed, indices)])
 
 
-@kernel
+@legacy_kernel
 def by_tuples(k: Builder, action: str, dtype: DType, index_type: DType) -> None:
     (data, listed), indices = k.pointers(dtype, 2), k.pointer(index_type)
     samples, count, length, inner = k.integers(4)
@@ -158,7 +158,7 @@ def lower_scatter_tuples(
     )
 
 
-@kernel
+@legacy_kernel
 def mark_classes(k: Builder, dtype: DType, index_type: DType) -> None:
     (out, on), indices = k.pointers(dtype, 2), k.pointer(index_type)
     outer, depth, inner = k.integers(3)

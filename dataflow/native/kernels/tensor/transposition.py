@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from tensor_map.dtypes import DType
 
 _LARGEST_SIDE = 8
 
 
-@kernel
+@legacy_kernel
 def transpose_matrices(k: Builder, dtype: DType) -> None:
     """From [count, rows, columns] to [count, columns, rows]."""
     (x, out), (count, rows, columns) = k.pointers(dtype, 2), k.integers(3)

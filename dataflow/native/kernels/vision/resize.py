@@ -11,14 +11,14 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.resize import Resize, Upsample
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
 
-@kernel
+@legacy_kernel
 def resample(k: Builder, dtype: DType, is_weighted: bool) -> None:
     """From [outer, length, inner] to [outer, size, inner]. The tables are [size, taps]."""
     (x, out, weights), offsets = k.pointers(dtype, 3), k.pointer(INT64)

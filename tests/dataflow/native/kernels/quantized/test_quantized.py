@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from tests.nodes.test_quantized import codes, scales
 
 import dataflow
 from dataflow.native.codegen.target import AARCH64, Target
 from dataflow.native.jit import compiler
 from dataflow.native.kernels.quantized import products as integer_products
 from dataflow.native.kernels.quantized.tiles import integer_multiply
+from tests.nodes.quantized.test_quantized import codes, scales
 from tests.support import check, check_node, model, node, normal, op_types
 
 

@@ -1,0 +1,61 @@
+"""The annotations with which a kernel declares its parameters.
+
+Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the table says.
+
+| Annotation | The caller gives |
+|---|---|
+| `In`, `Out` | an entry, an `Inside` or an array. Only an `Out` is written, so it is no constant |
+| `MaybeIn`, `MaybeOut` | the same, or None for an address of zero |
+| `Annotated[In, INT64]` | elements of that dtype; plain `In` has the variant's `dtype` |
+| `Annotated[In, "index_dtype"]` | elements of the dtype that this keyword of the variant names |
+| `AnyIn`, `AnyOut` | elements of any dtype. The dtype given is part of the variant |
+| `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
+| `Code` | a compiled variant of a kernel, to be called by its address |
+| `list[AnyIn]`, `list[Int]` | several. Their count is part of the variant |
+| a `Record` subclass | an instance, whose fields are annotated with these same words |
+| `Words` | last: a sequence of arguments of any kind, whose count is no part of the variant |
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Annotated, Any, TypeAlias
+
+from dataflow.native.codegen.values import Pointer, Value
+
+
+class Kind(enum.Enum):
+    IN = "elements to read"
+    OUT = "elements to write"
+    INTEGER = "an integer"
+    FLOAT = "a float"
+    CODE = "a compiled kernel"
+    WORDS = "a sequence of arguments"
+
+
+class Option(enum.Enum):
+    MAY_BE_NONE = enum.auto()
+    ANY_DTYPE = enum.auto()
+
+
+In: TypeAlias = Annotated[Pointer, Kind.IN]
+Out: TypeAlias = Annotated[Pointer, Kind.OUT]
+MaybeIn: TypeAlias = Annotated[In, Option.MAY_BE_NONE]
+MaybeOut: TypeAlias = Annotated[Out, Option.MAY_BE_NONE]
+AnyIn: TypeAlias = Annotated[In, Option.ANY_DTYPE]
+AnyOut: TypeAlias = Annotated[Out, Option.ANY_DTYPE]
+Int: TypeAlias = Annotated[Value, Kind.INTEGER]
+Float: TypeAlias = Annotated[Value, Kind.FLOAT]
+Code: TypeAlias = Annotated[Value, Kind.CODE]
+Words: TypeAlias = Annotated[Pointer, Kind.WORDS]
+
+
+class Record:
+    """Arguments that travel together, such as a matrix and its strides.
+
+    A subclass annotates its fields as a kernel does its parameters. Those are their types inside a
+    kernel; a caller fills them with what it would give for such a parameter.
+    """
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)

@@ -1,0 +1,25 @@
+"""Users' own operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nodes.node import Node
+from nodes.registry import NodeClass, implements
+
+_custom_classes: set[type[Node]] = set()
+
+
+def register(*op_types: str, since: int = 1, domain: str = "") -> Callable[[NodeClass], NodeClass]:
+    """Make a `Node` subclass the meaning of the named operators, from opset `since` on."""
+
+    def decorate(node_class: NodeClass) -> NodeClass:
+        _custom_classes.add(node_class)
+        return implements(*op_types, since=since, domain=domain)(node_class)
+
+    return decorate
+
+
+def is_custom(node_class: type[Node]) -> bool:
+    """Such a class checks its own inputs, has no kernel, and never meets a recorded size."""
+    return node_class in _custom_classes

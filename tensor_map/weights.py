@@ -1,0 +1,101 @@
+"""What a session computes once from its constants, such as packed weights."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tensor_map.dtypes import Array
+from tensor_map.errors import MemoryLimitError
+from tensor_map.memory import address_of, check_memory
+from tensor_map.specs import SMALL
+
+Result = TypeVar("Result")
+
+
+class _Stored(NamedTuple):
+    source: object  # kept alive, so that nothing else can take its address or its `id`
+    result: Any
+    nbytes: int
+
+
+class WeightStore:
+    """One session's packed weights. They die with it, and count under its `memory_limit`.
+
+    Every change is one operation on a dict, so threads and interrupts need no lock.
+    """
+
+    def __init__(self, limit: int = sys.maxsize) -> None:
+        self.limit = limit
+        self._stored: dict[Hashable, _Stored] = {}
+        self.nbytes = 0
+
+    def derived(self, source: object, form: Hashable, make: Callable[[], Result]) -> Result:
+        """`make()`, once for each `source` and `form`, which together must decide the result.
+
+        `source` is a constant array, or an object of the graph that never changes. A small array
+        may have been folded for just one plan, so what comes of it is left to that plan to keep.
+        """
+        if isinstance(source, np.ndarray) and source.size <= SMALL:
+            return make()
+        key = (_identity(source), form)
+        stored = self._stored.get(key)
+        if stored is None:
+            stored = self._store(key, source, make)
+        return cast("Result", stored.result)
+
+    def forget(self, sources: Iterable[Array]) -> None:
+        """Drop what came of these constants and their views. Plans keep what they still use."""
+        owners = {id(owner): owner for owner in map(owner_of, sources)}
+        for key, stored in self._stored.copy().items():  # in order, so sources come before results
+            if isinstance(stored.source, np.ndarray) and id(owner_of(stored.source)) in owners:
+                self._stored.pop(key, None)
+                for array in _arrays_in(stored.result):
+                    owners[id(owner_of(array))] = owner_of(array)
+        self._count_bytes()
+
+    def _store(self, key: Hashable, source: object, make: Callable[[], object]) -> _Stored:
+        try:
+            result = make()
+        except MemoryLimitError:
+            raise
+        except MemoryError as error:
+            raise MemoryLimitError("the process ran out of memory while packing weights") from error
+        nbytes = sum(array.nbytes for array in _arrays_in(result))
+        check_memory(self.nbytes + nbytes, self.limit, "holding the packed weights")
+        stored = self._stored.setdefault(key, _Stored(source, result, nbytes))
+        self._count_bytes()
+        return stored
+
+    def _count_bytes(self) -> None:
+        self.nbytes = sum(stored.nbytes for stored in self._stored.copy().values())
+
+
+def is_constant(array: Array) -> bool:
+    """Whether an array given to `Node.bind` already holds the elements that it always will."""
+    return not array.flags.writeable
+
+
+def owner_of(array: Array) -> Array:
+    """The array that a view was taken from, or else the array itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _identity(source: object) -> Hashable:
+    """Equal for two views of the same elements, since each plan takes its own."""
+    if isinstance(source, np.ndarray):
+        return address_of(source), source.dtype, source.shape, source.strides
+    return id(source)
+
+
+def _arrays_in(result: object) -> Iterator[Array]:
+    if isinstance(result, np.ndarray):
+        yield result
+    elif isinstance(result, tuple | list):
+        for part in result:
+            yield from _arrays_in(part)

@@ -10,6 +10,7 @@ from nodes.node import NEWEST_OPSET, Node
 NodeClass = TypeVar("NodeClass", bound=type[Node])
 
 ML_DOMAIN = "ai.onnx.ml"
+MICROSOFT_DOMAIN = "com.microsoft"
 
 _classes: dict[tuple[str, str], dict[int, type[Node]]] = {}
 

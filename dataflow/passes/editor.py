@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
@@ -14,6 +14,8 @@ from tensor_map.dtypes import Array
 from tensor_map.specs import Spec, TensorSpec, freeze
 
 Kind = TypeVar("Kind", bound=Node)
+
+Pass: TypeAlias = Callable[["Editor"], object]
 
 
 class Editor:

@@ -1,4 +1,4 @@
-"""The order of the passes."""
+"""Runs the passes."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from dataflow.graph.graph import Graph
 from dataflow.passes.cleanup.constants import fold_constants
 from dataflow.passes.cleanup.dead_nodes import remove_dead_nodes
 from dataflow.passes.cleanup.inlining import inline_subgraphs
-from dataflow.passes.cleanup.quantization import keep_tables_quantized
 from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
-from dataflow.passes.fusions import FUSIONS
+from dataflow.passes.order import AFTER_FOLDING, BEFORE_FOLDING
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
 from tensor_map.dimensions import Expression, Size, Symbol, as_symbol, substitute, symbol
@@ -62,7 +61,8 @@ def assuming_nothing(inputs: Mapping[str, Spec]) -> dict[str, Spec]:
 
 def _optimize(editor: Editor) -> None:
     editor.determine_specs()
-    keep_tables_quantized(editor)
+    for early_pass in BEFORE_FOLDING:
+        early_pass(editor)
     for _ in range(_MOST_ROUNDS):
         if not fold_constants(editor) | inline_subgraphs(editor):
             break
@@ -71,7 +71,7 @@ def _optimize(editor: Editor) -> None:
     _optimize_subgraphs(editor)
     resolve_sizes(editor)
     remove_dead_nodes(editor)
-    for fuse in FUSIONS:
+    for fuse in AFTER_FOLDING:
         before = editor.nodes
         fuse(editor)
         if editor.nodes is not before:

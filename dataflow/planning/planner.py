@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from dataflow.graph.fitting import fits
 from dataflow.graph.graph import Graph
 from dataflow.planning.lifetimes import place_buffers
 from dataflow.planning.stage import Action, Stage
 from dataflow.planning.stage_builder import Entries, StageBuilder, look_up
 from dataflow.settings import Settings
-from tensor_map.dimensions import Size, Symbol, as_symbol
 from tensor_map.entries import Entry
 from tensor_map.errors import FeedError
 from tensor_map.memory import check_memory
@@ -110,7 +110,7 @@ class Planner:
     def _graph_for(self, signature: Signature) -> Graph:
         return (
             self.graph
-            if self.fallback_graph is None or _fits(self.graph, signature)
+            if self.fallback_graph is None or fits(self.graph, signature)
             else self.fallback_graph()
         )
 
@@ -137,14 +137,3 @@ class Planner:
 def _still_needed(graph: Graph, entries: Entries, position: int) -> Entries:
     reads = graph.last_reads
     return {name: entry for name, entry in entries.items() if reads.get(name, -1) >= position}
-
-
-def _fits(graph: Graph, signature: Signature) -> bool:
-    sizes: dict[Symbol, Size] = {}
-    for declared, given in zip(graph.inputs.values(), signature, strict=True):
-        if isinstance(declared, TensorSpec) and isinstance(given, TensorSpec):
-            for size, actual in zip(declared.shape, given.shape, strict=True):
-                one = as_symbol(size)
-                if one is not None and (actual == 0 or sizes.setdefault(one, actual) != actual):
-                    return False
-    return graph.assumptions.hold(sizes)

@@ -9,7 +9,7 @@ import numbers
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensor_map.errors import FeedError
 from tensor_map.memory import process_memory
@@ -24,7 +24,7 @@ class Settings:
     threads: int
     optimize: bool
     memory_limit: int
-    weights: WeightStore
+    weights: WeightStore = field(compare=False)
     #: False gives every value bytes of its own, so that all can be read after a run.
     reuse_memory: bool = True
 

@@ -9,7 +9,7 @@ import pytest
 
 import dataflow.native.engine
 from dataflow.native.context import _lowerings
-from dataflow.native.jit.compiler import kernel
+from dataflow.native.jit.compiler import legacy_kernel
 from nodes import registry
 from tensor_map.dtypes import FLOAT32
 from tests import guards
@@ -19,7 +19,7 @@ SIZE = 5
 PLACES = ["input", "constant", "packed", "scratch", "output"]
 
 
-@kernel
+@legacy_kernel
 def move_one(k):
     (source, target), (read, written) = k.pointers(FLOAT32, 2), k.integers(2)
     target[written] = source[read]

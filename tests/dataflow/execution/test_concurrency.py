@@ -38,7 +38,7 @@ def in_a_new_process(code):
     """Where no kernel has been compiled and no worker started."""
     root = Path(__file__).parents[3]
     program = textwrap.dedent(code).replace(
-        "<helpers>", "from tests.dataflow.test_concurrency import *"
+        "<helpers>", "from tests.dataflow.execution.test_concurrency import *"
     )
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=root, capture_output=True, text=True, timeout=300

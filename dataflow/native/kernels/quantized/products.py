@@ -170,7 +170,8 @@ def _panels(
 
 def _run(call: Call) -> None:
     """At once. Its arguments are integers and arrays."""
-    words = np.array([address_of(x) if isinstance(x, np.ndarray) else x for x in call.arguments])
+    given = [getattr(x, "address", x) for x in call.arguments]
+    words = np.array([address_of(x) if isinstance(x, np.ndarray) else x for x in given])
     function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(call.kernel.address)
     function(address_of(words), 0, 1)
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import Int, MaybeIn, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.calls import Inside
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.indexing import as_bits
 from nodes.linalg.matrices import Trilu
@@ -12,10 +16,19 @@ from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
 
-@legacy_kernel
-def clear_triangle(k: Builder, dtype: DType, keeps_upper: bool) -> None:
-    out, given = k.pointer(dtype), k.pointer(INT64)
-    count, height, width = k.integers(3)
+@kernel
+def clear_triangle(
+    k: Builder,
+    out: Out,
+    given: Annotated[MaybeIn, INT64],
+    count: Int,
+    height: Int,
+    width: Int,
+    *,
+    dtype: DType,
+    keeps_upper: bool,
+) -> None:
+    """Zeroes one side of the `given` diagonal, or of the main one, in each of `count` matrices."""
     diagonal = k.variable(0)
     with k.when(given.address != 0):
         diagonal.value = given[0].at_least(-height).at_most(width)
@@ -36,5 +49,13 @@ def lower_triangle(
     count = x.size // (height * width)
     return [
         strided_copy(dtype, (x.size,), x, (1,), context.out),
-        clear_triangle(dtype, node.upper)(context.out, diagonal, count, height, width),
+        clear_triangle(
+            out=Inside(context.out, seen_as=dtype),
+            given=diagonal,
+            count=count,
+            height=height,
+            width=width,
+            dtype=dtype,
+            keeps_upper=node.upper,
+        ),
     ]

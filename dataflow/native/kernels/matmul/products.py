@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, Term, work_of
+from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
-from dataflow.native.kernels.matmul.tiles import (
-    TILE_ROWS,
-    multiply,
-    pack,
-    pack_panels,
-    pad_row,
-    padded,
-    panel_width,
-)
-from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
+from dataflow.native.kernels.matmul.multiply import TILE_ROWS, multiply
+from dataflow.native.kernels.matmul.panels import pack, pack_panels, pad_row, padded, panel_width
+from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
 from nodes.linalg.products import Gemm, MatMul
+from tensor_map.dimensions import ceiling_divide, maximum, round_up
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
@@ -35,41 +29,55 @@ _RELU = (Term("Relu", (0,)),)
 _LEFT_BLOCK = 192 << 10  # bytes of the left matrix that stay in the second-level cache
 
 
-@legacy_kernel
-def product(k: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:
-    a, b, out, bias = k.pointers(dtype, 4)
-    inputs = [k.pointer(operand.dtype) for operand in operands]
-    rows, depth, columns, block, *strides = k.integers(4 + len(operands))
+@kernel
+def product(
+    k: Builder,
+    left: In,
+    panels: In,
+    out: Out,
+    bias: MaybeIn,
+    rows: Int,
+    depth: Int,
+    columns: Int,
+    block: Int,
+    inputs: list[AnyIn],
+    input_strides: list[Int],
+    *,
+    dtype: DType,
+    formula: Formula,
+    operands: tuple[Operand, ...],
+) -> None:
+    """out = formula(bias + left @ panels, *inputs), computed `block` rows at a time."""
     width = panel_width(dtype, k.target)
     by_rows = (rows > columns) | (columns < k.parts * width)
-    shares = k.share(rows, TILE_ROWS), k.share(columns, width)
-    first_row, last_row = by_rows.where(shares[0][0], 0), by_rows.where(shares[0][1], rows)
-    first, stop = by_rows.where(0, shares[1][0]), by_rows.where(columns, shares[1][1])
+    (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, TILE_ROWS, width)
     start = Pointer.at((bias.address == 0).where(0, (bias + first).address), dtype)
     rectifies = formula == _RELU
-    inner = multiply(dtype, True) if rectifies else multiply(dtype)
     with k.loop(first_row, last_row, block) as top:
         bottom = (top + block).at_most(last_row)
-        places = (a + top * depth, b + first * depth, out + (top * columns + first), start)
-        k.legacy_call(
-            inner,
-            *places,
-            bottom - top,
-            depth,
-            stop - first,
-            depth,
-            width,
-            width * depth,
-            columns,
-            0,
+        k.call(
+            multiply,
+            left=left + top * depth,
+            right=panels + first * depth,
+            out=out + (top * columns + first),
+            start=start,
+            rows=bottom - top,
+            depth=depth,
+            columns=stop - first,
+            left_stride=depth,
+            right_stride=width,
+            panel_stride=width * depth,
+            out_stride=columns,
+            start_stride=0,
+            dtype=dtype,
+            rectifies=rectifies,
         )
         if formula and not rectifies:
             with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
                 line = out + row * columns
-                lines = [one + row * stride for one, stride in zip(inputs, strides, strict=True)]
-                emit_row(
-                    k, formula, (Operand(dtype, True), *operands), [line, *lines], line, first, stop
-                )
+                pairs = zip(inputs, input_strides, strict=True)
+                lines = [line, *(one + row * stride for one, stride in pairs)]
+                emit_row(k, formula, (Operand(dtype, True), *operands), lines, line, first, stop)
 
 
 def product_calls(
@@ -100,15 +108,25 @@ def product_calls(
     inside = as_rows(epilogue.inputs, out) if b.rank == 2 else None
     formula, inputs = epilogue if inside is not None else Epilogue()
     operands, row_strides = inside or ((), [])
-    block = max(_LEFT_BLOCK // (depth * dtype.itemsize) // TILE_ROWS, 4) * TILE_ROWS
-    blocks = max(round(rows / block), 1)
-    block = math.ceil(rows / blocks / TILE_ROWS) * TILE_ROWS
-    start = None if bias is None else _padded_bias(context, bias)
-    work = rows * columns * (depth * (4 if rows == 1 else 1) + work_of(formula))
-    call = product(dtype, formula, operands)(
-        a, panels, out, start, *inputs, rows, depth, columns, block, *row_strides, work=work
+    tallest = maximum(_LEFT_BLOCK // (depth * dtype.itemsize), 4 * TILE_ROWS)
+    blocks = maximum((rows + tallest // 2) // tallest, 1)
+    call = product(
+        left=a,
+        panels=panels,
+        out=out,
+        bias=None if bias is None else _padded_bias(context, bias),
+        rows=rows,
+        depth=depth,
+        columns=columns,
+        block=round_up(ceiling_divide(rows, blocks), TILE_ROWS),
+        inputs=inputs,
+        input_strides=row_strides,
+        dtype=dtype,
+        formula=formula,
+        operands=operands,
+        work=maximum(rows, 4) * columns * depth + rows * columns * work_of(formula),
     )
-    calls.append(legacy_repeated(call, batch, [dtype.itemsize] * 3))
+    calls.append(repeated(call, batch, "left", "panels", "out"))
     if epilogue.formula and inside is None:
         calls.append(elementwise_call(epilogue.formula, [out, *epilogue.inputs], out))
     return calls
@@ -139,11 +157,17 @@ def _panels(
         return context.weights.derived(value, ("panels", transposed), lambda: pack(matrices))
     count, each = b.size // (depth * columns), depth * padded(columns, b.dtype)
     panels = context.scratch((count, each), b.dtype)
-    strides = (1, depth) if transposed else (columns, 1)
-    call = pack_panels(b.dtype)(b, panels, depth, columns, *strides, work=4 * each)
-    calls.append(
-        legacy_repeated(call, [Axis(count, (depth * columns, each))], [b.dtype.itemsize] * 2)
+    call = pack_panels(
+        source=b,
+        panels=panels,
+        depth=depth,
+        columns=columns,
+        row_stride=1 if transposed else columns,
+        column_stride=depth if transposed else 1,
+        dtype=b.dtype,
+        work=4 * each,
     )
+    calls.append(repeated(call, [Axis(count, (depth * columns, each))], "source", "panels"))
     return panels
 
 

@@ -60,9 +60,9 @@ def convert(
         clip = call(wide.clip, *finite_range(out.dtype), wide)
         return in_order(copy(x, wide), clip, copy(wide, out))
     if is_float(x.dtype) and is_integer(out.dtype) and bit_width(out.dtype) < 8:
-        wide = scratch(
-            x.shape, _working_float(x.dtype)
-        )  # these round, where wider integers truncate
+        # These round, where wider integers truncate. ONNX leaves a float that is out of range
+        # undefined, and its tests expect whatever the installed ml_dtypes makes of one.
+        wide = scratch(x.shape, _working_float(x.dtype))
         return in_order(copy(x, wide), call(np.rint, wide, wide), copy(wide, out))
     return copy(x, out)
 

@@ -6,13 +6,13 @@ Every argument is one 64-bit word. A kernel that can be split between threads do
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from llvmlite import ir
 
+from dataflow.native.codegen.symbols import c_symbol, python_symbol
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import (
     POINTER,
@@ -88,6 +88,8 @@ class Builder:
         self.arguments = Pointer(self.emit, function.args[0], INT64)
         self.part, self.parts = (Value(self.emit, raw, INT64) for raw in function.args[1:])
         self._taken = 0
+        #: The symbols outside this kernel that it names.
+        self.imports: list[str] = []
 
     def finish(self) -> str:
         self._entry.branch(self._body)
@@ -237,12 +239,16 @@ class Builder:
         return words
 
     def address_of_kernel(self, compiled: Any) -> Value:
-        """With `address_of_python`, the only way for an address to enter generated code."""
+        """With the next two, the only way for an address to enter generated code."""
         return self.constant(compiled.address)
 
     def address_of_python(self, name: str) -> Value:
         """A function or an object of CPython's C API, such as `_Py_NoneStruct`."""
-        return self.constant(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        return self._address_of(python_symbol(name))
+
+    def address_of_c(self, name: str) -> Value:
+        """A function of the C library, or of Windows' kernel32. See `symbols.has_c_function`."""
+        return self._address_of(c_symbol(name))
 
     def call_address(self, address: Operand, *words: Operand | Pointer) -> Value:
         """Call a C function that takes and returns words."""
@@ -259,6 +265,12 @@ class Builder:
         nbytes = word(self.emit, count) * target.dtype.itemsize
         raws = (target.raw, source.raw, nbytes.raw, ir.Constant(ir.IntType(1), 0))
         intrinsic(self.emit, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *raws)
+
+    def _address_of(self, symbol: str) -> Value:
+        if symbol not in self.imports:
+            self.imports.append(symbol)
+            ir.GlobalVariable(self.module, ir.IntType(8), symbol)
+        return Value(self.emit, self.emit.ptrtoint(self.module.globals[symbol], WORD), INT64)
 
     def _word(self, argument: Operand | Pointer) -> Value:
         return argument.address if isinstance(argument, Pointer) else word(self.emit, argument)

@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec
 import llvmlite.binding as llvm
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.symbols import library_address
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.jit.calls import CompiledKernel
 from dataflow.steady_state import announce
@@ -101,6 +102,10 @@ def compile_kernel(label: str, generate: Callable[[Builder], None]) -> int:
 def _optimized(name: str, generate: Callable[[Builder], None], target: Target, machine: Any) -> Any:
     builder = Builder(name, target)
     generate(builder)
+    for symbol in builder.imports:
+        if (address := library_address(symbol)) is None:
+            raise RuntimeError(f"the kernel {name} needs {symbol}, which cannot be found")
+        llvm.add_symbol(symbol, address)
     module = llvm.parse_assembly(builder.finish())
     module.data_layout = str(machine.target_data)
     module.verify()

@@ -8,8 +8,10 @@ from functools import lru_cache
 
 from onnx import OperatorSetIdProto, TensorProto, defs
 
+from dataflow.graph.graph import Graph
 from nodes.node import Node
 from nodes.registry import ML_DOMAIN, canonical_domain
+from nodes.support.composite import Composite
 from nodes.support.input_types import InputType
 from tensor_map.dtypes import DType, dtype_from_code
 from tensor_map.errors import ModelError
@@ -43,8 +45,13 @@ def schema_of(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
 
 
 def apply_schema(node: Node) -> None:
-    """Hold a node to what the standard says of its inputs, where it is a standard operator."""
-    node.input_types = input_types(node.domain, node.op_type, node.opset, len(node.inputs))
+    """Hold a node to its class's `input_rules`, or else to what the standard says of its inputs."""
+    if isinstance(node, Composite):
+        node.build_graphs_with(Graph)
+    declared: tuple[InputType, ...] = getattr(node, "input_rules", ())
+    node.input_types = declared or input_types(
+        node.domain, node.op_type, node.opset, len(node.inputs)
+    )
     if "" in node.inputs and (schema := schema_of(node.domain, node.op_type, node.opset)):
         last = len(schema.inputs) - 1
         if last >= 0 and schema.inputs[last].option == _VARIADIC and "" in node.inputs[last:]:

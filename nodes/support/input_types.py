@@ -1,13 +1,20 @@
-"""The types that the standard allows for an operator's inputs."""
+"""The types that an operator allows for its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tensor_map.dtypes import DType, dtype_name
+import numpy as np
+
+from tensor_map.dtypes import DType, dtype_from_code, dtype_name
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+
+#: float32, float16, float64 and bfloat16.
+FLOATS = tuple(map(dtype_from_code, (1, 10, 11, 16)))
+INDICES = (np.dtype(np.int32), np.dtype(np.int64))
+BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
 class InputType(NamedTuple):
@@ -16,6 +23,21 @@ class InputType(NamedTuple):
     only_tensors: bool
     #: The first input whose element type this one must share; perhaps itself.
     like: int
+
+
+def taking(**inputs: Iterable[DType] | str) -> tuple[InputType, ...]:
+    """The `input_rules` of a class whose operator has no ONNX schema, in the order of its inputs.
+
+    Each input is given its dtypes, or the name of an earlier input whose dtype it shares. Inputs
+    after the last that is named are not checked.
+    """
+    rules: dict[str, InputType] = {}
+    for position, (name, allowed) in enumerate(inputs.items()):
+        if isinstance(allowed, str):
+            rules[name] = rules[allowed]._replace(name=name)
+        else:
+            rules[name] = InputType(name, frozenset(allowed), True, position)
+    return tuple(rules.values())
 
 
 def check_types(allowed: Sequence[InputType], inputs: Sequence[Spec | None]) -> None:

@@ -35,7 +35,7 @@ def _read_signature(node_class: Any) -> Signature:
         for name, annotation in typing.get_type_hints(node_class).items()
         if not name.startswith("_") and typing.get_origin(annotation) is not ClassVar
     }
-    parameters = list(inspect.signature(node_class.determine_output_shape).parameters.values())[1:]
+    parameters = _input_parameters(node_class)
     named = [one for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD]
     variadic = any(one.kind is one.VAR_POSITIONAL for one in parameters)
     return Signature(
@@ -44,6 +44,13 @@ def _read_signature(node_class: Any) -> Signature:
         sys.maxsize if variadic else len(named),
         frozenset(inspect.signature(node_class.bind).parameters),
     )
+
+
+def _input_parameters(node_class: Any) -> list[inspect.Parameter]:
+    """Those of the shape rule after `self`, or of a `Composite`'s definition after its graph."""
+    if getattr(node_class, "is_composite", False):
+        return list(inspect.signature(node_class.define).parameters.values())[2:]
+    return list(inspect.signature(node_class.determine_output_shape).parameters.values())[1:]
 
 
 def convert_attribute(name: str, value: Any, annotation: Any) -> Any:

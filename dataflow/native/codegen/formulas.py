@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.native.codegen import vector_math
+from dataflow.native.codegen import quantization, vector_math
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
 from dataflow.native.context import FLOATS, INTEGERS, NUMBERS
@@ -102,8 +102,10 @@ RULES: dict[str, Rule] = {
     "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
     "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
     "Cos": _applying("cos", 100),
+    "Dequantize": Rule(quantization.dequantize, NUMBERS, work=2),
     "Div": Rule(operator.truediv, work=4),
     "Elu": Rule(_elu, FLOATS, ("alpha",), 20),
+    "Encode": Rule(quantization.encode, NUMBERS, work=4),
     "Equal": Rule(operator.eq, NUMBERS),
     "Erf": Rule(vector_math.erf, _FLOAT32, work=16),
     "Exp": Rule(vector_math.exp, work=14),
@@ -129,6 +131,7 @@ RULES: dict[str, Rule] = {
     "Or": Rule(operator.or_, _LOGIC),
     "PRelu": Rule(lambda x, slope: (x < 0).where(x * slope, x), _ARITHMETIC),
     "Pow": Rule(_power, NUMBERS, work=4),
+    "Quantize": Rule(quantization.quantize, NUMBERS, work=8),
     "Reciprocal": Rule(lambda x: 1 / x, work=4),
     "Relu": Rule(lambda x: x.at_least(0), _ARITHMETIC),
     "Round": _applying("rint"),

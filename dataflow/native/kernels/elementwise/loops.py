@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, emit_formula, formula_of, work_of
+from dataflow.native.codegen.parameters import AnyIn, AnyOut, Int
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from nodes.elementwise.arithmetic import Elementwise
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
@@ -54,16 +56,36 @@ def emit_row(
         chunk.store(out, emit_formula(formula, values))
 
 
+@kernel
+def apply_formula(
+    k: Builder,
+    out: AnyOut,
+    inputs: list[AnyIn],
+    rows: Int,
+    columns: Int,
+    row_strides: list[Int],
+    *,
+    formula: Formula,
+    runs: tuple[bool, ...],
+) -> None:
+    """out[row, column] = formula(*inputs). `out` is contiguous, and may be one of the inputs.
+
+    An input that `runs` has an element for each column; any other has one for each row.
+    """
+    operands = [Operand(one.dtype, along) for one, along in zip(inputs, runs, strict=True)]
+    some_rows, some_columns = k.share_matrix(rows, columns, rows >= k.parts, column_unit=64)
+    with k.loop(*some_rows) as row:
+        starts = [one + row * stride for one, stride in zip(inputs, row_strides, strict=True)]
+        emit_row(k, formula, operands, starts, out + row * columns, *some_columns)
+
+
 @legacy_kernel
 def elementwise(k: Builder, formula: Formula, operands: tuple[Operand, ...], dtype: DType) -> None:
     out, *inputs = [k.pointer(dtype), *(k.pointer(operand.dtype) for operand in operands)]
     rows, columns, out_stride, *strides = k.integers(3 + len(operands))
-    by_rows = rows >= k.parts
-    (first_row, last_row), (first, stop) = k.share(rows), k.share(columns, 64)
-    with k.loop(by_rows.where(first_row, 0), by_rows.where(last_row, rows)) as row:
+    with k.loop(rows) as row:
         starts = [pointer + row * stride for pointer, stride in zip(inputs, strides, strict=True)]
-        span = by_rows.where(0, first), by_rows.where(columns, stop)
-        emit_row(k, formula, operands, starts, out + row * out_stride, *span)
+        emit_row(k, formula, operands, starts, out + row * out_stride, 0, columns)
 
 
 def runs_along_last_axis(entry: Entry, out: Entry) -> bool:
@@ -78,18 +100,25 @@ def runs_along_last_axis(entry: Entry, out: Entry) -> bool:
 
 
 def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> Call:
-    operands = tuple([Operand(entry.dtype, runs_along_last_axis(entry, out)) for entry in inputs])
+    """`out = formula(*inputs)`, with the inputs broadcast to the shape of `out`."""
+    runs = tuple([runs_along_last_axis(entry, out) for entry in inputs])
     strides = [strides_of(entry.shape, out.rank) for entry in (out, *inputs)]
     axes = merge_axes(out.shape, *strides)
     still = Axis(1, [0] * len(strides))
-    if not axes or axes[-1].strides[1:] != [operand.runs for operand in operands]:
+    if not axes or axes[-1].strides[1:] != list(runs):
         axes.append(still)
     *outer, rows, columns = [still, *axes] if len(axes) < 2 else axes
-    work = rows.size * columns.size * work_of(formula)
-    call = elementwise(formula, operands, out.dtype)(
-        out, *inputs, rows.size, columns.size, *rows.strides, work=work
+    call = apply_formula(
+        out=out,
+        inputs=inputs,
+        rows=rows.size,
+        columns=columns.size,
+        row_strides=rows.strides[1:],
+        formula=formula,
+        runs=runs,
+        work=rows.size * columns.size * work_of(formula),
     )
-    return legacy_repeated(call, outer, [entry.dtype.itemsize for entry in (out, *inputs)])
+    return repeated(call, outer, "out", "inputs")
 
 
 @lowers(Elementwise, with_subclasses=True)

@@ -3,65 +3,107 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Argument, Call, Inside
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
-from dataflow.native.kernels.tensor.transposition import transpose_matrices
+from dataflow.native.jit.calls import Call, CompiledKernel, Inside
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.tensor.transposition import transposition_call
 from nodes.tensor.generators import ConstantOfShape, Range
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Transpose
 from nodes.tensor.views import Copy
-from tensor_map.dtypes import DType
+from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
 _WORK_PER_ELEMENT = 4
+_LEAST_BYTES_FOR_MEMCPY = 2048  # the C library moves long runs without reading the target first
 
 
-@legacy_kernel
-def copy_rows(k: Builder, itemsize: int) -> None:
-    dtype = np.dtype(f"i{itemsize}")
-    source, target = k.pointers(dtype, 2)
-    rows, source_row, target_row, columns, source_step, target_step = k.integers(6)
+@kernel
+def copy_matrix(
+    k: Builder,
+    source: In,
+    target: Out,
+    rows: Int,
+    source_row: Int,
+    target_row: Int,
+    columns: Int,
+    source_step: Int,
+    target_step: Int,
+    *,
+    dtype: DType,
+) -> None:
+    """target[row * target_row + column * target_step] = source[likewise]. They do not overlap."""
     lanes = k.target.lanes(dtype)
-    is_run = (target_step == 1) & ((source_step == 1) | (source_step == 0)) & (columns >= lanes)
-    with k.loop(*k.share(rows)) as row:
-        read, written = source + row * source_row, target + row * target_row
-        for whole_vectors in k.either(is_run):
-            if not whole_vectors:
-                with k.loop(columns) as column:
-                    written[column * target_step] = read[column * source_step]
-                continue
-            for fills in k.either(source_step == 0):
-                with k.loop(0, columns, lanes) as column:
-                    start = column.at_most(columns - lanes)  # the last vector overlaps
-                    vector = read[0].splat(lanes) if fills else (read + start).load(lanes)
+    some_rows, (first, stop) = k.share_matrix(rows, columns, rows >= k.parts, column_unit=64)
+    count = stop - first
+    is_run = (target_step == 1) & ((source_step == 1) | (source_step == 0)) & (count >= lanes)
+    is_long = (source_step == 1) & (count >= _LEAST_BYTES_FOR_MEMCPY // dtype.itemsize)
+
+    def each_row() -> Iterator[tuple[Pointer, Pointer]]:
+        with k.loop(*some_rows) as row:
+            yield (
+                source + (row * source_row + first * source_step),
+                target + (row * target_row + first * target_step),
+            )
+
+    with k.when(~is_run):
+        for read, written in each_row():
+            with k.loop(count) as column:
+                written[column * target_step] = read[column * source_step]
+    with k.when(is_run & is_long):
+        for read, written in each_row():
+            k.copy(written, read, count)
+    with k.when(is_run & ~is_long):
+        for fills in k.either(source_step == 0):
+            for read, written in each_row():
+                repeated_element = read[0].splat(lanes)
+                with k.loop(0, count, lanes) as column:
+                    start = column.at_most(count - lanes)  # the last vector overlaps
+                    vector = repeated_element if fills else (read + start).load(lanes)
                     (written + start).store(vector)
+
+
+def copy_rows(itemsize: int) -> CompiledKernel:
+    return copy_matrix.compiled(dtype=np.dtype(f"i{itemsize}"))
 
 
 def strided_copy(
     dtype: DType,
     shape: Sequence[int],
-    source: Argument,
+    source: Any,
     source_strides: Sequence[int],
-    target: Argument,
+    target: Any,
     target_strides: Sequence[int] | None = None,
 ) -> Call:
     """Strides count elements; the target is contiguous by default."""
-    size, strides = dtype.itemsize, [source_strides, target_strides or strides_of(shape)]
-    if size == 16:  # as pairs of words
-        size, shape, strides = 8, (*shape, 2), [[*(2 * n for n in one), 1] for one in strides]
+    bits, strides = as_bits(dtype), [source_strides, target_strides or strides_of(shape)]
+    if bits is None:  # as pairs of words
+        bits, shape = INT64, (*shape, 2)
+        strides = [[*(2 * stride for stride in one), 1] for one in strides]
     axes = merge_axes(shape, *strides)
     *outer, rows, columns = [Axis(1, (0, 0))] * (2 - len(axes)) + axes
-    work = rows.size * columns.size * _WORK_PER_ELEMENT if rows.size > 1 or outer else 0
-    call = copy_rows(size)(
-        source, target, rows.size, *rows.strides, columns.size, *columns.strides, work=work
+    call = copy_matrix(
+        source=seen_as(source, bits),
+        target=seen_as(target, bits),
+        rows=rows.size,
+        source_row=rows.strides[0],
+        target_row=rows.strides[1],
+        columns=columns.size,
+        source_step=columns.strides[0],
+        target_step=columns.strides[1],
+        dtype=bits,
+        work=rows.size * columns.size * _WORK_PER_ELEMENT,
     )
-    return legacy_repeated(call, outer, (size, size))
+    return repeated(call, outer, "source", "target")
 
 
 @lowers(Copy, Expand)
@@ -84,10 +126,8 @@ def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowe
     if x.dtype in FLOATS and keeps_its_form and len(axes) in (2, 3) and axes[-2].strides == [1]:
         columns, rows = axes[-2:]
         if rows.strides == [columns.size]:
-            sizes = (x.size // (rows.size * columns.size), rows.size, columns.size)
-            return transpose_matrices(x.dtype)(
-                x, context.out, *sizes, work=x.size * _WORK_PER_ELEMENT
-            )
+            count = axes[0].size if len(axes) == 3 else 1
+            return transposition_call(x, context.out, count, rows.size, columns.size)
     return strided_copy(x.dtype, context.out.shape, x, moved, context.out)
 
 
@@ -128,10 +168,10 @@ def lower_split(
     ]
 
 
-@legacy_kernel
-def count_up(k: Builder, dtype: DType) -> None:
-    start, delta, out = k.pointers(dtype, 3)
-    with k.loop(k.integer()) as index:
+@kernel
+def count_up(k: Builder, start: In, delta: In, out: Out, count: Int, *, dtype: DType) -> None:
+    """out[index] = start + index * delta."""
+    with k.loop(count) as index:
         out[index] = index.astype(dtype) * delta[0] + start[0]
 
 
@@ -141,4 +181,6 @@ def lower_range(
 ) -> Lowered:
     if start.dtype not in NUMBERS:
         return None
-    return count_up(start.dtype)(start, delta, context.out, context.out.size)
+    return count_up(
+        start=start, delta=delta, out=context.out, count=context.out.size, dtype=start.dtype
+    )

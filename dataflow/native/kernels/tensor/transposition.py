@@ -3,17 +3,41 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Value
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.calls import Call, CompiledKernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
 from tensor_map.dtypes import DType
 
 _LARGEST_SIDE = 8
+_WORK_PER_ELEMENT = 4
 
 
-@legacy_kernel
-def transpose_matrices(k: Builder, dtype: DType) -> None:
-    """From [count, rows, columns] to [count, columns, rows]."""
-    (x, out), (count, rows, columns) = k.pointers(dtype, 2), k.integers(3)
+def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:
+    """From [count, rows, columns] to [count, columns, rows], for elements of up to 8 bytes."""
+    bits = as_bits(x.dtype)
+    assert bits is not None
+    return transpose(
+        x=seen_as(x, bits),
+        out=seen_as(out, bits),
+        count=count,
+        rows=rows,
+        columns=columns,
+        dtype=bits,
+        work=count * rows * columns * _WORK_PER_ELEMENT,
+    )
+
+
+def transpose_matrices(dtype: DType) -> CompiledKernel:
+    return transpose.compiled(dtype=as_bits(dtype))
+
+
+@kernel
+def transpose(
+    k: Builder, x: In, out: Out, count: Int, rows: Int, columns: Int, *, dtype: DType
+) -> None:
+    """out[matrix, column, row] = x[matrix, row, column], for `count` matrices."""
     side = min(k.target.lanes(dtype), _LARGEST_SIDE)
     by_rows = rows > columns  # the longer axis is the outer loop, and is what threads share
     long, short = by_rows.where(rows, columns), by_rows.where(columns, rows)

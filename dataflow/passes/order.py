@@ -8,7 +8,6 @@ from dataflow.passes.cleanup import (
     dropout,
     duplicates,
     einsum_products,
-    flattened_products,
     identities,
     sequences,
 )
@@ -19,6 +18,7 @@ from dataflow.passes.fusions import (
     distances,
     elementwise,
     epilogues,
+    flattened_products,
     gelu,
     layer_normalization,
     padding,

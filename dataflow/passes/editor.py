@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
@@ -34,6 +34,8 @@ class Editor:
         self._is_output = frozenset(outputs)
         self._places: dict[Node, tuple[int, ...]] = {}  # sorted, they give the order of the chain
         self._in_order: list[Node] | None = None
+        self._by_operator: dict[tuple[type[Node], str], dict[Node, None]] = defaultdict(dict)
+        self._maybe_dead: list[Node] = []  # every node that may have no reader is in here
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, dict[Node, None]] = defaultdict(dict)
         self._names = {*graph.producers, *graph.constants, *graph.inputs, *inputs}
@@ -42,7 +44,7 @@ class Editor:
 
     @property
     def nodes(self) -> list[Node]:
-        """In order. It is the same list until the graph changes, and must not be changed."""
+        """In order, as they are now: later edits do not show in the list. Do not change it."""
         if self._in_order is None:
             self._in_order = sorted(self._places, key=self._places.__getitem__)
         return self._in_order
@@ -52,13 +54,21 @@ class Editor:
 
     def each(self, kind: type[Kind], *op_types: str) -> Iterator[Kind]:
         """The nodes of a kind, in order, leaving out those that are removed on the way."""
-        for node in self.nodes:
-            if (
-                isinstance(node, kind)
-                and node in self
-                and (not op_types or node.op_type in op_types)
-            ):
-                yield node
+        found = [
+            cast("Kind", node)
+            for (cls, op_type), nodes in self._by_operator.items()
+            if (not op_types or op_type in op_types) and issubclass(cls, kind)
+            for node in nodes
+        ]
+        return filter(self.__contains__, sorted(found, key=self._places.__getitem__))
+
+    def has(self, operator: str | type[Node]) -> bool:
+        """Whether any node has this `op_type`, or is of this class."""
+        return any(
+            op_type == operator if isinstance(operator, str) else issubclass(cls, operator)
+            for (cls, op_type), nodes in self._by_operator.items()
+            if nodes
+        )
 
     def place(self, node: Node) -> tuple[int, ...]:
         """A key that sorts nodes into the order of the chain."""
@@ -111,11 +121,22 @@ class Editor:
 
     def remove(self, node: Node) -> None:
         del self._places[node]
+        del self._by_operator[type(node), node.op_type][node]
         self._in_order = None
         for name in node.inputs:
-            self._readers[name].pop(node, None)
+            readers = self._readers[name]
+            readers.pop(node, None)
+            if not readers and name in self._producers:
+                self._maybe_dead.append(self._producers[name])
         for name in node.outputs:
             self._producers.pop(name, None)
+
+    def remove_dead_nodes(self) -> None:
+        """Remove the nodes on which no output depends. It looks only where edits were made."""
+        while self._maybe_dead:
+            node = self._maybe_dead.pop()
+            if node in self._places and not any(map(self.is_used, node.outputs)):
+                self.remove(node)
 
     def replace(self, old: Sequence[Node], *new: Node, at: Node | None = None) -> None:
         """Put `new` where `at` was, or else the last of `old`. They record what they replace."""
@@ -153,6 +174,8 @@ class Editor:
 
     def _add(self, node: Node, place: tuple[int, ...]) -> None:
         self._places[node] = place
+        self._by_operator[type(node), node.op_type][node] = None
+        self._maybe_dead.append(node)
         self._in_order = None
         for name in filter(None, node.inputs):
             self._readers[name][node] = None

@@ -1,4 +1,4 @@
-"""Questions that fusions ask while they match a pattern."""
+"""Questions that passes ask about nodes and values. `matching.py` declares shapes of nodes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Collection
 
 from dataflow.passes.editor import Editor
 from nodes.node import Node
+from nodes.reduction.reductions import Reduce
 from tensor_map.dtypes import FLOAT32, FLOAT64
+from tensor_map.errors import ShapeError
 from tensor_map.specs import TensorSpec
 
 
@@ -65,6 +67,17 @@ def floats(editor: Editor, name: str) -> TensorSpec | None:
 
 def same_spec(editor: Editor, first: str, second: str) -> bool:
     return editor.tensor(first) is not None and editor.tensor(first) == editor.tensor(second)
+
+
+def kept_axes(editor: Editor, node: Node) -> tuple[int, ...]:
+    """The axes that a reduction reduces and keeps, in order; none if they are not known."""
+    x, *given = specs = [editor.tensor(name) for name in node.inputs]
+    if not isinstance(node, Reduce) or not node.keepdims or x is None or not all(specs):
+        return ()
+    try:
+        return tuple(node.reduced_axes(x.rank, *given) or ())
+    except ShapeError:
+        return ()
 
 
 def is_private(editor: Editor, node: Node, inside: Collection[Node]) -> bool:

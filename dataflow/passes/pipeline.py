@@ -8,7 +8,6 @@ import numpy as np
 
 from dataflow.graph.graph import Graph
 from dataflow.passes.cleanup.constants import fold_constants
-from dataflow.passes.cleanup.dead_nodes import remove_dead_nodes
 from dataflow.passes.cleanup.inlining import inline_subgraphs
 from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
@@ -31,7 +30,7 @@ def simplify(
 ) -> Graph:
     """The graph that computes `outputs`, for the inputs that meet its `assumptions`."""
     editor = Editor(raw, inputs, outputs, memory_limit)
-    remove_dead_nodes(editor)
+    editor.remove_dead_nodes()
     with Assumptions().recording() as first_guess:
         try:
             editor.determine_specs(lenient=False)
@@ -66,16 +65,14 @@ def _optimize(editor: Editor) -> None:
     for _ in range(_MOST_ROUNDS):
         if not fold_constants(editor) | inline_subgraphs(editor):
             break
-        remove_dead_nodes(editor)
+        editor.remove_dead_nodes()
         editor.determine_specs()
     _optimize_subgraphs(editor)
     resolve_sizes(editor)
-    remove_dead_nodes(editor)
-    for fuse in AFTER_FOLDING:
-        before = editor.nodes
-        fuse(editor)
-        if editor.nodes is not before:
-            remove_dead_nodes(editor)
+    editor.remove_dead_nodes()
+    for later_pass in AFTER_FOLDING:
+        later_pass(editor)
+        editor.remove_dead_nodes()
 
 
 def _optimize_subgraphs(editor: Editor) -> None:
@@ -90,7 +87,7 @@ def _optimize_subgraphs(editor: Editor) -> None:
             for name, spec in inputs.items():
                 if isinstance(spec, TensorSpec) and spec.value is not None:
                     inner.redirect(name, inner.new_constant(name, spec.value))
-            remove_dead_nodes(inner)
+            inner.remove_dead_nodes()
             _optimize(inner)
             editor.folded_bytes = inner.folded_bytes
             simpler[attribute] = inner.graph()

@@ -10,7 +10,7 @@ from dataflow.passes.editor import Editor
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 
 
-def fuse(editor: Editor) -> None:
+def drop_unread_captures(editor: Editor) -> None:
     for node in editor.each(SubgraphNode):
         places = range(-node.captured, 0)
         unread = set(places)

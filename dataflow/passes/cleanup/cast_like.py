@@ -9,7 +9,7 @@ from nodes.registry import make
 from tensor_map.dtypes import dtype_code
 
 
-def fuse(editor: Editor) -> None:
+def replace_cast_like(editor: Editor) -> None:
     of_constants = False
     for node in editor.each(CastLike):
         if (like := editor.tensor(node.inputs[1])) is not None:

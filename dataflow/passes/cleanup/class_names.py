@@ -13,7 +13,7 @@ from tensor_map.dtypes import INT64, STRING
 from tensor_map.specs import freeze
 
 
-def fuse(editor: Editor) -> None:
+def name_classes_last(editor: Editor) -> None:
     for node in editor.each(Predictor):
         label = node.outputs[0]
         spec = editor.tensor(label)

@@ -7,7 +7,7 @@ from nodes.registry import make
 from nodes.tensor.randomness import Dropout
 
 
-def fuse(editor: Editor) -> None:
+def skip_dropout(editor: Editor) -> None:
     for node in editor.each(Dropout):
         name = node.inputs[2] if len(node.inputs) > 2 else ""
         mode = editor.tensor(name)

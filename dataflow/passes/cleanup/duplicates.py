@@ -12,7 +12,7 @@ from nodes.tensor.generators import Sizes
 _SMALL = 8  # elements
 
 
-def fuse(editor: Editor) -> None:
+def merge_duplicates(editor: Editor) -> None:
     first_names: dict[Hashable, str] = {}
     same: dict[str, str] = {}
     for name, value in editor.constants.items():
@@ -27,11 +27,11 @@ def fuse(editor: Editor) -> None:
             same[node.outputs[0]] = first_names.setdefault((key, inputs), node.outputs[0])
 
 
-def _meaning(node: Node) -> Hashable:
+def _meaning(node: Node) -> tuple[object, ...] | None:
     if isinstance(node, Sizes):
         return node.spec, node.spec.sizes()
     attributes = node.attributes
     plain = all(isinstance(value, int | float | str | tuple) for value in attributes.values())
     if node.domain or not can_fold(node) or not plain:
         return None
-    return id(type(node)), node.op_type, node.opset, repr(sorted(attributes.items()))
+    return type(node), node.op_type, node.opset, repr(sorted(attributes.items()))

@@ -14,7 +14,7 @@ from nodes.registry import make
 _MOST_MASKING_NODES = 6
 
 
-def fuse(editor: Editor) -> None:
+def spell_out_einsum_products(editor: Editor) -> None:
     for node in editor.each(Einsum):
         if made_by(editor, node.inputs[0], "Softmax") or _leads_to_softmax(editor, node):
             _rewrite(editor, node)

@@ -6,7 +6,7 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard, same_spec
 
 
-def fuse(editor: Editor) -> None:
+def skip_identities(editor: Editor) -> None:
     for name in [node.outputs[0] for node in editor.nodes if node.outputs][::-1]:
         node = editor.producer(name)
         if node is not None and is_standard(node, "Cast", "Expand", "Identity", "Reshape"):

@@ -29,7 +29,7 @@ from tensor_map.errors import DataflowError
 _MOST_ITEMS = 256
 
 
-def fuse(editor: Editor) -> None:
+def unroll_sequences(editor: Editor) -> None:
     items: dict[str, list[str]] = {}
     changed = False
     for node in editor.nodes:

@@ -8,56 +8,54 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.passes.editor import Editor
+from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.patterns import floats
+from dataflow.passes.rewriting import rewrites
 from nodes.nn.batch_normalization import BatchNormalization
 from nodes.nn.convolution import Conv
+from nodes.node import Node
 from nodes.registry import make
-from tensor_map.dtypes import FLOAT32, FLOAT64, Array
-from tensor_map.specs import TensorSpec
+from tensor_map.dtypes import FLOAT64, Array
+
+_STATISTICS = ("scale", "offset", "mean", "variance")
+
+operands = Value("image"), Constant("weights")
+convolved = (Op("Conv", *operands, Constant("bias")) | Op("Conv", *operands)).named("convolved")
+statistics = [Constant(name) for name in _STATISTICS]
 
 
-def fuse(editor: Editor) -> None:
-    for node in editor.each(BatchNormalization):
-        spec = editor.tensor(node.outputs[0])
-        if node.is_training or spec is None or spec.dtype not in (FLOAT32, FLOAT64):
-            continue
-        if not all(name in editor.constants for name in node.inputs[1:]):
-            continue
-        scale, bias, mean, variance = (editor.constants[n].astype(FLOAT64) for n in node.inputs[1:])
-        with np.errstate(all="ignore"):
-            factor = scale / np.sqrt(variance + node.epsilon)
-            shift = bias - mean * factor
-        if np.isfinite(shift).all() and not _fold(editor, node, factor, shift):
-            _spell_out(editor, node, spec, factor, shift)
+@rewrites(Op(BatchNormalization, convolved | Value("x"), *statistics, name="out", where=floats))
+def fold_batch_normalization(match: Match) -> list[Node]:
+    node = match.node("out", BatchNormalization)
+    match.require(not node.is_training, "it is training")
+    scale, offset, mean, variance = (match.constant(name).astype(FLOAT64) for name in _STATISTICS)
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + node.epsilon)
+        shift = offset - mean * factor
+    match.require(np.isfinite(shift).all(), "its statistics are not finite")
+    return (_folded if match.has("convolved") else _spelled_out)(match, factor, shift)
 
 
-def _fold(editor: Editor, node: BatchNormalization, factor: Array, shift: Array) -> bool:
-    conv = editor.producer(node.inputs[0])
-    if type(conv) is not Conv or editor.only_reader(node.inputs[0]) is not node or factor.ndim != 1:
-        return False
-    if not all(name in editor.constants for name in conv.inputs[1:]):
-        return False
-    weights, *bias = (editor.constants[name] for name in conv.inputs[1:])
+def _folded(match: Match, factor: Array, shift: Array) -> list[Node]:
+    conv, weights = match.node("convolved"), match.constant("weights")
+    match.require(type(conv) is Conv and factor.ndim == 1, "it has no one factor for each filter")
     scaled = weights * factor.reshape(-1, *[1] * (weights.ndim - 1))
-    shift = shift + bias[0] * factor if bias else shift
+    if match.has("bias"):
+        shift = shift + match.constant("bias") * factor
     names = [
-        editor.new_constant(f"{node.outputs[0]}.{part}", value.astype(weights.dtype))
+        match.editor.new_constant(f"{match.output}.{part}", value.astype(weights.dtype))
         for part, value in (("weights", scaled), ("bias", shift))
     ]
-    folded = conv.copy(inputs=(conv.inputs[0], *names), outputs=node.outputs[:1], originals=())
-    editor.replace([conv, node], folded)
-    return True
+    return [conv.copy(inputs=(conv.inputs[0], *names), outputs=(match.output,), originals=())]
 
 
-def _spell_out(
-    editor: Editor, node: BatchNormalization, spec: TensorSpec, factor: Array, shift: Array
-) -> None:
-    output, shape = node.outputs[0], (*factor.shape, *[1] * (spec.rank - 1 - factor.ndim))
+def _spelled_out(match: Match, factor: Array, shift: Array) -> list[Node]:
+    editor, output, spec = match.editor, match.output, match.spec("out")
+    shape = (*factor.shape, *[1] * (spec.rank - 1 - factor.ndim))
     times, plus = (
         editor.new_constant(f"{output}.{part}", value.astype(spec.dtype).reshape(shape))
         for part, value in (("factor", factor), ("shift", shift))
     )
     scaled = editor.new_name(f"{output}.scaled")
     editor.specs[scaled] = spec
-    multiply = make("Mul", [node.inputs[0], times], [scaled])
-    editor.replace([node], multiply, make("Add", [scaled, plus], [output]))
+    return [make("Mul", [match.value("x"), times], [scaled]), make("Add", [scaled, plus], [output])]

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from dataflow.passes.editor import Editor
-from dataflow.passes.patterns import floats, is_standard, other_input, read_by, same_spec
+from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.patterns import floats
+from dataflow.passes.rewriting import rewrites
 from nodes.fused.dense import Dense
+from nodes.node import Node
 from nodes.registry import make
 
+operands = Value(), Value("weights", where=floats)
+product = (Op("MatMul", *operands) | Op("Gemm", *operands)).named("product")
 
-def fuse(editor: Editor) -> None:
-    for node in editor.nodes:
-        if not is_standard(node, "MatMul", "Gemm") or len(node.inputs) != 2:
-            continue
-        add, weights = read_by(editor, node, "Add"), floats(editor, node.inputs[1])
-        out = floats(editor, node.outputs[0])
-        if add is None or weights is None or out is None or weights.rank != 2:
-            continue
-        name = other_input(add, node.outputs[0])
-        bias = editor.constants.get(name)
-        if bias is None or not bias.shape[-1:] == (bias.size,) == out.shape[-1:]:
-            continue
-        if same_spec(editor, node.outputs[0], add.outputs[0]):
-            inputs = [*node.inputs, name]
-            if node.op_type == "Gemm":
-                fused = make("Gemm", inputs, add.outputs, **(node.attributes | {"beta": 1.0}))
-            else:
-                fused = Dense("Dense", inputs, add.outputs)
-            editor.replace([node, add], fused)
+
+@rewrites(product + Constant("bias"))
+def fuse_bias(match: Match) -> Node:
+    bias, node = match.constant("bias"), match.node("product")
+    match.require(match.spec("weights").rank == 2, "the weights are not a matrix")
+    is_row = bias.shape[-1:] == (bias.size,) == match.spec("product").shape[-1:]
+    match.require(is_row, "the bias is not one row")
+    match.require_output_like("product")
+    inputs = [*node.inputs, match.value("bias")]
+    if node.op_type == "Gemm":
+        return make("Gemm", inputs, [match.output], **(node.attributes | {"beta": 1.0}))
+    return Dense("Dense", inputs, [match.output])

@@ -7,72 +7,64 @@ from __future__ import annotations
 
 from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
+from dataflow.passes.matching import Match, Op, Pattern, Search, Value, maybe
+from dataflow.passes.patterns import floats
+from dataflow.passes.rewriting import rewrites
 from nodes.control_flow.scan import Scan
 from nodes.fused.distances import SquaredDistances
+from nodes.node import Node
 from nodes.reduction.reductions import Reduce
 from nodes.registry import make
-from tensor_map.dtypes import FLOAT32, FLOAT64
-from tensor_map.specs import TensorSpec
 
 
-def fuse(editor: Editor) -> None:
-    for scan in editor.each(Scan):
-        if not (_goes_along_matching_rows(editor, scan) and _measures_distance(scan.body)):
-            continue
-        state, scanned = scan.outputs
-        distances = editor.new_name(f"{scanned} (transposed)")
-        rows, points = map(editor.tensor, scan.inputs)
-        assert rows is not None and points is not None
-        editor.specs[distances] = rows.with_shape((rows.shape[0], points.shape[0]))
-        editor.replace(
-            [scan],
-            SquaredDistances("SquaredDistances", scan.inputs, [distances]),
-            make("Transpose", [distances], [scanned], perm=(1, 0)),
-            *([make("Identity", scan.inputs[:1], [state])] if editor.is_used(state) else []),
-        )
+def _copy_of(value: Pattern) -> Pattern:
+    return maybe("Identity", maybe("Identity", value))
 
 
-def _goes_along_matching_rows(editor: Editor, scan: Scan) -> bool:
+state = _copy_of(Value("state"))
+difference = _copy_of(Value("first")) - _copy_of(Value("second"))
+distance = _copy_of(Op("ReduceSumSquare", difference, ..., name="total"))
+
+
+@rewrites(Op(Scan, Value("rows", where=floats), Value("points")))
+def fuse_distances(match: Match) -> list[Node]:
+    editor, scan = match.editor, match.root
+    assert isinstance(scan, Scan)
+    rows, points = match.spec("rows"), match.spec("points")
+    match.require(_goes_along_rows(editor, scan), "it does not go along rows, one by one")
+    fits = rows.rank == points.rank == 2 and rows.shape[1] == points.shape[1]
+    match.require(fits and rows.dtype == points.dtype, "the rows and the points are not alike")
+    match.require(_measures_distance(scan.body), "its body does not measure a distance")
+    last_state, scanned = scan.outputs
+    distances = editor.new_name(f"{scanned} (transposed)")
+    editor.specs[distances] = rows.with_shape((rows.shape[0], points.shape[0]))
+    return [
+        SquaredDistances("SquaredDistances", scan.inputs, [distances]),
+        make("Transpose", [distances], [scanned], perm=(1, 0)),
+        make("Identity", scan.inputs[:1], [last_state]),
+    ]
+
+
+def _goes_along_rows(editor: Editor, scan: Scan) -> bool:
     walks = (
         *(scan.scan_input_axes + scan.scan_input_directions),
         *(scan.scan_output_axes + scan.scan_output_directions),
     )
-    if (len(scan.inputs), len(scan.outputs), scan.num_scan_inputs) != (2, 2, 1) or any(walks):
-        return False
-    rows, points = map(editor.tensor, scan.inputs)
-    return (
-        rows is not None
-        and points is not None
-        and rows.rank == points.rank == 2
-        and rows.shape[1] == points.shape[1]
-        and rows.dtype == points.dtype
-        and rows.dtype in (FLOAT32, FLOAT64)
-        and editor.is_used(scan.outputs[1])
-    )
+    is_plain = len(scan.outputs) == 2 and scan.num_scan_inputs == 1 and not any(walks)
+    return is_plain and editor.is_used(scan.outputs[1])
 
 
 def _measures_distance(body: object) -> bool:
     assert isinstance(body, Graph)
     if len(body.outputs) != 2:
         return False
-    (rows, point), (state, scanned) = body.inputs, (_source(body, name) for name in body.outputs)
-    total = body.producers.get(scanned)
-    if state != rows or not isinstance(total, Reduce) or total.op_type != "ReduceSumSquare":
+    search = Search(Editor(body, body.inputs, body.outputs, memory_limit=0))
+    kept = next(search.matches(state, body.outputs[0]))
+    found = next(search.matches(distance, body.outputs[1]), None)
+    if found is None or kept.value("state") != next(iter(body.inputs)):
         return False
-    if total.keepdims or not all(name in body.constants for name in total.inputs[1:]):
-        return False
-    axes = [TensorSpec.of(body.constants[name]) for name in total.inputs[1:]]
-    chosen = axes[0].integers() if axes else total.axes
-    difference = body.producers.get(total.inputs[0])
-    return (
-        chosen in ((1,), (-1,))
-        and difference is not None
-        and (difference.domain, difference.op_type) == ("", "Sub")
-        and {_source(body, name) for name in difference.inputs} == {rows, point}
-    )
-
-
-def _source(body: Graph, name: str) -> str:
-    while (node := body.producers.get(name)) and (node.domain, node.op_type) == ("", "Identity"):
-        name = node.inputs[0]
-    return name
+    total = found.node("total", Reduce)
+    given = [body.constants.get(name) for name in total.inputs[1:]]
+    axes = total.axes if not given else None if given[0] is None else tuple(given[0].flat)
+    subtracts_inputs = {found.value("first"), found.value("second")} == set(body.inputs)
+    return subtracts_inputs and not total.keepdims and axes in ((1,), (-1,))

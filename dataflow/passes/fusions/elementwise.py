@@ -13,7 +13,7 @@ _MOST_MEMBERS = 16
 _MOST_OPERANDS = 24
 
 
-def fuse(editor: Editor) -> None:
+def fuse_elementwise(editor: Editor) -> None:
     for node in editor.each(Elementwise):
         if is_fusable(editor, node) and len(run := run_from(editor, node)) > 1:
             editor.replace(run, ElementwiseRun(run))

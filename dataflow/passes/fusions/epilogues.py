@@ -8,7 +8,7 @@ from dataflow.passes.patterns import floats, is_standard, same_spec
 from nodes.fused.members import WithEpilogue
 
 
-def fuse(editor: Editor) -> None:
+def fuse_epilogues(editor: Editor) -> None:
     for node in reversed(editor.nodes):  # of two products that meet in a sum, the later takes it
         is_head = is_standard(node, "MatMul", "Gemm", "Dense", "Conv")
         if (is_head or getattr(node, "takes_epilogue", False)) and floats(editor, node.outputs[0]):

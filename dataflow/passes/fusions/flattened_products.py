@@ -5,25 +5,28 @@ Without the reshapes, the nodes that follow can join the product.
 
 from __future__ import annotations
 
-from dataflow.passes.editor import Editor
-from dataflow.passes.patterns import floats, made_by, read_by
+from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.patterns import floats
+from dataflow.passes.rewriting import rewrites
 from nodes.fused.dense import Dense
 from nodes.linalg.products import Gemm
+from nodes.node import Node
 from nodes.registry import make
 
+operands = Op("Reshape", Value("x", where=floats), ..., kept=True), Constant("weights")
+product = (Op("Gemm", *operands, Constant("bias")) | Op("Gemm", *operands)).named("product")
 
-def fuse(editor: Editor) -> None:
-    for gemm in editor.each(Gemm):
-        before, after = made_by(editor, gemm.inputs[0], "Reshape"), read_by(editor, gemm, "Reshape")
-        is_plain = not gemm.transA and not gemm.transB and gemm.alpha == gemm.beta == 1
-        if not (before and after and is_plain):
-            continue
-        x, out = floats(editor, before.inputs[0]), floats(editor, after.outputs[0])
-        weights, *bias = (editor.constants.get(name) for name in filter(None, gemm.inputs[1:]))
-        if x is None or out is None or weights is None or weights.ndim != 2 or not weights.size:
-            continue
-        fits = weights.shape == (*x.shape[-1:], *out.shape[-1:]) and x.shape[:-1] == out.shape[:-1]
-        if fits and all(one is not None and one.shape == weights.shape[1:] for one in bias):
-            inputs, outputs = [before.inputs[0], *filter(None, gemm.inputs[1:])], after.outputs
-            product = Dense("Dense", inputs, outputs) if bias else make("MatMul", inputs, outputs)
-            editor.replace([gemm, after], product)
+
+@rewrites(Op("Reshape", product, ..., name="out"))
+def fuse_flattened_products(match: Match) -> Node:
+    gemm, weights = match.node("product", Gemm), match.constant("weights")
+    is_plain = not gemm.transA and not gemm.transB and gemm.alpha == gemm.beta == 1
+    match.require(is_plain, "the Gemm transposes or scales")
+    x, out = match.spec("x").shape, match.spec("out").shape
+    fits = weights.ndim == 2 and weights.shape == (*x[-1:], *out[-1:]) and x[:-1] == out[:-1]
+    match.require(fits and weights.size, "the reshapes do more than join and part the rows")
+    inputs = [match.value("x"), match.value("weights")]
+    if not match.has("bias"):
+        return make("MatMul", inputs, [match.output])
+    match.require(match.constant("bias").shape == weights.shape[1:], "the bias is not one row")
+    return Dense("Dense", [*inputs, match.value("bias")], [match.output])

@@ -6,46 +6,33 @@ counts do not depend on it, provided that each row is one text and the padding i
 
 from __future__ import annotations
 
-from dataflow.passes.editor import Editor
+from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
 from nodes.text.ngrams import CountNgrams, TfIdfVectorizer
 from nodes.text.strings import StringNormalizer
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import STRING
 
-
-def fuse(editor: Editor) -> None:
-    for tokenizer in editor.each(Tokenizer):
-        members = _match(editor, tokenizer)
-        if members:
-            editor.replace(members, CountNgrams(members))
+texts = (Op(StringNormalizer, Value(), name="normalized") | Value()).named("texts")
+tokens = Op(Tokenizer, texts, name="tokens")
 
 
-def _match(editor: Editor, tokenizer: Tokenizer) -> list[Node] | None:
-    texts = editor.tensor(tokenizer.inputs[0])
-    if texts is None or texts.dtype != STRING or texts.rank == 0 or tokenizer.mark:
-        return None
-    members: list[Node] = [tokenizer]
-    reader = editor.only_reader(tokenizer.outputs[0])
-    if reader is not None and _keeps_rows(reader) and texts.shape[1:] in ((), (1,)):
-        members.append(reader)
-        reader = editor.only_reader(reader.outputs[0])
-    elif texts.rank != 1:
-        return None
-    if not isinstance(reader, TfIdfVectorizer) or not reader.takes_strings:
-        return None
-    if reader.pool_strings is None or tokenizer.pad_value in reader.pool_strings.tolist():
-        return None
-    before = editor.producer(tokenizer.inputs[0])
-    if (
-        isinstance(before, StringNormalizer)
-        and not before.stopwords
-        and texts.rank == 1
-        and editor.only_reader(before.outputs[0]) is tokenizer
-    ):
-        members.insert(0, before)
-    return [*members, reader]
-
-
-def _keeps_rows(node: Node) -> bool:
-    return (node.domain, node.op_type) == ("", "Flatten") and node.attributes.get("axis", 1) == 1
+@rewrites(Op(TfIdfVectorizer, Op("Flatten", tokens, name="rows") | tokens, name="counts"))
+def fuse_ngram_counts(match: Match) -> Node:
+    tokenizer, counter = match.node("tokens", Tokenizer), match.node("counts", TfIdfVectorizer)
+    spec = match.spec("texts")
+    match.require(spec.dtype == STRING and spec.rank, "the input is not a list of texts")
+    if match.has("rows"):
+        keeps_rows = match.node("rows").attributes.get("axis", 1) == 1
+        match.require(keeps_rows and spec.shape[1:] in ((), (1,)), "a row is not one text")
+    else:
+        match.require(spec.rank == 1, "a row is not one text")
+    if match.has("normalized"):
+        has_stopwords = bool(match.node("normalized", StringNormalizer).stopwords)
+        match.require(spec.rank == 1 and not has_stopwords, "normalizing may drop texts")
+    pool = counter.pool_strings
+    match.require(counter.takes_strings and pool is not None, "it does not count strings")
+    counts_padding = pool is not None and tokenizer.pad_value in pool.tolist()
+    match.require(not tokenizer.mark and not counts_padding, "it counts marks or padding")
+    return CountNgrams(match.members)

@@ -27,6 +27,25 @@ def channels_first(axes: Sequence[Item]) -> tuple[Item, ...]:
     return (axes[0], axes[-1], *axes[1:-1])
 
 
+class TakesChannelsLast(Node):
+    """A node that the layout pass may give its images with their channels last.
+
+    Elementwise nodes need not say so. The node's first output is an image, and its only one.
+    """
+
+    #: True where that is worth a Transpose. Otherwise it only follows an image that is so already.
+    prefers_channels_last: ClassVar[bool] = False
+
+    @property
+    def image_inputs(self) -> Sequence[int]:
+        """The positions of the inputs that have the output's rank and its order of axes."""
+        return (0,)
+
+    def with_channels_last(self, rank: int) -> Node | None:
+        """A node like this one for images with their channels last; None to stay as it is."""
+        raise NotImplementedError
+
+
 class ChannelsLast(Node):
     """`planar` with the channels last in its output, and unless it `reads_planes`, in its input."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from dataflow.passes.editor import Editor
 from nodes.elementwise.arithmetic import Elementwise
-from nodes.fused.channels_last import ChannelsLast, channels_first, channels_last
+from nodes.fused.channels_last import ChannelsLast, TakesChannelsLast, channels_first, channels_last
 from nodes.nn.convolution import Conv
 from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
 from nodes.node import Node
@@ -46,6 +46,8 @@ class _Rewriter:
         self.added = []
         if type(node) in (Conv, MaxPool, AveragePool):
             self._window(node)
+        elif isinstance(node, TakesChannelsLast):
+            self._declared(node)
         elif not any(name in self.twins for name in node.inputs):
             return
         elif isinstance(node, Elementwise):
@@ -64,11 +66,24 @@ class _Rewriter:
             return
         if isinstance(node, Conv) and node.inputs[1] not in self.editor.constants:
             return
-        before = self.editor.producer(name)
-        if type(before) is Transpose and before.order(x.rank) == channels_first(range(x.rank)):
-            self.twins[name] = before.inputs[0]
-        twin = self.twins.get(name)
+        twin = self._free_twin(name)
         self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
+
+    def _declared(self, node: TakesChannelsLast) -> None:
+        images, rank = node.image_inputs, self._spec(node.outputs[0]).rank
+        if rank < 3 or any(self._spec(node.inputs[at]).rank != rank for at in images):
+            return
+        twins = [self._free_twin(node.inputs[at]) for at in images]
+        if (node.prefers_channels_last or any(twins)) and (new := node.with_channels_last(rank)):
+            inputs = [self._twin(n) if at in images else n for at, n in enumerate(node.inputs)]
+            self._rewrite(node, new.copy(inputs=tuple(inputs)))
+
+    def _free_twin(self, name: str) -> str | None:
+        """The value's twin, if it takes no new copy."""
+        before, rank = self.editor.producer(name), self._spec(name).rank
+        if type(before) is Transpose and before.order(rank) == channels_first(range(rank)):
+            self.twins[name] = before.inputs[0]
+        return self.twins.get(name)
 
     def _elementwise(self, node: Node) -> None:
         rank = self._spec(node.outputs[0]).rank

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from tensor_map.dtypes import BOOL, INT32, INT64, UINT8, DType
+from tensor_map.dtypes import BOOL, INT16, INT32, INT64, UINT8, DType
+from tensor_map.narrow_dtypes import HALVES
 
 WORD = ir.IntType(64)
 POINTER = ir.PointerType()
@@ -18,11 +19,16 @@ Operand: TypeAlias = "Value | int | float"
 
 @cache
 def type_of(dtype: DType, lanes: int = 1) -> Any:
-    if dtype.kind == "f":
+    """Floats of 16 bits are held as their bits. `halves.convert` is all that computes with them."""
+    if _is_computed_float(dtype):
         element = {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
     else:
         element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
     return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def _is_computed_float(dtype: DType) -> bool:
+    return dtype.kind == "f" and dtype.itemsize > 2
 
 
 def constant(emit: Any, number: Any, dtype: DType, lanes: int = 1) -> Value:
@@ -34,7 +40,10 @@ def constant(emit: Any, number: Any, dtype: DType, lanes: int = 1) -> Value:
 @lru_cache(maxsize=1024)  # llvmlite is slow to spell one; `spelling` tells -0.0 from 0.0
 def _constant(numbers: tuple[Any, ...], dtype: DType, lanes: int, spelling: str) -> Any:
     with np.errstate(over="ignore"):
-        exact = [float(dtype.type(n)) if dtype.kind == "f" else int(n) for n in numbers]
+        if dtype in HALVES:
+            exact = np.array(numbers, dtype).view(INT16).tolist()
+        else:
+            exact = [float(dtype.type(n)) if dtype.kind == "f" else int(n) for n in numbers]
     kind = type_of(dtype, lanes)
     return ir.Constant(kind, exact if len(exact) > 1 else exact[0])  # which it repeats itself
 
@@ -63,7 +72,7 @@ class Value:
     @property
     def suffix(self) -> str:
         """How an intrinsic's name spells this type."""
-        element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        element = f"{'f' if _is_computed_float(self.dtype) else 'i'}{8 * self.dtype.itemsize}"
         element = "i1" if self.dtype == BOOL else element
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
@@ -95,6 +104,7 @@ class Value:
         emit, kind, target = self.emit, self.dtype.kind, type_of(dtype, self.lanes)
         if dtype == self.dtype:
             return self
+        assert not {dtype, self.dtype} & HALVES, "use `halves.convert`"
         if dtype == BOOL:
             return self != 0
         wider = dtype.itemsize > self.dtype.itemsize or kind == "b"

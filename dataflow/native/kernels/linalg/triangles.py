@@ -7,10 +7,9 @@ from typing import Annotated
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int, MaybeIn, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.tensor.bits import as_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
-from dataflow.native.kernels.tensor.indexing import as_bits
 from nodes.linalg.matrices import Trilu
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -50,7 +49,7 @@ def lower_triangle(
     return [
         strided_copy(dtype, (x.size,), x, (1,), context.out),
         clear_triangle(
-            out=Inside(context.out, seen_as=dtype),
+            out=seen_as(context.out, dtype),
             given=diagonal,
             count=count,
             height=height,

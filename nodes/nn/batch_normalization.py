@@ -8,8 +8,13 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
+from nodes.reduction.statistics import (
+    bind_centring,
+    bind_mean_square,
+    statistic_of,
+)
 from nodes.registry import implements
-from nodes.support.steps import in_float32
+from nodes.support.steps import call, in_float32, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
@@ -73,23 +78,28 @@ class BatchNormalization(Node):
         )
         axes = (0, *range(1 + rank, x.ndim))
 
-        def normalize(mean: Array, variance: Array) -> None:
+        def rescale(variance: Array) -> None:
             factor = scale / np.sqrt(variance + self.epsilon)
-            np.add(np.multiply(np.subtract(x, mean, out), factor, out), bias, out)
+            np.add(np.multiply(out, factor, out), bias, out)
+
+        if not self.is_training:
+            return in_order(call(np.subtract, x, mean, out), call(rescale, variance))
+        batch_mean, batch_variance = statistic_of(x, axes, scratch), statistic_of(x, axes, scratch)
 
         def train() -> None:
-            count = x.size // max(mean.size, 1)
-            batch_mean = x.sum(axes, keepdims=True) / count
-            batch_variance = np.square(x - batch_mean).sum(axes, keepdims=True) / count
             statistics = (
                 mean * self.momentum + batch_mean * (1 - self.momentum),
                 variance * self.momentum + batch_variance * (1 - self.momentum),
                 batch_mean,
                 1 / np.sqrt(batch_variance + self.epsilon),
             )
-            normalize(batch_mean, batch_variance)
+            rescale(batch_variance)
             for place, statistic in zip(outputs[1:], statistics, strict=False):
                 if place is not None:
                     place[...] = statistic.reshape(place.shape)
 
-        return train if self.is_training else lambda: normalize(mean, variance)
+        return in_order(
+            bind_centring(x, axes, out, batch_mean, scratch),
+            bind_mean_square(out, axes, batch_variance, scratch),
+            train,
+        )

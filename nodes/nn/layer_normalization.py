@@ -6,9 +6,14 @@ import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
+from nodes.reduction.statistics import (
+    bind_centring,
+    bind_inverse_root,
+    statistic_of,
+)
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis
-from nodes.support.steps import in_float32
+from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dtypes import Array, dtype_from_code
 from tensor_map.errors import ShapeError
@@ -20,7 +25,7 @@ from tensor_map.specs import TensorSpec
 class LayerNormalization(Node):
     axis: int = -1
     epsilon: float = 1e-5
-    stash_type: int = 1
+    stash_type: int = 1  # some exporters write 0, which is no type, for the default
 
     overwritable = (0,)
 
@@ -35,7 +40,7 @@ class LayerNormalization(Node):
         for size, broadcast in zip(x.shape, shape, strict=True):
             same_size(size, broadcast, "the sizes of the input and its scale or bias")
         kept = (*x.shape[:axis], *[1] * (x.rank - axis))
-        statistic = TensorSpec(dtype_from_code(self.stash_type), kept)
+        statistic = TensorSpec(dtype_from_code(self.stash_type or 1), kept)
         return x.without_value(), statistic, statistic
 
     @in_float32
@@ -49,21 +54,17 @@ class LayerNormalization(Node):
         scratch: Scratch,
     ) -> Step:
         axes = tuple(range(self.axis % x.ndim, x.ndim))
-        kept = (*x.shape[: axes[0]], *[1] * len(axes))
-        mean, inverse, squares = scratch(kept, x.dtype), scratch(kept, x.dtype), scratch.like(x)
+        mean, inverse = statistic_of(x, axes, scratch), statistic_of(x, axes, scratch)
         out = scratch.like(x) if outputs[0] is None else outputs[0]
-        count = x.size // max(mean.size, 1)
-
-        def step() -> None:
-            np.divide(np.add.reduce(x, axes, out=mean, keepdims=True), count, mean)
-            np.square(np.subtract(x, mean, out), squares)
-            np.divide(np.add.reduce(squares, axes, out=inverse, keepdims=True), count, inverse)
-            np.reciprocal(np.sqrt(np.add(inverse, self.epsilon, inverse), inverse), inverse)
-            np.multiply(np.multiply(out, inverse, out), scale, out)
-            if bias is not None:
-                np.add(out, bias, out)
-            for place, statistic in zip(outputs[1:], (mean, inverse), strict=True):
-                if place is not None:
-                    place[...] = statistic
-
-        return step
+        steps = [
+            bind_centring(x, axes, out, mean, scratch),
+            bind_inverse_root(out, axes, self.epsilon, inverse, scratch),
+            call(np.multiply, out, inverse, out, dtype=out.dtype),
+            call(np.multiply, out, scale, out),
+        ]
+        if bias is not None:
+            steps.append(call(np.add, out, bias, out))
+        for place, statistic in zip(outputs[1:], (mean, inverse), strict=True):
+            if place is not None:
+                steps.append(copy(statistic, place))
+        return in_order(*steps)

@@ -1,14 +1,21 @@
-"""Normalisation by statistics of the input: instance, group, RMS, Lp and local response."""
+"""Normalisation by statistics of the input: instance, group, RMS, Lp and others."""
 
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node, Step
+from nodes.reduction.statistics import (
+    Axes,
+    bind_centring,
+    bind_inverse_root,
+    bind_mean_square,
+    statistic_of,
+)
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_rank
 from nodes.support.steps import call, copy, in_float32, in_order
@@ -24,23 +31,22 @@ class Stashing(Node):
     """Its statistics have the input's precision or `stash_type`'s, whichever is greater."""
 
     epsilon: float = 1e-5
-    stash_type: Literal[1, 10, 11, 16] = 1
+    stash_type: Literal[0, 1, 10, 11, 16] = 1  # some exporters write 0 for the default
 
     overwritable = (0,)
 
     def precision(self, dtype: DType) -> DType:
-        return FLOAT64 if dtype_from_code(self.stash_type) == FLOAT64 else dtype
+        return FLOAT64 if dtype_from_code(self.stash_type or 1) == FLOAT64 else dtype
 
     def divide_by_root_mean_square(self, rows: Array, out: Array, scratch: Scratch) -> list[Step]:
         """Along the last axis."""
-        squares, root = scratch.like(out), scratch((*out.shape[:-1], 1), out.dtype)
+        axes = (rows.ndim - 1,)
+        inverse = statistic_of(rows, axes, scratch)
+        steps = [] if rows is out else [copy(rows, out)]
         return [
-            call(np.square, rows, squares, dtype=out.dtype),
-            call(np.add.reduce, squares, -1, out=root, keepdims=True),
-            call(np.divide, root, rows.shape[-1], root),
-            call(np.add, root, self.epsilon, root),
-            call(np.sqrt, root, root),
-            call(np.divide, rows, root, out),
+            *steps,
+            bind_inverse_root(out, axes, self.epsilon, inverse, scratch),
+            call(np.multiply, out, inverse, out, dtype=out.dtype),
         ]
 
 
@@ -72,13 +78,10 @@ class ChannelNormalization(Stashing):
     @in_float32
     def bind(self, x: Array, scale: Array, bias: Array, *, out: Array, scratch: Scratch) -> Step:
         rows = x.reshape(len(x) * int(self.groups(x.shape[1])), -1)
-        dtype = self.precision(x.dtype)
-        mean, normal = scratch((len(rows), 1), dtype), scratch(rows.shape, dtype)
+        normal = scratch(rows.shape, self.precision(x.dtype))
         planes = out.reshape(len(x), len(scale), -1)
         return in_order(
-            call(np.add.reduce, rows, -1, dtype, mean, keepdims=True),
-            call(np.divide, mean, rows.shape[1], mean),
-            call(np.subtract, rows, mean, normal),
+            bind_centring(rows, (1,), normal, statistic_of(rows, (1,), scratch), scratch),
             *self.divide_by_root_mean_square(normal, normal, scratch),
             call(np.multiply, normal.reshape(planes.shape), scale[:, None], planes),
             call(np.add, planes, bias[:, None], planes),
@@ -145,19 +148,53 @@ class LpNormalization(Node):
 
     @in_float32
     def bind(self, x: Array, *, out: Array, scratch: Scratch) -> Step:
-        kept = list(x.shape)
-        kept[self.axis] = 1
-        terms, norm = scratch.like(x), scratch(kept, x.dtype)
+        terms, norm = scratch.like(x), statistic_of(x, (self.axis % x.ndim,), scratch)
 
         def step() -> None:
             (np.abs if self.p == 1 else np.square)(x, terms)
-            np.add.reduce(terms, self.axis, out=norm, keepdims=True)
+            np.add.reduce(terms, self.axis, FLOAT64, norm, keepdims=True)
             if self.p == 2:
                 np.sqrt(norm, norm)
             norm[norm == 0] = np.inf
-            np.divide(x, norm, out)
+            np.divide(x, norm, out, dtype=out.dtype)
 
         return step
+
+
+@implements("MeanVarianceNormalization")
+class MeanVarianceNormalization(Node):
+    EPSILON: ClassVar[float] = 1e-9  # added to the deviation, not to the variance
+
+    axes: tuple[int, ...] = (0, 2, 3)
+    across_channels: bool = False  # this and the next are from before opset 9
+    normalize_variance: bool = True
+
+    overwritable = (0,)
+
+    def normalized_axes(self, rank: int) -> Axes:
+        if self.across_channels or not self.axes:
+            return tuple(range(rank))
+        return tuple(sorted({normalize_axis(axis, rank) for axis in self.axes}))
+
+    def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
+        require_floats(x)
+        self.normalized_axes(x.rank)
+        return x.without_value()
+
+    @in_float32
+    def bind(self, x: Array, *, out: Array, scratch: Scratch) -> Step:
+        axes = self.normalized_axes(x.ndim)
+        statistic = statistic_of(x, axes, scratch)
+        centring = bind_centring(x, axes, out, statistic, scratch)
+        if not self.normalize_variance:
+            return centring
+        return in_order(
+            centring,
+            bind_mean_square(out, axes, statistic, scratch),
+            call(np.sqrt, statistic, statistic),
+            call(np.add, statistic, self.EPSILON, statistic),
+            call(np.divide, out, statistic, out),
+        )
 
 
 @implements("LRN")

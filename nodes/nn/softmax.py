@@ -11,23 +11,34 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, in_float32
-from tensor_map.dtypes import BOOL, Array
+from tensor_map.dtypes import BOOL, FLOAT64, Array
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
+
+_SHORT = 64
+
+
+def _sum(x: Array, axis: int, total: Array) -> Array:
+    """NumPy sums pairwise only along a contiguous axis. Along a long strided one it would drift."""
+    if x.shape[axis] <= _SHORT or x.strides[axis] == x.itemsize:
+        np.add.reduce(x, axis, out=total, keepdims=True)
+    else:
+        total[...] = np.add.reduce(x, axis, FLOAT64, keepdims=True)
+    return total
 
 
 def softmax(x: Array, axis: int, out: Array, spare: Array) -> None:
     """`spare` has size 1 on `axis`."""
     np.maximum.reduce(x, axis, out=spare, keepdims=True)
     np.exp(np.subtract(x, spare, out), out)
-    np.divide(out, np.add.reduce(out, axis, out=spare, keepdims=True), out)
+    np.divide(out, _sum(out, axis, spare), out)
 
 
 def _log_softmax(x: Array, out: Array, spare: Array, powers: Array, at_peak: Array) -> None:
     """The peak's 1 stays out of the sum, or it would swallow a log-probability near zero."""
     np.subtract(x, np.maximum.reduce(x, 1, out=spare, keepdims=True), out)
     np.subtract(np.exp(out, powers), np.equal(out, 0, at_peak), powers)
-    np.add.reduce(powers, 1, out=spare, keepdims=True)
+    _sum(powers, 1, spare)
     spare += at_peak.sum(1, keepdims=True) - 1
     np.subtract(out, np.log1p(spare, spare), out)
 

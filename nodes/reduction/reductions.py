@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from nodes.node import Node, Step
+from nodes.reduction.statistics import (
+    Axes,
+    statistic_of,
+)
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_an_axis
-from nodes.support.steps import call, in_float32, known
-from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float
+from nodes.support.steps import call, copy, in_float32, in_order, known
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
-
-Axes = tuple[int, ...]
 
 
 def _sum(x: Array, axes: Axes, out: Array) -> None:
@@ -38,27 +40,28 @@ def _mean(x: Array, axes: Axes, out: Array) -> None:
         out[...] = (total - np.fmod(total, count)) // count
 
 
-def _extremes(x: Array) -> tuple[Any, Any]:
-    if x.dtype == BOOL:
+def extremes_of(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value."""
+    if dtype == BOOL:
         return False, True
-    if is_float(x.dtype):
+    if is_float(dtype):
         return -np.inf, np.inf
-    return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def _maximum(x: Array, axes: Axes, out: Array) -> None:
-    np.maximum.reduce(x, axes, out=out, keepdims=True, initial=_extremes(x)[0])
+    np.maximum.reduce(x, axes, out=out, keepdims=True, initial=extremes_of(x.dtype)[0])
 
 
 def _minimum(x: Array, axes: Axes, out: Array) -> None:
-    np.minimum.reduce(x, axes, out=out, keepdims=True, initial=_extremes(x)[1])
+    np.minimum.reduce(x, axes, out=out, keepdims=True, initial=extremes_of(x.dtype)[1])
 
 
 def _log_sum_exp(x: Array, axes: Axes, out: Array) -> None:
     wide = x if is_float(x.dtype) else x.astype(FLOAT64)
     peak = np.max(wide, axes, keepdims=True, initial=-np.inf)
     peak = np.where(np.isfinite(peak), peak, 0)
-    out[...] = np.log(np.sum(np.exp(wide - peak), axes, keepdims=True)) + peak
+    out[...] = np.log(np.sum(np.exp(wide - peak), axes, FLOAT64, keepdims=True)) + peak
 
 
 #: For each operator: what is done to the elements, the reduction, and what is done to its result.
@@ -105,15 +108,13 @@ class Reduce(Node):
         reduced = self.reduced_axes(x.ndim, known(axes)) or ()
         kept = out.reshape([1 if axis in reduced else size for axis, size in enumerate(x.shape)])
         before, reduce, after = REDUCTIONS[self.op_type]
-        if before is None and after is None:
-            return call(reduce, x, reduced, kept)
+        is_widened = x.dtype == FLOAT32 and reduce in (_sum, _mean, _product)
         terms = x if before is None else scratch.like(x)
-
-        def step() -> None:
-            if before is not None:
-                before(x, terms)
-            reduce(terms, reduced, kept)
-            if after is not None:
-                after(out, out, casting="unsafe")
-
-        return step
+        total = statistic_of(x, reduced, scratch) if is_widened else kept
+        steps = [] if before is None else [call(before, x, terms)]
+        steps.append(call(reduce, terms, reduced, total))
+        if after is not None:
+            steps.append(call(after, total, kept, casting="unsafe"))
+        elif is_widened:
+            steps.append(copy(total, kept))
+        return in_order(*steps)

@@ -63,10 +63,6 @@ def log_one_plus(x: Value) -> Value:
     return ratio * polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(terms)])
 
 
-def log_add_exp(a: Value, b: Value) -> Value:
-    return maximum(a, b) + log_one_plus(exp((a == b).where(0, -abs(a - b))))
-
-
 def sigmoid(x: Value) -> Value:
     return 1 / (exp(-x) + 1)
 
@@ -89,13 +85,15 @@ def minimum(a: Value, b: Value) -> Value:
     return ((a < b) | (a != a)).where(a, b)
 
 
-def across(vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
-    """All lanes combined into one scalar."""
-    while vector.lanes > 2:
-        lanes = list(range(vector.lanes))
-        half = len(lanes) // 2
-        vector = combine(vector.shuffle(lanes[:half]), vector.shuffle(lanes[half:]))
-    return combine(vector.lane(0), vector.lane(1))
+def across(
+    vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__, lanes: int = 1
+) -> Value:
+    """All lanes combined into one scalar, or into a vector of fewer `lanes`."""
+    while vector.lanes > max(lanes, 2):
+        numbers = list(range(vector.lanes))
+        half = len(numbers) // 2
+        vector = combine(vector.shuffle(numbers[:half]), vector.shuffle(numbers[half:]))
+    return vector if vector.lanes == lanes else combine(vector.lane(0), vector.lane(1))
 
 
 def _odd_ratio(x: Value, limit: float, above: Sequence[float], below: Sequence[float]) -> Value:

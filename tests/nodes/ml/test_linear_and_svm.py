@@ -5,7 +5,7 @@ import pytest
 
 import dataflow
 from tests.nodes.ml.support import assert_refused, check_ml, ml_model
-from tests.support import assert_same, normal
+from tests.support import assert_same, check, model, node, normal
 
 TRANSFORMS = ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO"]
 
@@ -122,3 +122,21 @@ SVC = support_vectors(4, 1, 1, "RBF", 0) | {"vectors_per_class": [2, 2], "classl
 )
 def test_refusals(op_type, shape, attributes, message):
     assert_refused(message, op_type, normal(*shape), **attributes)
+
+
+@pytest.mark.parametrize(("kernel", "size"), [("POLY", 1e14), ("LINEAR", 1e30)])
+def test_kernel_values_past_the_range_of_float32_cancel(kernel, size):
+    machine = node(
+        "SVMRegressor",
+        "x",
+        domain="ai.onnx.ml",
+        kernel_type=kernel,
+        kernel_params=[1.0, 0.0, 2.0],
+        n_supports=2,
+        support_vectors=[2.0**40, 2.0**40],
+        coefficients=[1.0, -1.0],
+        rho=[0.0],
+    )
+    x = np.full((1, 1), 2.0 ** round(np.log2(size)), np.float32)
+    proto = model(machine, {"x": x}, domains={"ai.onnx.ml": 3})
+    check(proto, {"x": x}, want=[np.zeros((1, 1), np.float32)], native=True)

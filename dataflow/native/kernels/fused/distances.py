@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from nodes.fused.distances import SquaredDistances
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
@@ -13,9 +18,11 @@ from tensor_map.entries import Entry
 _BLOCK = 64  # points that stay in cache while every row meets them
 
 
-@legacy_kernel
-def squared_distances(k: Builder, dtype: DType) -> None:
-    (x, points, out), (rows, count, features) = k.pointers(dtype, 3), k.integers(3)
+@kernel
+def squared_distances(
+    k: Builder, x: In, points: In, out: Out, rows: Int, count: Int, features: Int, *, dtype: DType
+) -> None:
+    """out[row, point] = sum((x[row, :] - points[point, :]) ** 2), for `count` points."""
     lanes, (first, stop) = k.target.lanes(dtype), k.share(count, _BLOCK)
     with (
         k.loop(first, stop, _BLOCK) as start,
@@ -33,7 +40,14 @@ def squared_distances(k: Builder, dtype: DType) -> None:
 def lower_distances(
     node: SquaredDistances, context: LoweringContext, rows: Entry, points: Entry
 ) -> Lowered:
-    work = context.out.size * (4 * points.shape[1] + 64)
-    return squared_distances(rows.dtype)(
-        rows, points, context.out, rows.shape[0], *points.shape, work=work
+    count, features = points.shape
+    return squared_distances(
+        x=rows,
+        points=points,
+        out=context.out,
+        rows=rows.shape[0],
+        count=count,
+        features=features,
+        dtype=rows.dtype,
+        work=context.out.size * (4 * features + 64),
     )

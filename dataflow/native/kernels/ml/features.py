@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import math
+from typing import Annotated
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.codegen.values import Value
-from dataflow.native.codegen.vector_math import across
 from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
+from dataflow.native.kernels.reduction.lines import row_of
+from dataflow.native.kernels.tensor.bits import as_bits, seen_as
 from nodes.ml.features import (
     ArrayFeatureExtractor,
     Binarizer,
@@ -23,13 +31,8 @@ from nodes.ml.features import (
     Scaler,
     working_type,
 )
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec, freeze
-
-
-def _constant(values: Array, dtype: DType) -> Entry:
-    return Entry(TensorSpec.of(freeze(values.astype(dtype, copy=False))))
 
 
 def _cast(source: int, dtype: DType) -> Term:
@@ -42,7 +45,11 @@ def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
         return None
     dtype = working_type(x.dtype)
     formula = (_cast(0, dtype), Term("Sub", (3, 1)), Term("Mul", (4, 2)), _cast(5, FLOAT32))
-    operands = [x, _constant(node.offsets, dtype), _constant(node.scales, dtype)]
+    operands = [
+        x,
+        context.constant(node.offsets.astype(dtype, copy=False)),
+        context.constant(node.scales.astype(dtype, copy=False)),
+    ]
     return elementwise_call(formula, operands, context.out)
 
 
@@ -52,7 +59,11 @@ def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
         return None
     dtype = x.dtype if x.dtype in FLOATS else INT64
     is_missing = Term("IsNaN", (3,)) if np.isnan(node.replaced) else Term("Equal", (3, 2))
-    operands = [x, _constant(node.imputed, x.dtype), _constant(node.replaced, dtype)]
+    operands = [
+        x,
+        context.constant(node.imputed.astype(x.dtype, copy=False)),
+        context.constant(node.replaced.astype(dtype, copy=False)),
+    ]
     return elementwise_call(
         (_cast(0, dtype), is_missing, Term("Where", (4, 1, 0))), operands, context.out
     )
@@ -64,40 +75,69 @@ def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowe
         return None
     dtype = x.dtype if x.dtype in FLOATS else FLOAT64
     formula = (_cast(0, dtype), Term("Greater", (2, 1)), _cast(3, x.dtype))
-    return elementwise_call(formula, [x, _constant(np.array(node.threshold), dtype)], context.out)
+    return elementwise_call(
+        formula, [x, context.constant(np.array(node.threshold, dtype))], context.out
+    )
 
 
-@legacy_kernel
-def normalize(k: Builder, dtype: DType, norm: str) -> None:
-    x, out, (rows, length) = k.pointer(dtype), k.pointer(FLOAT32), k.integers(2)
+@kernel
+def normalize(
+    k: Builder,
+    x: In,
+    out: Annotated[Out, FLOAT32],
+    rows: Int,
+    length: Int,
+    *,
+    dtype: DType,
+    norm: str,
+) -> None:
+    """Divides each row by its norm, unless that is zero."""
     working = working_type(dtype)
-    lanes = k.target.lanes(working)
-    identity, combine = (-math.inf, Value.at_least) if norm == "MAX" else (0, Value.__add__)
+
+    def read(chunk: Chunk) -> Value:
+        return chunk.load(x).astype(working)
+
     with k.loop(*k.share(rows)) as row:
-        source, totals = x + row * length, k.variable(k.constant(identity, working, lanes))
-        for chunk in k.chunks(length, lanes):
-            values = chunk.only(chunk.load(source).astype(working), identity)
-            terms = values if norm == "MAX" else abs(values) if norm == "L1" else values * values
-            totals.value = combine(totals.value, terms)
-        total = across(totals.value, combine)
-        divisor = (total == 0).where(1, total.apply("sqrt") if norm == "L2" else total)
-        for chunk in k.chunks(length, lanes):
-            values = chunk.load(source).astype(working)
-            chunk.store(out + row * length, (values / divisor).astype(FLOAT32))
+        line = row_of(k, x, row, length)
+        if norm == "MAX":
+            total = line.fold(read, working, -math.inf, Value.at_least)
+        elif norm == "L1":
+            total = line.sum(working, lambda chunk: abs(read(chunk)))
+        else:
+            total = line.sum(working, lambda chunk: read(chunk) * read(chunk)).apply("sqrt")
+        divisor = (total == 0).where(1, total).astype(working)
+        for chunk in line.chunks():
+            chunk.store(out, (read(chunk) / divisor).astype(FLOAT32))
 
 
 @lowers(Normalizer)
 def lower_normalizer(node: Normalizer, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
-    sizes = math.prod(x.shape[:-1]), x.shape[-1]
-    return normalize(x.dtype, node.norm)(x, context.out, *sizes, work=16 * x.size)
+    return normalize(
+        x=x,
+        out=context.out,
+        rows=math.prod(x.shape[:-1]),
+        length=x.shape[-1],
+        dtype=x.dtype,
+        norm=node.norm,
+        work=16 * x.size,
+    )
 
 
-@legacy_kernel
-def extract_features(k: Builder, dtype: DType, index_type: DType) -> None:
-    (x, out), indices = k.pointers(dtype, 2), k.pointer(index_type)
-    rows, features, count = k.integers(3)
+@kernel
+def extract_features(
+    k: Builder,
+    x: In,
+    out: Out,
+    indices: AnyIn,
+    rows: Int,
+    features: Int,
+    count: Int,
+    *,
+    dtype: DType,
+) -> None:
+    """out[row, position] = x[row, indices[position]]."""
     with k.loop(count) as position:
         index = indices[position].astype(INT64)
         k.fail_if((index < 0) | (index >= features))
@@ -109,15 +149,31 @@ def extract_features(k: Builder, dtype: DType, index_type: DType) -> None:
 def lower_extractor(
     node: ArrayFeatureExtractor, context: LoweringContext, x: Entry, indices: Entry
 ) -> Lowered:
-    if x.dtype not in NUMBERS or indices.dtype not in INTEGERS:
+    bits = as_bits(x.dtype)
+    if x.dtype not in NUMBERS or bits is None or indices.dtype not in INTEGERS:
         return None
-    choice = extract_features(np.dtype(f"i{x.dtype.itemsize}"), indices.dtype)
-    return choice(x, context.out, indices, math.prod(x.shape[:-1]), x.shape[-1], indices.size)
+    return extract_features(
+        x=seen_as(x, bits),
+        out=seen_as(context.out, bits),
+        indices=indices,
+        rows=math.prod(x.shape[:-1]),
+        features=x.shape[-1],
+        count=indices.size,
+        dtype=bits,
+    )
 
 
-@legacy_kernel
-def place_features(k: Builder, dtype: DType) -> None:
-    x, out, (rows, features, size, stride) = k.pointer(dtype), k.pointer(FLOAT32), k.integers(4)
+@kernel
+def place_features(
+    k: Builder,
+    x: AnyIn,
+    out: Annotated[Out, FLOAT32],
+    rows: Int,
+    features: Int,
+    size: Int,
+    stride: Int,
+) -> None:
+    """out[row, :size] = x[row, :], cut or padded with zeros."""
     copied = features.at_most(size)
     with k.loop(rows) as row:
         with k.loop(copied) as column:
@@ -132,6 +188,13 @@ def lower_vectorizer(node: FeatureVectorizer, context: LoweringContext, *inputs:
         return None
     rows, stride = context.out.shape
     return [
-        place_features(x.dtype)(x, Inside(context.out, start), rows, x.size // rows, size, stride)
+        place_features(
+            x=x,
+            out=Inside(context.out, start),
+            rows=rows,
+            features=x.size // rows,
+            size=size,
+            stride=stride,
+        )
         for x, start, size in zip(inputs, node.starts, node.inputdimensions, strict=False)
     ]

@@ -6,19 +6,28 @@ They are eight rows in one tree where there are that many, and otherwise one row
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    AnyOut,
+    Float,
+    In,
+    Int,
+    Out,
+    Record,
+)
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
-from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
+from tensor_map.dtypes import FLOAT64, INT32, INT64
 from tensor_map.entries import Entry
 
 _WALKS = TREES_AT_ONCE
@@ -29,7 +38,6 @@ _WORK_PER_STEP = 24
 
 class Tally(NamedTuple):
     aggregate: Aggregate
-    weight_type: DType
     width: int  # the weights of one leaf
     targets: int
 
@@ -44,22 +52,47 @@ class Tally(NamedTuple):
         return (beats | (total != total)).where(weight, total)
 
 
-@legacy_kernel
-def walk_forest(k: Builder, dtype: DType, raw_type: DType, tally: Tally, many: bool) -> None:
-    """Without `many` it leaves out the code for eight rows at once."""
-    unsigned = np.dtype(f"u{dtype.itemsize}")
-    x, raw, (records, keys) = k.pointer(dtype), k.pointer(raw_type), k.pointers(unsigned, 2)
-    (columns, depths), (base_values, totals) = k.pointers(INT64, 2), k.pointers(FLOAT64, 2)
-    first_targets, weights = k.pointer(INT32), k.pointer(tally.weight_type)
-    rows, features, used, trees, block = k.integers(5)
-    divisor, targets = k.number(FLOAT64), tally.targets
+class Trees(Record):
+    """A `Forest`'s tables."""
+
+    records: AnyIn
+    depths: Annotated[In, INT64]
+    count: Int
+    columns: Annotated[In, INT64]
+    used: Int  # the length of `columns`
+    first_targets: Annotated[In, INT32]
+    weights: AnyIn
+    base_values: Annotated[In, FLOAT64]
+    divisor: Annotated[Float, FLOAT64]
+
+
+@kernel
+def walk_forest(
+    k: Builder,
+    x: AnyIn,
+    raw: AnyOut,
+    rows: Int,
+    features: Int,
+    trees: Trees,
+    keys: AnyOut,
+    totals: Annotated[Out, FLOAT64],
+    block: Int,
+    *,
+    tally: Tally,
+    many: bool,
+) -> None:
+    """raw[row, :] = the trees' votes on x[row, :]. Without `many` it has no code for eight rows.
+
+    Each thread has room for `block` rows in `keys` and in `totals`.
+    """
+    records, depths, used, targets = trees.records, trees.depths, trees.used, tally.targets
     keys, totals = keys + k.part * block * used, totals + k.part * block * targets
 
     def count_votes(leaves: Sequence[Value], row: Value, row_step: int) -> None:
         for walk, leaf in _each(k, leaves, unrolled=tally.width == 1):
-            first = 0 if tally.width == targets else first_targets[leaf]
+            first = 0 if tally.width == targets else trees.first_targets[leaf]
             into = totals + (row + walk * row_step) * targets + first
-            _add_votes(k, tally, into, weights + leaf * tally.width)
+            _add_votes(k, tally, into, trees.weights + leaf * tally.width)
 
     first, stop = k.share(rows, _WALKS)
     with k.loop(first, stop, block) as top:
@@ -72,19 +105,24 @@ def walk_forest(k: Builder, dtype: DType, raw_type: DType, tally: Tally, many: b
             lane = row & stride - 1
             source, target = x + (top + row) * features, keys + ((row - lane) * used + lane)
             with k.loop(used) as column:
-                target[column * stride] = order_key(source[columns[column]]).view(unsigned)
+                target[column * stride] = order_key(source[trees.columns[column]]).view(keys.dtype)
         if many:
-            with k.when(grouped > 0), k.loop(trees) as tree, k.loop(0, grouped, _WALKS) as row:
+            with (
+                k.when(grouped > 0),
+                k.loop(trees.count) as tree,
+                k.loop(0, grouped, _WALKS) as row,
+            ):
                 starts = [(tree, keys + row * used + walk) for walk in range(_WALKS)]
                 count_votes(_descend(k, records, starts, _WALKS, depths[tree]), row, 1)
-        with k.loop(0, trees, _WALKS) as tree, k.loop(grouped, count) as row:
+        with k.loop(0, trees.count, _WALKS) as tree, k.loop(grouped, count) as row:
             line = keys + row * used
             starts = [(tree + walk, line) for walk in range(_WALKS)]
             count_votes(_descend(k, records, starts, 1, depths[tree]), row, 0)
         with k.loop(count) as row, k.loop(targets) as column:
             total = totals[row * targets + column]
-            total = total / divisor if tally.adds else (total != total).where(0, total)
-            raw[(top + row) * targets + column] = (total + base_values[column]).astype(raw_type)
+            total = total / trees.divisor if tally.adds else (total != total).where(0, total)
+            total += trees.base_values[column]
+            raw[(top + row) * targets + column] = total.astype(raw.dtype)
 
 
 def _descend(
@@ -141,13 +179,29 @@ def forest_calls(
     forest: Forest, context: LoweringContext, x: Entry, raw: Entry, many: bool
 ) -> list[Call]:
     rows, used, records = raw.shape[0], len(forest.columns), forest.records(x.dtype)
-    block = _BLOCK if rows > _WALKS else _WALKS
-    keys = context.scratch((context.threads, block, max(used, 1)), records.dtype)
-    totals = context.scratch((context.threads, block, forest.targets), FLOAT64)
-    tally = Tally(forest.aggregate, forest.weights.dtype, forest.weights.shape[1], forest.targets)
-    tables = (records, keys, forest.columns, forest.depths, forest.base_values, totals)
-    votes = (forest.first_targets, forest.weights)
-    sizes = (rows, x.shape[-1], used, forest.trees, block)
-    work = work_by_rows(rows, int(forest.depths.sum()) * _WORK_PER_STEP, _WALKS)
-    choice = walk_forest(x.dtype, raw.dtype, tally, many)
-    return [choice(x, raw, *tables, *votes, *sizes, forest.divisor, work=work)]
+    block = _BLOCK if many else _WALKS
+    trees = Trees(
+        records=records,
+        depths=forest.depths,
+        count=forest.trees,
+        columns=forest.columns,
+        used=used,
+        first_targets=forest.first_targets,
+        weights=forest.weights,
+        base_values=forest.base_values,
+        divisor=forest.divisor,
+    )
+    call = walk_forest(
+        x=x,
+        raw=raw,
+        rows=rows,
+        features=x.shape[-1],
+        trees=trees,
+        keys=context.scratch((context.threads, block, max(used, 1)), records.dtype),
+        totals=context.scratch((context.threads, block, forest.targets), FLOAT64),
+        block=block,
+        tally=Tally(forest.aggregate, forest.weights.shape[1], forest.targets),
+        many=many,
+        work=work_by_rows(rows, int(forest.depths.sum()) * _WORK_PER_STEP, _WALKS),
+    )
+    return [call]

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.products import product_calls
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.linear import Hyperplanes
-from tensor_map.dtypes import FLOAT32
+from tensor_map.dtypes import FLOAT32, DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
 
@@ -19,9 +24,20 @@ _MOST_DOT_PRODUCTS = 12  # for more scores, the matrix product's panels are full
 _AT_ONCE = 4
 
 
-@legacy_kernel
-def dot_products(k: Builder, scores: int) -> None:
-    (x, weights, intercepts, raw), (rows, features) = k.pointers(FLOAT32, 4), k.integers(2)
+@kernel
+def dot_products(
+    k: Builder,
+    x: In,
+    weights: In,
+    intercepts: In,
+    raw: Out,
+    rows: Int,
+    features: Int,
+    *,
+    scores: int,
+    dtype: DType = FLOAT32,
+) -> None:
+    """raw[row, score] = x[row, :] @ weights[score, :] + intercepts[score]."""
     lanes = k.target.lanes(FLOAT32)
 
     def score(row: Value, chosen: range) -> None:
@@ -43,9 +59,17 @@ def dot_products(k: Builder, scores: int) -> None:
 def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: Entry) -> list[Call]:
     weights, intercepts = planes.weights, planes.intercepts
     if len(weights) <= _MOST_DOT_PRODUCTS:
-        sizes = (raw.shape[0], x.shape[-1])
-        work = work_by_rows(raw.shape[0], 4 * weights.size)
-        return [dot_products(len(weights))(x, weights, intercepts, raw, *sizes, work=work)]
+        call = dot_products(
+            x=x,
+            weights=weights,
+            intercepts=intercepts,
+            raw=raw,
+            rows=raw.shape[0],
+            features=x.shape[-1],
+            scores=len(weights),
+            work=work_by_rows(raw.shape[0], 4 * weights.size),
+        )
+        return [call]
     inner = LoweringContext([raw], context.depth, context.threads, context.weights)
     inner.temporaries = context.temporaries
     matrix, bias = (Entry(TensorSpec.of(array)) for array in (weights, intercepts))

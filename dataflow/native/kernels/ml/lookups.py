@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    AnyOut,
+    In,
+    Int,
+    Out,
+    Record,
+)
+from dataflow.native.codegen.values import Value
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
+from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.ml.checks import kind_of
-from nodes.ml.lookups import LabelEncoder, OneHotEncoder
+from nodes.ml.lookups import KeyIndex, LabelEncoder, OneHotEncoder
 from nodes.ml.order_keys import missing_key
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
@@ -18,8 +29,21 @@ from tensor_map.entries import Entry
 _WORK_PER_SEARCH = 300
 
 
-def _find(k: Builder, code: Value, codes: Pointer, positions: Pointer, count: Value) -> Value:
+class Keys(Record):
+    """A `KeyIndex` of numbers."""
+
+    codes: Annotated[In, INT64]
+    positions: Annotated[In, INT64]
+    count: Int
+
+
+def _keys_of(index: KeyIndex) -> Keys:
+    return Keys(codes=index.codes, positions=index.positions, count=len(index.codes))
+
+
+def _find(k: Builder, code: Value, keys: Keys) -> Value:
     """What `KeyIndex` finds, by a binary search without branches."""
+    codes, positions, count = keys.codes, keys.positions, keys.count
     low, span = k.variable(0), k.variable(count)
     with k.while_(lambda: span.value > 1):
         half = span.value >> 1
@@ -28,13 +52,14 @@ def _find(k: Builder, code: Value, codes: Pointer, positions: Pointer, count: Va
     return positions[(codes[low.value] == code).where(low.value, count - 1)]
 
 
-@legacy_kernel
-def look_up(k: Builder, dtype: DType, value_type: DType) -> None:
-    x, (out, values) = k.pointer(dtype), k.pointers(value_type, 2)
-    (codes, positions), (size, count) = k.pointers(INT64, 2), k.integers(2)
+@kernel
+def look_up(
+    k: Builder, x: In, out: AnyOut, size: Int, keys: Keys, values: AnyIn, *, dtype: DType
+) -> None:
+    """out[index] = the value of the key x[index]. The last value is for any other key."""
     with k.loop(*k.share(size)) as index:
         code = order_key(x[index].astype(FLOAT64)) if dtype.kind == "f" else x[index].astype(INT64)
-        out[index] = values[_find(k, code, codes, positions, count)]
+        out[index] = values[_find(k, code, keys)]
 
 
 @lowers(LabelEncoder)
@@ -42,15 +67,31 @@ def lower_label_encoder(node: LabelEncoder, context: LoweringContext, x: Entry) 
     if x.dtype not in NUMBERS or context.out.dtype not in NUMBERS:
         return None
     index, values = node.tables[kind_of(x.dtype)]
-    choice = look_up(x.dtype, np.dtype(f"i{values.itemsize}"))
-    tables = (values, index.codes, index.positions)
-    return choice(x, context.out, *tables, x.size, len(index.codes), work=x.size * _WORK_PER_SEARCH)
+    bits = np.dtype(f"i{values.itemsize}")
+    return look_up(
+        x=x,
+        out=seen_as(context.out, bits),
+        size=x.size,
+        keys=_keys_of(index),
+        values=seen_as(values, bits),
+        dtype=x.dtype,
+        work=x.size * _WORK_PER_SEARCH,
+    )
 
 
-@legacy_kernel
-def mark_categories(k: Builder, dtype: DType) -> None:
-    x, out, (codes, positions) = k.pointer(dtype), k.pointer(FLOAT32), k.pointers(INT64, 2)
-    size, count, categories, allows_unknown = k.integers(4)
+@kernel
+def mark_categories(
+    k: Builder,
+    x: In,
+    out: Annotated[Out, FLOAT32],
+    size: Int,
+    keys: Keys,
+    categories: Int,
+    allows_unknown: Int,
+    *,
+    dtype: DType,
+) -> None:
+    """out[index, :] is 1 at the position of the key x[index], and 0 elsewhere."""
     lanes = k.target.lanes(FLOAT32)
     for chunk in k.chunks(size * categories, lanes):
         chunk.store(out, k.constant(0, FLOAT32))
@@ -58,7 +99,7 @@ def mark_categories(k: Builder, dtype: DType) -> None:
         code = x[index].astype(INT64)
         if dtype.kind == "f":
             code = (abs(x[index]) < 2.0**63).where(code, missing_key(INT64))
-        position = _find(k, code, codes, positions, count)
+        position = _find(k, code, keys)
         with k.when(position < categories):
             out[index * categories + position] = 1
         k.fail_if((position == categories) & (allows_unknown == 0))
@@ -68,6 +109,12 @@ def mark_categories(k: Builder, dtype: DType) -> None:
 def lower_one_hot_encoder(node: OneHotEncoder, context: LoweringContext, x: Entry) -> Lowered:
     if x.dtype not in NUMBERS:
         return None
-    index = node.index
-    sizes = (x.size, len(index.codes), index.absent, int(node.zeros))
-    return mark_categories(x.dtype)(x, context.out, index.codes, index.positions, *sizes)
+    return mark_categories(
+        x=x,
+        out=context.out,
+        size=x.size,
+        keys=_keys_of(node.index),
+        categories=node.index.absent,
+        allows_unknown=node.zeros,
+        dtype=x.dtype,
+    )

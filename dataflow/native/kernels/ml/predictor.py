@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 from numpy.polynomial.chebyshev import cheb2poly
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    MaybeIn,
+    MaybeOut,
+    Out,
+)
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.forest import forest_calls
 from dataflow.native.kernels.ml.linear import linear_calls
@@ -31,11 +39,21 @@ from tensor_map.entries import Entry
 _WORK_PER_SCORE = 150
 
 
-@legacy_kernel
-def decide(k: Builder, dtype: DType, decision: Decision, with_labels: bool) -> None:
-    """`scores` may be `raw` itself, if their rows are as long."""
-    (raw, scores), (labels, chosen) = k.pointers(dtype, 2), k.pointers(INT64, 2)
-    with k.loop(*k.share(k.integer())) as row:
+@kernel
+def decide(
+    k: Builder,
+    raw: In,
+    scores: Out,
+    labels: Annotated[MaybeIn, INT64],
+    chosen: Annotated[MaybeOut, INT64],
+    rows: Int,
+    *,
+    dtype: DType,
+    decision: Decision,
+    with_labels: bool,
+) -> None:
+    """Each row's final scores and its label. `scores` may be `raw`, if their rows are as long."""
+    with k.loop(*k.share(rows)) as row:
         source, target = raw + row * decision.raw_columns, scores + row * decision.columns
         if with_labels:
             chosen[row] = labels[_winner(k, decision, source)]
@@ -112,7 +130,16 @@ def lower_predictor(node: Predictor, context: LoweringContext, x: Entry) -> Lowe
         assert isinstance(scorer, SupportVectors)
         calls += support_vector_calls(scorer, context, x, raw)
     if label is not None or raw is not scores or decision.transform != "NONE":
-        labels, work = None if label is None else node.labels, scores.size * _WORK_PER_SCORE
-        choice = decide(dtype, decision, label is not None)
-        calls.append(choice(raw, scores, labels, label, rows, work=work))
+        call = decide(
+            raw=raw,
+            scores=scores,
+            labels=None if label is None else node.labels,
+            chosen=label,
+            rows=rows,
+            dtype=dtype,
+            decision=decision,
+            with_labels=label is not None,
+            work=scores.size * _WORK_PER_SCORE,
+        )
+        calls.append(call)
     return calls

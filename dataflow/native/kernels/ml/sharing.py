@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataflow.native.runtime.threads import WORK_PER_THREAD
+from tensor_map.dimensions import maximum
 
 
 def work_by_rows(rows: int, each: int, unit: int = 1) -> int:
-    """A single unit of rows wakes no thread, however long it takes."""
-    return rows * each if rows > unit else min(rows * each, WORK_PER_THREAD)
+    """The caller takes the first `unit` of rows itself, so those alone wake no thread."""
+    return maximum(rows - unit, 0) * each

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Annotated
+
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    AnyOut,
+    Float,
+    In,
+    Int,
+    MaybeIn,
+    Out,
+    Record,
+)
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from nodes.ml.support_vectors import (
     COUPLING_ROUNDS,
@@ -27,14 +39,43 @@ _REGISTERS = 8
 _MOST_MULTIPLIED = 8  # higher and fractional degrees call `pow`
 
 
-@legacy_kernel
-def support_sums(k: Builder, kind: str, whole_degree: int | None, sum_type: DType) -> None:
-    (x, panels, values), sums = k.pointers(FLOAT32, 3), k.pointer(sum_type)
-    (weights, offsets), bounds = k.pointers(FLOAT64, 2), k.pointer(INT64)
-    rows, features, count, padded, groups, each = k.integers(6)
-    gamma, coef0, degree = (k.number(FLOAT32) for _ in range(3))
-    lanes, wide_lanes = k.target.lanes(FLOAT32), k.target.lanes(FLOAT64)
+class Vectors(Record):
+    """The support vectors, and the weights of their kernel values: `lines` for each group."""
+
+    panels: Annotated[In, FLOAT32]
+    count: Int
+    padded: Int  # the count in whole panels
+    features: Int
+    bounds: Annotated[In, INT64]
+    groups: Int
+    lines: Int
+    weights: Annotated[In, FLOAT64]
+    offsets: Annotated[In, FLOAT64]
+
+
+@kernel
+def support_sums(
+    k: Builder,
+    x: Annotated[In, FLOAT32],
+    sums: AnyOut,
+    rows: Int,
+    vectors: Vectors,
+    values: Out,
+    gamma: Float,
+    coef0: Float,
+    degree: Float,
+    *,
+    kind: str,
+    whole_degree: int | None,
+    dtype: DType,
+) -> None:
+    """sums[row, group, line] = the weighted kernel values of a row with a group's vectors.
+
+    Each thread has room in `values` for one row's, which are computed in `dtype`.
+    """
+    lanes, wide_lanes = k.target.lanes(dtype), 2 * k.target.lanes(FLOAT64)
     registers = min(_REGISTERS, _PANEL // lanes)
+    features, padded, bounds = vectors.features, vectors.padded, vectors.bounds
     values += k.part * padded
 
     def finish(total: Value) -> Value:
@@ -45,40 +86,47 @@ def support_sums(k: Builder, kind: str, whole_degree: int | None, sum_type: DTyp
             return tanh(total)
         if whole_degree is None:
             return total.apply("pow", degree)
-        power = k.constant(1, FLOAT32, lanes)
-        for _ in range(whole_degree):
-            power *= total
-        return power
+        return functools.reduce(Value.__mul__, [total] * whole_degree, k.constant(1, dtype, lanes))
 
     with k.loop(*k.share(rows)) as row:
         with k.loop(0, padded, registers * lanes) as first:
-            panel = panels + ((first & -_PANEL) * features + (first & _PANEL - 1))
-            totals = [k.variable(k.constant(0, FLOAT32, lanes)) for _ in range(registers)]
+            panel = vectors.panels + ((first & -_PANEL) * features + (first & _PANEL - 1))
+            totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(registers)]
             with k.loop(features) as feature:
-                given = x[row * features + feature].splat(lanes)
+                given = x[row * features + feature].astype(dtype).splat(lanes)
                 for index, total in enumerate(totals):
-                    held = (panel + feature * _PANEL + index * lanes).load(lanes)
+                    held = (panel + feature * _PANEL + index * lanes).load(lanes).astype(dtype)
                     factors = (given - held,) * 2 if kind == "RBF" else (given, held)
                     total.value = multiply_add(*factors, total.value)
             for index, total in enumerate(totals):
                 (values + first + index * lanes).store(total.value)
         with k.loop(0, padded, lanes) as first:
             (values + first).store(finish((values + first).load(lanes)))
-        with k.loop(groups) as group, k.loop(each) as line:
-            total = k.variable(k.constant(0, FLOAT64, 2 * wide_lanes))
-            for chunk in k.chunks(bounds[group + 1], 2 * wide_lanes, bounds[group]):
-                terms = chunk.load(values).astype(FLOAT64), chunk.load(weights + line * count)
+        with k.loop(vectors.groups) as group, k.loop(vectors.lines) as line:
+            weights = vectors.weights + line * vectors.count
+            total = k.variable(k.constant(0, FLOAT64, wide_lanes))
+            for chunk in k.chunks(bounds[group + 1], wide_lanes, bounds[group]):
+                terms = chunk.load(values).astype(FLOAT64), chunk.load(weights)
                 total.value = multiply_add(*terms, total.value)
-            place = group * each + line
-            sums[row * groups * each + place] = (across(total.value) + offsets[place]).astype(
-                sum_type
-            )
+            place = group * vectors.lines + line
+            result = across(total.value) + vectors.offsets[place]
+            sums[row * vectors.groups * vectors.lines + place] = result.astype(sums.dtype)
 
 
-@legacy_kernel
-def hold_contests(k: Builder, with_probabilities: bool) -> None:
-    raw, (sums, platt, space) = k.pointer(FLOAT32), k.pointers(FLOAT64, 3)
-    rows, classes, scores = k.integers(3)
+@kernel
+def hold_contests(
+    k: Builder,
+    sums: Annotated[In, FLOAT64],
+    raw: Annotated[Out, FLOAT32],
+    platt: Annotated[MaybeIn, FLOAT64],
+    space: Annotated[Out, FLOAT64],
+    rows: Int,
+    classes: Int,
+    scores: Int,
+    *,
+    with_probabilities: bool,
+) -> None:
+    """Fills each raw row as `OneAgainstOne` does. A thread has `classes + 2` rows of `space`."""
     q = space + k.part * classes * (classes + 2)
     with k.loop(*k.share(rows)) as row:
         held, line = sums + row * classes * (classes - 1), raw + row * (scores + classes)
@@ -158,17 +206,47 @@ def support_vector_calls(
     is_classifier = isinstance(model, OneAgainstOne)
     sums = context.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw
     is_whole = model.kernel == "POLY" and model.degree in range(_MOST_MULTIPLIED + 1)
-    call = support_sums(model.kernel, int(model.degree) if is_whole else None, sums.dtype)(
-        *(x, panels, context.scratch((context.threads, padded), FLOAT32), sums),
-        *(model.weights, model.offsets, model.bounds),
-        *(rows, features, count, padded, *model.offsets.shape),
-        *(model.gamma, model.coef0, model.degree),
+    # Dot products and their powers can pass float32's range, where terms of both signs would add
+    # up to NaN. A squared distance that does so rightly gives a kernel value of zero.
+    dtype = FLOAT32 if model.kernel == "RBF" else FLOAT64
+    groups, lines = model.offsets.shape
+    vectors = Vectors(
+        panels=panels,
+        count=count,
+        padded=padded,
+        features=features,
+        bounds=model.bounds,
+        groups=groups,
+        lines=lines,
+        weights=model.weights,
+        offsets=model.offsets,
+    )
+    summing = support_sums(
+        x=x,
+        sums=sums,
+        rows=rows,
+        vectors=vectors,
+        values=context.scratch((context.threads, padded), dtype),
+        gamma=model.gamma,
+        coef0=model.coef0,
+        degree=model.degree,
+        kind=model.kernel,
+        whole_degree=int(model.degree) if is_whole else None,
+        dtype=dtype,
         work=work_by_rows(rows, padded * (2 * features + 32)),
     )
     if not isinstance(model, OneAgainstOne):
-        return [call]
+        return [summing]
     classes, has_platt = model.classes, model.platt is not None
-    space = context.scratch((context.threads, classes + 2, classes), FLOAT64)
-    sizes = (rows, classes, raw.shape[1] - classes)
-    work = work_by_rows(rows, classes**2 * (400 if has_platt else 20))
-    return [call, hold_contests(has_platt)(raw, sums, model.platt, space, *sizes, work=work)]
+    contests = hold_contests(
+        sums=sums,
+        raw=raw,
+        platt=model.platt,
+        space=context.scratch((context.threads, classes + 2, classes), FLOAT64),
+        rows=rows,
+        classes=classes,
+        scores=raw.shape[1] - classes,
+        with_probabilities=has_platt,
+        work=work_by_rows(rows, classes**2 * (400 if has_platt else 20)),
+    )
+    return [summing, contests]

@@ -1,67 +1,127 @@
-"""Instance, group, RMS and Lp normalisation."""
+"""Layer, instance, group, RMS, Lp and mean-variance normalisation. `out` may always be `x`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
-from dataflow.native.codegen.builder import Builder, Chunk
-from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import across, multiply_add
+import numpy as np
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out
+from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.elementwise.loops import elementwise_call
+from dataflow.native.kernels.nn.moments import standardizer
+from dataflow.native.kernels.reduction.lines import (
+    Extents,
+    each_line,
+    extents_of,
+    is_always_one,
+    row_of,
+)
+from dataflow.native.kernels.reduction.reductions import (
+    reduction_calls,
+    sum_of_sizes,
+    sum_of_squares,
+)
+from nodes.nn.layer_normalization import LayerNormalization
 from nodes.nn.normalization import (
     ChannelNormalization,
     GroupNormalization,
     InstanceNormalization,
     LpNormalization,
+    MeanVarianceNormalization,
     RMSNormalization,
 )
 from tensor_map.dtypes import FLOAT64, DType
 from tensor_map.entries import Entry
 
-_CHAINS = 4  # independent sums, to hide the latency of an addition
-_BLOCK = 4096  # elements summed before the total moves to float64: an image plane can be huge
+_WORK_PER_ELEMENT = 10
 
 
-def sum_over(k: Builder, row: Pointer, length: Value, term: Callable[[Value], Value]) -> Value:
-    """The sum of `term` of each element."""
-    lanes = k.target.lanes(row.dtype)
-    total = k.variable(k.constant(0, FLOAT64))
-    with k.loop(0, length, _BLOCK) as first:
-        stop = (first + _BLOCK).at_most(length)
-        wide = stop - stop % (_CHAINS * lanes)
-        a, b, c, d = sums = [k.variable(k.constant(0, row.dtype, lanes)) for _ in range(_CHAINS)]
-        with k.loop(first, wide, _CHAINS * lanes) as start:
-            for index, partial in enumerate(sums):
-                partial.value += term(Chunk(start + index * lanes, lanes, None).load(row))
-        for chunk in k.chunks(stop, lanes, wide):
-            a.value += chunk.only(term(chunk.load(row)))
-        total.value += across(a.value + b.value + (c.value + d.value)).astype(FLOAT64)
-    return total.value.astype(row.dtype)
-
-
-def _square(value: Value) -> Value:
-    return value * value
-
-
-@legacy_kernel
-def normalize_groups(k: Builder, dtype: DType) -> None:
-    """A row is one group of one image: `planes` runs of `area` elements, each with its scale."""
-    x, out, scale, bias = k.pointers(dtype, 4)
-    (rows, groups, planes, area), epsilon = k.integers(4), k.number(dtype)
-    length = planes * area
-    count = length.astype(dtype)
+@kernel
+def normalize_rows(
+    k: Builder,
+    x: In,
+    out: Out,
+    scale: In,
+    bias: MaybeIn,
+    rows: Int,
+    length: Int,
+    epsilon: Float,
+    *,
+    dtype: DType,
+    has_bias: bool,
+) -> None:
+    """out[row, :] = (x[row, :] - mean) / sqrt(variance + epsilon) * scale + bias."""
     with k.loop(*k.share(rows)) as row:
-        source = x + row * length
-        mean = sum_over(k, source, length, lambda value: value) / count
-        variance = sum_over(k, source, length, lambda value: _square(value - mean)) / count
-        inverse = 1 / (variance + epsilon).apply("sqrt")
+        centre, factor, shift = standardizer(row_of(k, x, row, length), x, epsilon)
+        source, target = x + row * length, out + row * length
+        for chunk in k.chunks(length, k.target.lanes(dtype)):
+            normal = multiply_add(chunk.load(source) - centre, factor, shift)
+            if has_bias:
+                chunk.store(target, multiply_add(normal, chunk.load(scale), chunk.load(bias)))
+            else:
+                chunk.store(target, normal * chunk.load(scale))
+
+
+def _has_one_for_each_column(parameter: Entry | None, normalized: tuple[int, ...]) -> bool:
+    if parameter is None:
+        return True
+    return parameter.size == math.prod(normalized) == math.prod(parameter.shape[-len(normalized) :])
+
+
+@lowers(LayerNormalization)
+def lower_layer_normalization(
+    node: LayerNormalization,
+    context: LoweringContext,
+    x: Entry,
+    scale: Entry,
+    bias: Entry | None = None,
+) -> Lowered:
+    fits = all(_has_one_for_each_column(one, x.shape[node.axis :]) for one in (scale, bias))
+    if x.dtype not in FLOATS or not fits or any(context.outputs[1:]):
+        return None
+    return normalize_rows(
+        x=x,
+        out=context.out,
+        scale=scale,
+        bias=bias,
+        rows=math.prod(x.shape[: node.axis]),
+        length=scale.size,
+        epsilon=node.epsilon,
+        dtype=x.dtype,
+        has_bias=bias is not None,
+        work=_WORK_PER_ELEMENT * x.size,
+    )
+
+
+@kernel
+def normalize_groups(
+    k: Builder,
+    x: In,
+    out: Out,
+    scale: In,
+    bias: In,
+    images: Int,
+    groups: Int,
+    planes: Int,
+    area: Int,
+    epsilon: Float,
+    *,
+    dtype: DType,
+) -> None:
+    """Standardises each x[image, group, :, :], then applies scale[group, plane] and its bias."""
+    with k.loop(*k.share(images * groups)) as row:
+        centre, factor, shift = standardizer(row_of(k, x, row, planes * area), x, epsilon)
         with k.loop(planes) as plane:
-            which, start = row % groups * planes + plane, row * length + plane * area
-            factor, shift = scale[which] * inverse, bias[which]
+            which, start = row % groups * planes + plane, (row * planes + plane) * area
+            slope, intercept = factor * scale[which], shift * scale[which] + bias[which]
             for chunk in k.chunks(area, k.target.lanes(dtype)):
-                chunk.store(out + start, multiply_add(chunk.load(x + start) - mean, factor, shift))
+                distance = chunk.load(x + start) - centre
+                chunk.store(out + start, multiply_add(distance, slope, intercept))
 
 
 @lowers(InstanceNormalization, GroupNormalization)
@@ -70,56 +130,99 @@ def lower_channel_normalization(
 ) -> Lowered:
     if x.dtype not in FLOATS or node.precision(x.dtype) != x.dtype:
         return None
-    images, groups = x.shape[0], int(node.groups(x.shape[1]))
-    sizes = (images * groups, groups, scale.size // groups, x.size // (images * scale.size))
-    return normalize_groups(x.dtype)(
-        x, context.out, scale, bias, *sizes, node.epsilon, work=12 * x.size
+    groups = node.groups(scale.size)
+    return normalize_groups(
+        x=x,
+        out=context.out,
+        scale=scale,
+        bias=bias,
+        images=x.shape[0],
+        groups=groups,
+        planes=scale.size // groups,
+        area=math.prod(x.shape[1:]) // scale.size,
+        epsilon=node.epsilon,
+        dtype=x.dtype,
+        work=_WORK_PER_ELEMENT * x.size,
     )
 
 
-@legacy_kernel
-def divide_by_root_mean_square(k: Builder, dtype: DType) -> None:
-    x, out, scale = k.pointers(dtype, 3)
-    (rows, length), epsilon = k.integers(2), k.number(dtype)
+@kernel
+def divide_by_root_mean_square(
+    k: Builder, x: In, out: Out, scale: In, rows: Int, length: Int, epsilon: Float, *, dtype: DType
+) -> None:
+    """out[row, :] = x[row, :] / sqrt(mean(x[row, :] ** 2) + epsilon) * scale."""
+    share = 1 / length.astype(FLOAT64)
     with k.loop(*k.share(rows)) as row:
-        source = x + row * length
-        mean_square = sum_over(k, source, length, _square) / length.astype(dtype)
-        inverse = 1 / (mean_square + epsilon).apply("sqrt")
+        mean_square = sum_of_squares(row_of(k, x, row, length), x) * share
+        factor = 1 / (mean_square.astype(dtype) + epsilon).apply("sqrt")
+        source, target = x + row * length, out + row * length
         for chunk in k.chunks(length, k.target.lanes(dtype)):
-            chunk.store(out + row * length, chunk.load(source) * inverse * chunk.load(scale))
+            chunk.store(target, chunk.load(source) * factor * chunk.load(scale))
 
 
 @lowers(RMSNormalization)
 def lower_rms_normalization(
     node: RMSNormalization, context: LoweringContext, x: Entry, scale: Entry
 ) -> Lowered:
-    normalized = x.shape[node.axis :]
-    length = math.prod(normalized)
-    fits = scale.size == length == math.prod(scale.shape[-len(normalized) :])
-    if x.dtype not in FLOATS or not fits or not x.dtype == scale.dtype == node.precision(x.dtype):
+    if x.dtype not in FLOATS or not x.dtype == scale.dtype == node.precision(x.dtype):
         return None
-    return divide_by_root_mean_square(x.dtype)(
-        x, context.out, scale, x.size // length, length, node.epsilon, work=8 * x.size
+    if not _has_one_for_each_column(scale, x.shape[node.axis :]):
+        return None
+    return divide_by_root_mean_square(
+        x=x,
+        out=context.out,
+        scale=scale,
+        rows=math.prod(x.shape[: node.axis]),
+        length=scale.size,
+        epsilon=node.epsilon,
+        dtype=x.dtype,
+        work=_WORK_PER_ELEMENT * x.size,
     )
 
 
-@legacy_kernel
-def divide_by_norm(k: Builder, dtype: DType, order: int) -> None:
-    x, out = k.pointers(dtype, 2)
-    rows, length = k.integers(2)
-    with k.loop(*k.share(rows)) as row:
-        source = x + row * length
-        total = sum_over(k, source, length, abs if order == 1 else _square)
-        norm = (total == 0).where(math.inf, total if order == 1 else total.apply("sqrt"))
-        for chunk in k.chunks(length, k.target.lanes(dtype)):
-            chunk.store(out + row * length, chunk.load(source) / norm)
+@kernel
+def divide_by_norm(
+    k: Builder, x: In, out: Out, extents: Extents, *, dtype: DType, order: int, by_rows: bool
+) -> None:
+    """Divides each x[outer, :, inner] by its norm. Where that is zero, so is the result."""
+    for line in each_line(k, x, extents, by_rows):
+        norm = sum_of_sizes(line, x) if order == 1 else sum_of_squares(line, x).apply("sqrt")
+        divisor = (norm == 0).where(math.inf, norm).astype(dtype)
+        for chunk in line.chunks():
+            chunk.store(out, chunk.load(x) / divisor)
 
 
 @lowers(LpNormalization)
 def lower_lp_normalization(node: LpNormalization, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in FLOATS or node.axis % x.rank != x.rank - 1:
+    if x.dtype not in FLOATS:
         return None
-    length = x.shape[-1]
-    return divide_by_norm(x.dtype, node.p)(
-        x, context.out, x.size // length, length, work=8 * x.size
+    axis = node.axis % x.rank
+    return divide_by_norm(
+        x=x,
+        out=context.out,
+        extents=extents_of(x.shape, range(axis, axis + 1)),
+        dtype=x.dtype,
+        order=node.p,
+        by_rows=is_always_one(x, range(axis + 1, x.rank)),
+        work=_WORK_PER_ELEMENT * x.size,
     )
+
+
+@lowers(MeanVarianceNormalization)
+def lower_mean_variance_normalization(
+    node: MeanVarianceNormalization, context: LoweringContext, x: Entry
+) -> Lowered:
+    if x.dtype not in FLOATS:
+        return None
+    out, axes = context.out, node.normalized_axes(x.rank)
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    statistic, calls = context.scratch(kept, x.dtype), []
+    for source in (x, out):  # the second round takes away what rounding left of the mean
+        calls += reduction_calls("ReduceMean", context, source, axes, statistic)
+        calls.append(elementwise_call((Term("Sub", (0, 1)),), [source, statistic], out))
+    if node.normalize_variance:
+        epsilon = context.constant(np.array(node.EPSILON, x.dtype))
+        formula = (Term("Add", (1, 2)), Term("Div", (0, 3)))
+        calls += reduction_calls("RootMeanSquare", context, out, axes, statistic)
+        calls.append(elementwise_call(formula, [out, statistic, epsilon], out))
+    return calls

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import math
+from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    In,
+    Out,
+)
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.argmax import ArgExtreme
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -28,9 +33,19 @@ def position_of_extreme(
     return position.value
 
 
-@legacy_kernel
-def arg_extreme(k: Builder, dtype: DType, least: bool, backwards: bool) -> None:
-    x, out, (outer, length, inner) = k.pointer(dtype), k.pointer(INT64), k.integers(3)
+@kernel
+def arg_extreme(
+    k: Builder,
+    x: In,
+    out: Annotated[Out, INT64],
+    extents: Extents,
+    *,
+    dtype: DType,
+    least: bool,
+    backwards: bool,
+) -> None:
+    """out[outer, inner] = where x[outer, :, inner] is greatest: first, or `backwards` last."""
+    outer, length, inner = extents.outer, extents.length, extents.inner
     lanes = k.target.lanes(dtype)
     with k.loop(*k.share(outer)) as block, k.loop(inner) as column:
         line = x + (block * length * inner + column)
@@ -72,6 +87,12 @@ def lower_arg_extreme(node: ArgExtreme, context: LoweringContext, data: Entry) -
     if data.dtype not in NUMBERS:
         return None
     axis = node.axis % data.rank
-    sizes = math.prod(data.shape[:axis]), data.shape[axis], math.prod(data.shape[axis + 1 :])
-    choice = arg_extreme(data.dtype, node.op_type == "ArgMin", node.select_last_index)
-    return choice(data, context.out, *sizes, work=8 * data.size)
+    return arg_extreme(
+        x=data,
+        out=context.out,
+        extents=extents_of(data.shape, range(axis, axis + 1)),
+        dtype=data.dtype,
+        least=node.op_type == "ArgMin",
+        backwards=node.select_last_index,
+        work=8 * data.size,
+    )

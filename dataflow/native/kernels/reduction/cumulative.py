@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-import math
-
 from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.cumulative import Cumulative
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
 
-@legacy_kernel
-def accumulate(k: Builder, dtype: DType, multiplies: bool, exclusive: bool) -> None:
-    (x, out), (outer, length, inner, first, stride) = k.pointers(dtype, 2), k.integers(5)
+@kernel
+def accumulate(
+    k: Builder,
+    x: In,
+    out: Out,
+    extents: Extents,
+    reverse: Int,
+    *,
+    dtype: DType,
+    multiplies: bool,
+    exclusive: bool,
+) -> None:
+    """The running sums, or products, of each x[outer, :, inner]."""
+    outer, length, inner = extents.outer, extents.length, extents.inner
+    first = (reverse != 0).where((length - 1) * inner, 0)
+    stride = (reverse != 0).where(-inner, inner)
     with k.loop(*k.share(outer)) as block:
         for is_scalar in k.either(inner == 1):
             one = [Chunk(k.constant(0), 1, None)]
@@ -32,11 +49,13 @@ def lower_cumulative(node: Cumulative, context: LoweringContext, x: Entry, axis:
     if axis.value is None or x.dtype not in FLOATS | INTEGERS:
         return None
     along = axis.value.item() % x.rank
-    outer, length, inner = (
-        math.prod(x.shape[:along]),
-        x.shape[along],
-        math.prod(x.shape[along + 1 :]),
+    return accumulate(
+        x=x,
+        out=context.out,
+        extents=extents_of(x.shape, range(along, along + 1)),
+        reverse=node.reverse,
+        dtype=x.dtype,
+        multiplies=node.op_type == "CumProd",
+        exclusive=node.exclusive,
+        work=8 * x.size,
     )
-    first, stride = ((length - 1) * inner, -inner) if node.reverse else (0, inner)
-    run = accumulate(x.dtype, node.op_type == "CumProd", node.exclusive)
-    return run(x, context.out, outer, length, inner, first, stride, work=8 * x.size)

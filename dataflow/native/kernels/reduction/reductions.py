@@ -1,97 +1,168 @@
-"""Reductions over adjacent axes."""
+"""The Reduce family. Each run of adjacent axes is one call."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.values import Value
-from dataflow.native.codegen.vector_math import across, log_add_exp, maximum, minimum
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.codegen.parameters import In, Out
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import exp, maximum, minimum
+from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
-from nodes.reduction.reductions import Reduce
-from tensor_map.dtypes import INT32, INT64, DType
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import (
+    Extents,
+    Line,
+    each_line,
+    extents_of,
+    is_always_one,
+)
+from nodes.reduction.reductions import Reduce, extremes_of
+from tensor_map.dtypes import BOOL, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
 
-
-class Reduction(NamedTuple):
-    identity: float = 0
-    combine: Callable[[Value, Value], Value] = Value.__add__
-    before: Callable[[Value], Value] = lambda x: x
-    after: Callable[[Value, Value], Value] = lambda total, count: total
+_WORK_PER_ELEMENT = 8
 
 
-REDUCTIONS = {
-    "ReduceL1": Reduction(before=abs),
-    "ReduceL2": Reduction(before=lambda x: x * x, after=lambda total, _: total.apply("sqrt")),
-    "ReduceLogSum": Reduction(after=lambda total, _: total.apply("log")),
-    "ReduceLogSumExp": Reduction(-math.inf, log_add_exp),
-    "ReduceMax": Reduction(-math.inf, maximum),
-    "ReduceMean": Reduction(after=lambda total, count: total / count.astype(total.dtype)),
-    "ReduceMin": Reduction(math.inf, minimum),
-    "ReduceProd": Reduction(1, Value.__mul__),
-    "ReduceSum": Reduction(),
-    "ReduceSumSquare": Reduction(before=lambda x: x * x),
+def sum_of_sizes(line: Line, x: Pointer) -> Value:
+    return line.sum(x.dtype, lambda chunk: abs(chunk.load(x)))
+
+
+def sum_of_squares(line: Line, x: Pointer) -> Value:
+    return line.sum(x.dtype, lambda chunk: chunk.load(x) * chunk.load(x))
+
+
+def _sum(line: Line, x: Pointer) -> Value:
+    return line.sum(x.dtype, lambda chunk: chunk.load(x))
+
+
+def _widest(dtype: DType) -> DType:
+    return {"f": FLOAT64, "u": np.dtype(np.uint64)}.get(dtype.kind, INT64)
+
+
+def _mean(line: Line, x: Pointer) -> Value:
+    """Exact for equal elements, since a model may go on to subtract it from them."""
+    wide = _widest(x.dtype)
+    return line.sum(wide, lambda chunk: chunk.load(x).astype(wide)) / line.length.astype(wide)
+
+
+def _integer_mean(line: Line, x: Pointer) -> Value:
+    wide = _widest(x.dtype)
+    return line.sum(wide, lambda chunk: chunk.load(x).astype(wide)) // line.length.astype(wide)
+
+
+def _product(line: Line, x: Pointer) -> Value:
+    wide = FLOAT64 if x.dtype in FLOATS else x.dtype
+    return line.fold(lambda chunk: chunk.load(x).astype(wide), wide, 1, Value.__mul__)
+
+
+def _greatest(line: Line, x: Pointer) -> Value:
+    return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[0], maximum)
+
+
+def _least(line: Line, x: Pointer) -> Value:
+    return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[1], minimum)
+
+
+def _log_sum_exp(line: Line, x: Pointer) -> Value:
+    peak = _greatest(line, x)
+    peak = (abs(peak) < math.inf).where(peak, 0)
+    total = line.sum(x.dtype, lambda chunk: exp(chunk.load(x) - peak))
+    return total.apply("log") + peak.astype(FLOAT64)
+
+
+def _root_mean_square(line: Line, x: Pointer) -> Value:
+    return (sum_of_squares(line, x) / line.length.astype(FLOAT64)).apply("sqrt")
+
+
+_ON_FLOATS: dict[str, Callable[[Line, Pointer], Value]] = {
+    "ReduceL1": sum_of_sizes,
+    "ReduceL2": lambda line, x: sum_of_squares(line, x).apply("sqrt"),
+    "ReduceLogSum": lambda line, x: _sum(line, x).apply("log"),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": _greatest,
+    "ReduceMean": _mean,
+    "ReduceMin": _least,
+    "ReduceProd": _product,
+    "ReduceSum": _sum,
+    "ReduceSumSquare": sum_of_squares,
+    "RootMeanSquare": _root_mean_square,
 }
-_ON_INTEGERS = ("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare")
-_BLOCK = 256  # terms that are summed on their own, so that rounding errors grow slowly
+_ON_BOOLS = {name: _ON_FLOATS[name] for name in ("ReduceMax", "ReduceMin")}
+_ON_INTEGERS = _ON_BOOLS | {
+    "ReduceL1": sum_of_sizes,
+    "ReduceMean": _integer_mean,
+    "ReduceProd": _product,
+    "ReduceSum": _sum,
+    "ReduceSumSquare": sum_of_squares,
+}
 
 
-@legacy_kernel
-def reduce_rows(k: Builder, op_type: str, dtype: DType) -> None:
-    identity, combine, before, after = REDUCTIONS[op_type]
-    (x, out), (rows, length, _) = k.pointers(dtype, 2), k.integers(3)
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(rows)) as row:
-        total = k.variable(k.constant(identity, dtype, lanes))
-        with k.loop(0, length, _BLOCK * lanes) as first:
-            block = k.variable(k.constant(identity, dtype, lanes))
-            for chunk in k.chunks((first + _BLOCK * lanes).at_most(length), lanes, first):
-                block.value = combine(block.value, before(chunk.load(x + row * length, identity)))
-            total.value = combine(total.value, block.value)
-        out[row] = after(across(total.value, combine), length)
+def _reductions_of(dtype: DType) -> dict[str, Callable[[Line, Pointer], Value]]:
+    return _ON_FLOATS if dtype in FLOATS else _ON_BOOLS if dtype == BOOL else _ON_INTEGERS
 
 
-@legacy_kernel
-def reduce_columns(k: Builder, op_type: str, dtype: DType) -> None:
-    identity, combine, before, after = REDUCTIONS[op_type]
-    (x, out), (outer, length, inner) = k.pointers(dtype, 2), k.integers(3)
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(outer)) as index:
-        for chunk in k.chunks(inner, lanes):
-            total = k.variable(k.constant(identity, dtype, lanes))
-            with k.loop(0, length, _BLOCK) as first:
-                block = k.variable(k.constant(identity, dtype, lanes))
-                with k.loop(first, (first + _BLOCK).at_most(length)) as row:
-                    terms = before(chunk.load(x + (index * length + row) * inner))
-                    block.value = combine(block.value, terms)
-                total.value = combine(total.value, block.value)
-            chunk.store(out + index * inner, after(total.value, length))
-
-
-def is_always_one(entry: Entry, axes: range) -> bool:
-    varies = entry.varies
-    return all(entry.shape[axis] == 1 and not varies[axis] for axis in axes)
+@kernel
+def reduce(
+    k: Builder, x: In, out: Out, extents: Extents, *, op_type: str, dtype: DType, by_rows: bool
+) -> None:
+    """out[outer, inner] = the reduction of x[outer, :, inner]."""
+    for line in each_line(k, x, extents, by_rows):
+        line.result.store(out, _reductions_of(dtype)[op_type](line, x).astype(dtype))
 
 
 def reduction_call(op_type: str, x: Entry, axes: range, out: Entry) -> Call:
-    choice = reduce_rows if is_always_one(x, range(axes.stop, x.rank)) else reduce_columns
-    parts = (x.shape[: axes.start], x.shape[axes.start : axes.stop], x.shape[axes.stop :])
-    return choice(op_type, x.dtype)(x, out, *map(math.prod, parts), work=8 * x.size)
+    by_rows = is_always_one(x, range(axes.stop, x.rank))
+    return _call(op_type, x, extents_of(x.shape, axes), out, by_rows)
+
+
+def _call(op_type: str, x: Entry, extents: Extents, out: Entry, by_rows: bool) -> Call:
+    work = _WORK_PER_ELEMENT * x.size
+    return reduce(
+        x=x, out=out, extents=extents, op_type=op_type, dtype=x.dtype, by_rows=by_rows, work=work
+    )
+
+
+def reduction_calls(
+    op_type: str, context: LoweringContext, x: Entry, axes: Sequence[int], out: Entry
+) -> list[Call]:
+    """Over any axes, which are in order: the last run of them first."""
+    runs = _adjacent_runs(x, axes)
+    calls, source, shape = [], x, list(x.shape)
+    for run in reversed(runs):
+        is_first, is_last = run is runs[-1], run is runs[0]
+        sums = (op_type == "ReduceSumSquare" and not is_first) or (
+            op_type == "ReduceLogSum" and not is_last
+        )
+        extents = extents_of(shape, run)
+        shape[run.start : run.stop] = [1] * len(run)
+        target = out if is_last else context.scratch(shape, x.dtype)
+        by_rows = is_first and is_always_one(x, range(run.stop, x.rank))
+        calls.append(_call("ReduceSum" if sums else op_type, source, extents, target, by_rows))
+        source = target
+    return calls
+
+
+def _adjacent_runs(x: Entry, axes: Sequence[int]) -> list[range]:
+    runs: list[range] = []
+    for axis in axes:
+        joins = runs and is_always_one(x, range(runs[-1].stop, axis))
+        runs.append(range(runs.pop().start if joins else axis, axis + 1))
+    return runs or [range(0)]
 
 
 @lowers(Reduce)
 def lower_reduce(
     node: Reduce, context: LoweringContext, x: Entry, axes: Entry | None = None
 ) -> Lowered:
-    exact = x.dtype in (INT32, INT64) and node.op_type in _ON_INTEGERS
-    if node.op_type not in REDUCTIONS or not (x.dtype in FLOATS or exact):
+    if x.dtype not in NUMBERS or node.op_type not in _reductions_of(x.dtype):
         return None
     reduced = node.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
-    span = range(reduced[0], reduced[-1] + 1) if reduced else range(0)
-    if any(x.shape[axis] != 1 for axis in span if axis not in reduced):
+    rounds = node.op_type == "ReduceMean" and x.dtype not in FLOATS
+    if x.size == 0 or (rounds and len(_adjacent_runs(x, reduced)) > 1):
         return None
-    return reduction_call(node.op_type, x, span, context.out)
+    return reduction_calls(node.op_type, context, x, reduced, context.out)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.top_k import TopK
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -59,11 +64,21 @@ class Heap:
         self[slot.value] = item
 
 
-@legacy_kernel
-def top_k(k: Builder, dtype: DType, largest: bool) -> None:
-    (x, values), positions = k.pointers(dtype, 2), k.pointer(INT64)
-    rows, length, inner, count = k.integers(4)
-    with k.loop(*k.share(rows)) as row:
+@kernel
+def top_k(
+    k: Builder,
+    x: In,
+    values: Out,
+    positions: Annotated[Out, INT64],
+    extents: Extents,
+    count: Int,
+    *,
+    dtype: DType,
+    largest: bool,
+) -> None:
+    """The `count` largest, or smallest, of each x[outer, :, inner], in order."""
+    length, inner = extents.length, extents.inner
+    with k.loop(*k.share(extents.outer * inner)) as row:
         block, offset = row // inner, row % inner
         line, first = x + (block * length * inner + offset), block * count * inner + offset
         heap = Heap(k, values + first, positions + first, inner, largest)
@@ -90,6 +105,14 @@ def lower_top_k(
         return None
     axis, shape = node.axis % x.rank, next(filter(None, context.outputs)).shape
     pairs = zip(context.outputs, (x.dtype, INT64), strict=True)
-    outputs = [out or context.scratch(shape, dtype) for out, dtype in pairs]
-    sizes = (x.size // x.shape[axis], x.shape[axis], math.prod(shape[axis + 1 :]), shape[axis])
-    return top_k(x.dtype, node.largest)(x, *outputs, *sizes, work=16 * x.size)
+    values, positions = (out or context.scratch(shape, dtype) for out, dtype in pairs)
+    return top_k(
+        x=x,
+        values=values,
+        positions=positions,
+        extents=extents_of(x.shape, range(axis, axis + 1)),
+        count=shape[axis],
+        dtype=x.dtype,
+        largest=node.largest,
+        work=16 * x.size,
+    )

@@ -1,8 +1,9 @@
-"""Strided copies: Transpose, Slice, Expand, Concat, Split and fills."""
+"""Strided copies: Slice, Expand, Tile, Concat, Split and fills."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,17 +12,17 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Pointer
-from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, CompiledKernel, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
-from dataflow.native.kernels.tensor.transposition import transposition_call
-from nodes.tensor.generators import ConstantOfShape, Range
-from nodes.tensor.movement import Concat, Expand, Slice, Split, Transpose
+from nodes.tensor.generators import ConstantOfShape, Range, shape_from
+from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
+from tensor_map.recording import is_recorded, value_of
 
 _WORK_PER_ELEMENT = 4
 _LEAST_BYTES_FOR_MEMCPY = 2048  # the C library moves long runs without reading the target first
@@ -117,18 +118,23 @@ def lower_fill(node: ConstantOfShape, context: LoweringContext, shape: Entry) ->
     return strided_copy(context.out.dtype, (context.out.size,), node.value, (0,), context.out)
 
 
-@lowers(Transpose)
-def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowered:
-    strides = strides_of(x.shape)
-    moved = [strides[axis] for axis in node.order(x.rank)]
-    axes = merge_axes(context.out.shape, moved)
-    keeps_its_form = not any(x.varies[node.order(x.rank)[:1] == (0,) :])  # at every input size
-    if x.dtype in FLOATS and keeps_its_form and len(axes) in (2, 3) and axes[-2].strides == [1]:
-        columns, rows = axes[-2:]
-        if rows.strides == [columns.size]:
-            count = axes[0].size if len(axes) == 3 else 1
-            return transposition_call(x, context.out, count, rows.size, columns.size)
-    return strided_copy(x.dtype, context.out.shape, x, moved, context.out)
+@lowers(Tile)
+def lower_tile(node: Tile, context: LoweringContext, x: Entry, repeats: Entry) -> Lowered:
+    """An axis at a time, from the last, so that the later copies move long runs."""
+    counts: Any = shape_from(repeats.tensor)
+    axes = [axis for axis, count in enumerate(counts) if is_recorded(count) or count != 1]
+    calls = []
+    for axis in reversed(axes):
+        shape = (*x.shape[:axis], *context.out.shape[axis:])
+        out = context.out if axis == axes[0] else context.scratch(shape, x.dtype)
+        run, times = math.prod(x.shape[axis:]), counts[axis]
+        loops = [(math.prod(x.shape[:axis]), run, times * run), (times, 0, run)]
+        if value_of(run) > 1:  # the kernel itself runs the longer loop; either order is right
+            loops.sort(key=lambda loop: value_of(loop[0]))
+        sizes, reads, writes = zip(*loops, (run, 1, 1), strict=True)
+        calls.append(strided_copy(x.dtype, sizes, x, reads, out, writes))
+        x = out
+    return calls
 
 
 @lowers(Slice)

@@ -2,34 +2,59 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
+from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import AnyIn, In, Int, Out
+from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.tensor.gather import Gather
-from tensor_map.dtypes import INT32, INT64, UINT8, DType
+from tensor_map.dtypes import INT32, INT64, UINT8
 from tensor_map.entries import Entry
 
 
-@legacy_kernel
-def gather(k: Builder, index_type: DType) -> None:
-    data, out = k.pointers(UINT8, 2)
-    indices = k.pointer(index_type)
-    outer, size, count, nbytes = k.integers(4)
-    with k.loop(outer) as block, k.loop(count) as position:
-        given = indices[position].astype(INT64)
-        index = (given < 0).where(given + size, given)
-        k.fail_if((index < 0) | (index >= size))
-        source = data + (block * size + index) * nbytes
-        target = out + (block * count + position) * nbytes
-        for dtype in (np.dtype("i4"), np.dtype("i8")):
-            with k.when(nbytes == dtype.itemsize):
-                target.view(dtype)[0] = source.view(dtype)[0]
-        with k.when((nbytes != 4) & (nbytes != 8)):
-            k.copy(target, source, nbytes)
+def wrapped_index(given: Value, size: Value) -> Value:
+    """A negative index counts from the end."""
+    index = given.astype(INT64)
+    return (index < 0).where(index + size, index)
+
+
+def checked_index(k: Builder, given: Value, size: Value) -> Value:
+    """The kernel fails if it is out of range."""
+    index = wrapped_index(given, size)
+    k.fail_if((index < 0) | (index >= size))
+    return index
+
+
+@kernel
+def gather(
+    k: Builder,
+    data: Annotated[In, UINT8],
+    out: Annotated[Out, UINT8],
+    indices: AnyIn,
+    count: Int,
+    extents: Extents,
+) -> None:
+    """out[outer, position, :] = data[outer, indices[position], :], where the last axis is bytes."""
+    size, nbytes = extents.length, extents.inner
+    blocks, positions = k.share_matrix(extents.outer, count, extents.outer >= k.parts)
+    whole_words = (UINT8, INT32, INT64)
+    is_word = (nbytes == 1) | (nbytes == 4) | (nbytes == 8)
+    for dtype in (*whole_words, None):
+        with (
+            k.when(~is_word if dtype is None else nbytes == dtype.itemsize),
+            k.loop(*blocks) as block,
+            k.loop(*positions) as position,
+        ):
+            source = block * size + checked_index(k, indices[position], size)
+            target = block * count + position
+            if dtype is None:
+                k.copy(out + target * nbytes, data + source * nbytes, nbytes)
+            else:
+                out.view(dtype)[target] = data.view(dtype)[source]
 
 
 @lowers(Gather)
@@ -37,6 +62,11 @@ def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: E
     if indices.dtype not in (INT32, INT64):
         return None
     axis = node.axis % data.rank
-    outer, inner = math.prod(data.shape[:axis]), math.prod(data.shape[axis + 1 :])
-    sizes = (outer, data.shape[axis], indices.size, inner * data.dtype.itemsize)
-    return gather(indices.dtype)(data, context.out, indices, *sizes)
+    return gather(
+        data=seen_as(data, UINT8),
+        out=seen_as(context.out, UINT8),
+        indices=indices,
+        count=indices.size,
+        extents=extents_of((*data.shape, data.dtype.itemsize), range(axis, axis + 1)),
+        work=4 * context.out.size,
+    )

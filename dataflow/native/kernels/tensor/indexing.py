@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-
-import numpy as np
+from typing import TypeVar
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    In,
+    Int,
+    Out,
+)
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
 from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.strides import Axis, legacy_repeated, merge_axes, strides_of
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.tensor.bits import as_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.kernels.tensor.gather import checked_index, wrapped_index
 from nodes.tensor.gather import GatherElements, GatherND
 from nodes.tensor.one_hot import OneHot
 from nodes.tensor.scatter import ScatterElements, ScatterND
 from tensor_map.dtypes import INT32, INT64, DType
 from tensor_map.entries import Entry
+
+Either = TypeVar("Either")
 
 _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
     "add": Value.__add__,
@@ -28,11 +38,6 @@ _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
     "min": minimum,
 }
 _SHORTEST_COPIED = 16  # elements; shorter slices are not worth a call to memcpy
-
-
-def as_bits(dtype: DType) -> DType | None:
-    """The integer type that a kernel moves such elements as."""
-    return np.dtype(f"i{dtype.itemsize}") if dtype.itemsize <= 8 else None
 
 
 def _working_type(action: str, data: Entry, indices: Entry) -> DType | None:
@@ -44,15 +49,9 @@ def _working_type(action: str, data: Entry, indices: Entry) -> DType | None:
     return data.dtype if action in _REDUCTIONS and data.dtype in FLOATS | INTEGERS else None
 
 
-def _wrapped(given: Value, size: Value) -> Value:
-    index = given.astype(INT64)
-    return (index < 0).where(index + size, index)
-
-
-def _checked(k: Builder, given: Value, size: Value) -> Value:
-    index = _wrapped(given, size)
-    k.fail_if((index < 0) | (index >= size))
-    return index
+def _in_order(action: str, first: Either, second: Either) -> tuple[Either, Either]:
+    """Swapped for a scatter, which is a gather in the other direction."""
+    return (first, second) if action == "gather" else (second, first)
 
 
 def _transfer(action: str, indexed: Pointer, listed: Pointer) -> None:
@@ -62,13 +61,30 @@ def _transfer(action: str, indexed: Pointer, listed: Pointer) -> None:
         indexed[0] = listed[0] if action == "none" else _REDUCTIONS[action](indexed[0], listed[0])
 
 
-@legacy_kernel
-def by_elements(k: Builder, action: str, dtype: DType, index_type: DType) -> None:
-    (data, listed), indices = k.pointers(dtype, 2), k.pointer(index_type)
-    rows, row_stride, columns, column_stride, size, stride = k.integers(6)
+@kernel
+def by_elements(
+    k: Builder,
+    source: In,
+    target: Out,
+    indices: AnyIn,
+    rows: Int,
+    row_stride: Int,
+    columns: Int,
+    column_stride: Int,
+    size: Int,
+    stride: Int,
+    *,
+    action: str,
+    dtype: DType,
+) -> None:
+    """Moves each listed[row, column] from or to `data`, at its index along an axis of `size`.
+
+    A gather's source is the data, and so is a scatter's target. The strides are the data's.
+    """
+    data, listed = _in_order(action, source, target)
     with k.loop(rows) as row, k.loop(columns) as column:
         position = row * columns + column
-        index = _checked(k, indices[position], size)
+        index = checked_index(k, indices[position], size)
         place = row * row_stride + column * column_stride + index * stride
         _transfer(action, data + place, listed + position)
 
@@ -83,26 +99,50 @@ def _elements_call(
     stride, strides[axis] = strides[axis], 0
     axes = merge_axes(indices.shape, strides, own, own)
     *outer, rows, columns = [Axis(1, (0, 0, 0))] * (2 - len(axes)) + axes
-    sizes = (rows.size, rows.strides[0], columns.size, columns.strides[0], data.shape[axis], stride)
-    call = by_elements(action, dtype, indices.dtype)(data, listed, indices, *sizes)
-    return legacy_repeated(call, outer, [entry.dtype.itemsize for entry in (data, listed, indices)])
+    source, target = _in_order(action, data, listed)
+    call = by_elements(
+        source=seen_as(source, dtype),
+        target=seen_as(target, dtype),
+        indices=indices,
+        rows=rows.size,
+        row_stride=rows.strides[0],
+        columns=columns.size,
+        column_stride=columns.strides[0],
+        size=data.shape[axis],
+        stride=stride,
+        action=action,
+        dtype=dtype,
+    )
+    return repeated(call, outer, *_in_order(action, "source", "target"), "indices")
 
 
-@legacy_kernel
-def by_tuples(k: Builder, action: str, dtype: DType, index_type: DType) -> None:
-    (data, listed), indices = k.pointers(dtype, 2), k.pointer(index_type)
-    samples, count, length, inner = k.integers(4)
-    sizes = k.rest()
+@kernel
+def by_tuples(
+    k: Builder,
+    source: In,
+    target: Out,
+    indices: AnyIn,
+    samples: Int,
+    count: Int,
+    inner: Int,
+    sizes: list[Int],
+    *,
+    action: str,
+    dtype: DType,
+) -> None:
+    """Moves each listed[sample, n, :] from or to data[sample, *indices[sample, n], :].
+
+    A gather's source is the data, and so is a scatter's target. `sizes` are of the indexed axes.
+    """
+    data, listed = _in_order(action, source, target)
     with k.loop(samples) as sample, k.loop(sample * count, (sample + 1) * count) as position:
-        number = k.variable(sample)
-        with k.loop(length) as which:
-            index = _checked(k, indices[position * length + which], sizes[which])
-            number.value = number.value * sizes[which] + index
-        there, here = data + number.value * inner, listed + position * inner
+        number = sample
+        for which, size in enumerate(sizes):
+            number = number * size + checked_index(k, indices[position * len(sizes) + which], size)
+        there, here = data + number * inner, listed + position * inner
         for is_copied in k.either((inner >= _SHORTEST_COPIED) & (action not in _REDUCTIONS)):
             if is_copied:
-                target, source = (here, there) if action == "gather" else (there, here)
-                k.copy(target, source, inner)
+                k.copy(*_in_order(action, here, there), inner)
             else:
                 with k.loop(inner) as offset:
                     _transfer(action, there + offset, here + offset)
@@ -115,10 +155,18 @@ def _tuples_call(
     if dtype is None:
         return None
     length = indices.shape[-1]
-    samples, count = math.prod(data.shape[:batch_dims]), math.prod(indices.shape[batch_dims:-1])
-    sizes, inner = data.shape[batch_dims:][:length], math.prod(data.shape[batch_dims + length :])
-    run = by_tuples(action, dtype, indices.dtype)
-    return run(data, listed, indices, samples, count, length, inner, *sizes)
+    source, target = _in_order(action, data, listed)
+    return by_tuples(
+        source=seen_as(source, dtype),
+        target=seen_as(target, dtype),
+        indices=indices,
+        samples=math.prod(data.shape[:batch_dims]),
+        count=math.prod(indices.shape[batch_dims:-1]),
+        inner=math.prod(data.shape[batch_dims + length :]),
+        sizes=data.shape[batch_dims:][:length],
+        action=action,
+        dtype=dtype,
+    )
 
 
 def _after_copy(data: Entry, out: Entry, call: Call | None) -> Lowered:
@@ -158,13 +206,15 @@ def lower_scatter_tuples(
     )
 
 
-@legacy_kernel
-def mark_classes(k: Builder, dtype: DType, index_type: DType) -> None:
-    (out, on), indices = k.pointers(dtype, 2), k.pointer(index_type)
-    outer, depth, inner = k.integers(3)
+@kernel
+def mark_classes(
+    k: Builder, indices: AnyIn, on: In, out: Out, extents: Extents, *, dtype: DType
+) -> None:
+    """out[outer, indices[outer, inner], inner] = on, for each index that is in range."""
+    outer, depth, inner = extents.outer, extents.length, extents.inner
     with k.loop(outer) as block, k.loop(inner) as offset:
         given = indices[block * inner + offset]
-        index = _wrapped(given, depth)
+        index = wrapped_index(given, depth)
         with k.when((index >= 0) & (index < depth) & (given == given)):
             out[(block * depth + index) * inner + offset] = on[0]
 
@@ -177,8 +227,9 @@ def lower_one_hot(
     if dtype is None or indices.dtype not in {INT32, INT64} | FLOATS:
         return None
     axis = node.axis % out.rank
-    sizes = math.prod(out.shape[:axis]), out.shape[axis], math.prod(out.shape[axis + 1 :])
+    extents = extents_of(out.shape, range(axis, axis + 1))
+    on = Inside(values, 1, dtype)
     return [
         strided_copy(dtype, (out.size,), values, (0,), out),
-        mark_classes(dtype, indices.dtype)(out, Inside(values, 1), indices, *sizes),
+        mark_classes(indices=indices, on=on, out=seen_as(out, dtype), extents=extents, dtype=dtype),
     ]

@@ -1,64 +1,75 @@
-"""Transposes matrices a square of vectors at a time."""
+"""Transpose. Where the last axis moves, it goes a square of vectors at a time."""
 
 from __future__ import annotations
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
-from dataflow.native.codegen.values import Value
-from dataflow.native.jit.calls import Call, CompiledKernel
-from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
-from tensor_map.dtypes import DType
+import math
+from collections.abc import Callable
 
-_LARGEST_SIDE = 8
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, Out, Record
+from dataflow.native.codegen.values import Value
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.reduction.lines import is_always_one
+from dataflow.native.kernels.strides import Axis, repeated, strides_of
+from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
+from dataflow.native.kernels.tensor.copies import strided_copy
+from nodes.tensor.movement import Transpose
+from tensor_map.dtypes import DType
+from tensor_map.entries import Entry
+
+_LARGEST_SIDE, _SMALL_SIDE = 16, 4
 _WORK_PER_ELEMENT = 4
 
 
-def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:
-    """From [count, rows, columns] to [count, columns, rows], for elements of up to 8 bytes."""
-    bits = as_bits(x.dtype)
-    assert bits is not None
-    return transpose(
-        x=seen_as(x, bits),
-        out=seen_as(out, bits),
-        count=count,
-        rows=rows,
-        columns=columns,
-        dtype=bits,
-        work=count * rows * columns * _WORK_PER_ELEMENT,
-    )
-
-
-def transpose_matrices(dtype: DType) -> CompiledKernel:
-    return transpose.compiled(dtype=as_bits(dtype))
+class Strides(Record):
+    matrix: Int
+    row: Int
 
 
 @kernel
 def transpose(
-    k: Builder, x: In, out: Out, count: Int, rows: Int, columns: Int, *, dtype: DType
+    k: Builder,
+    x: In,
+    out: Out,
+    count: Int,
+    rows: Int,
+    columns: Int,
+    x_strides: Strides,
+    out_strides: Strides,
+    *,
+    dtype: DType,
 ) -> None:
     """out[matrix, column, row] = x[matrix, row, column], for `count` matrices."""
-    side = min(k.target.lanes(dtype), _LARGEST_SIDE)
+    largest = min(k.target.lanes(dtype), _LARGEST_SIDE)
     by_rows = rows > columns  # the longer axis is the outer loop, and is what threads share
     long, short = by_rows.where(rows, columns), by_rows.where(columns, rows)
-    strips = (long // side).at_least(1)  # the last is up to twice as wide
+    strips = (long // _LARGEST_SIDE).at_least(1)  # the last is up to twice as wide
+    sides = sorted({largest, min(largest, _SMALL_SIDE), 1})
     with k.loop(*k.share(count * strips)) as index:
-        matrix, strip = index // strips * rows * columns, index % strips
-        source, target = x + matrix, out + matrix
-        stop = (strip == strips - 1).where(long, (strip + 1) * side)
-        for has_squares in k.either(short >= side):
-            step = side if has_squares else 1
-            with k.loop(strip * side, stop, step) as outer, k.loop(0, short, step) as inner:
-                outer, inner = outer.at_most(stop - step), inner.at_most(short - step)
+        matrix, strip = index // strips, index % strips
+        source, target = x + matrix * x_strides.matrix, out + matrix * out_strides.matrix
+        first = strip * _LARGEST_SIDE
+        stop = (strip == strips - 1).where(long, first + _LARGEST_SIDE)
+        for side, too_long in zip(sides, [*sides[1:], 1 << 62], strict=True):
+            with (
+                k.when((short >= side) & (short < too_long)),
+                k.loop(0, short, side) as inner,
+                k.loop(first, stop, side) as outer,
+            ):
+                if side > 1:  # the last square overlaps its neighbour
+                    outer, inner = outer.at_most(stop - side), inner.at_most(short - side)
                 row, column = by_rows.where(outer, inner), by_rows.where(inner, outer)
-                read, written = source + (row * columns + column), target + (column * rows + row)
-                lines = [(read + columns * i).load(step) for i in range(step)]
-                for i, line in enumerate(_transposed(lines)):
-                    (written + rows * i).store(line)
+                read = source + (row * x_strides.row + column)
+                written = target + (column * out_strides.row + row)
+                lines = [(read + x_strides.row * i).load(side) for i in range(side)]
+                for i, line in enumerate(transposed(lines)):
+                    (written + out_strides.row * i).store(line)
 
 
-def _transposed(lines: list[Value]) -> list[Value]:
-    """Swaps the off-diagonal halves, then quarters, and so on."""
+def transposed(lines: list[Value]) -> list[Value]:
+    """A square of vectors. Swaps the off-diagonal halves, then quarters, and so on."""
     side, bit = len(lines), len(lines) // 2
     while bit:
         low = [side + lane - bit if lane & bit else lane for lane in range(side)]
@@ -69,3 +80,59 @@ def _transposed(lines: list[Value]) -> list[Value]:
         ]
         bit //= 2
     return lines
+
+
+def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:
+    """From [count, rows, columns] to [count, columns, rows], for elements of up to 8 bytes."""
+    matrices = Axis(count, (rows * columns, rows * columns))
+    return _call(x, out, matrices, Axis(rows, (columns, 1)), Axis(columns, (1, rows)))
+
+
+def _call(x: Elements, out: Elements, matrices: Axis, rows: Axis, columns: Axis) -> Call:
+    """Each axis has its stride in `x`, then in `out`."""
+    bits = as_bits(x.dtype)
+    assert bits is not None
+    return transpose(
+        x=seen_as(x, bits),
+        out=seen_as(out, bits),
+        count=matrices.size,
+        rows=rows.size,
+        columns=columns.size,
+        x_strides=Strides(matrix=matrices.strides[0], row=rows.strides[0]),
+        out_strides=Strides(matrix=matrices.strides[1], row=columns.strides[1]),
+        dtype=bits,
+        work=matrices.size * rows.size * columns.size * _WORK_PER_ELEMENT,
+    )
+
+
+def _runs_that_stay_together(x: Entry, order: tuple[int, ...]) -> list[range]:
+    """The axes of `x` in their new order, joined where no size can come between them."""
+    runs: list[range] = []
+    for axis in order:
+        if is_always_one(x, range(axis, axis + 1)):
+            continue
+        joins = runs and runs[-1].stop <= axis and is_always_one(x, range(runs[-1].stop, axis))
+        runs.append(range(runs.pop().start if joins else axis, axis + 1))
+    return runs
+
+
+@lowers(Transpose)
+def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowered:
+    order, out = node.order(x.rank), context.out
+    runs = _runs_that_stay_together(x, order)
+    innermost = max(range(len(runs)), key=lambda place: runs[place].start, default=-1)
+    if innermost == len(runs) - 1 or as_bits(x.dtype) is None:
+        strides = strides_of(x.shape)
+        return strided_copy(x.dtype, out.shape, x, [strides[axis] for axis in order], out)
+    sizes = [math.prod(x.shape[run.start : run.stop]) for run in runs]
+    axes = [
+        Axis(sizes[place], (math.prod(x.shape[run.stop :]), math.prod(sizes[place + 1 :])))
+        for place, run in enumerate(runs)
+    ]
+    rows, columns = axes.pop(), axes.pop(innermost)
+    matrices = axes.pop() if axes else Axis(1, (0, 0))
+    return repeated(_call(x, out, matrices, rows, columns), axes, "x", "out")
+
+
+def transpose_matrices(dtype: DType) -> Callable[..., Call]:
+    return lambda *arguments, work=0: transposition_call(*arguments)

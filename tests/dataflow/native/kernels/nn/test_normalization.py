@@ -52,3 +52,22 @@ def test_lp_with_a_zero_row(shape, p):
 def test_block_shuffles(op_type, shape):
     check_node(op_type, {"x": normal(*shape)}, native=True, blocksize=3)
     check_node("DepthToSpace", {"x": normal(*shape)}, native=True, blocksize=3, mode="CRD")
+
+
+@pytest.mark.parametrize("length", [2, 8, 33, 384, 4200])
+@pytest.mark.parametrize("parameters", [["scale"], ["scale", "bias"]])
+def test_layer(length, parameters):
+    constants = {name: normal(length, seed=seed) for seed, name in enumerate(parameters)}
+    check_node("LayerNormalization", {"x": normal(2, 3, length)}, constants, native=True)
+
+
+def test_lp_along_a_strided_axis():
+    check_node("LpNormalization", {"x": normal(2, 5, 70)}, native=True, axis=1)
+
+
+@pytest.mark.parametrize("across_channels", [0, 1])
+@pytest.mark.parametrize("normalize_variance", [0, 1])
+def test_mean_variance_before_opset_9(across_channels, normalize_variance):
+    settings = {"across_channels": across_channels, "normalize_variance": normalize_variance}
+    x = {"x": normal(2, 3, 4, 5) + 2}
+    check_node("MeanVarianceNormalization", x, opset=8, native=True, **settings)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from nodes.node import Node, Step
 from nodes.support.evaluation import are_empty, bind_step, blame, output_specs
@@ -78,23 +78,6 @@ class WithEpilogue(Fused):
 
     def __init__(self, members: Sequence[Node]) -> None:
         super().__init__(_joined(members), members)
-
-
-class AttentionParts(NamedTuple):
-    """Positions among the members."""
-
-    scores: int  # queries times keys; the members before it only move or scale elements
-    softmax: int  # elementwise members stand between the two
-    mix: int  # weights times values; a last member may transpose it
-    zeroes_nan: bool  # whether the members between those two turn NaN weights to zero
-
-
-class FusedAttention(Fused):
-    """softmax(f(queries @ keys)) @ values, with the reshapes and transposes around it."""
-
-    def __init__(self, members: Sequence[Node], parts: AttentionParts) -> None:
-        super().__init__("FusedAttention", members)
-        self.parts = parts
 
 
 def operands_of(members: Sequence[Node]) -> list[str]:

@@ -1,6 +1,12 @@
 """Passes that find attention, and what surrounds it in a decoder."""
 
-from dataflow.passes.attention import spelled_out
+from dataflow.passes.attention import heads, rotary, spelled_out
 from dataflow.passes.editor import Pass
 
-PASSES: tuple[Pass, ...] = (spelled_out.fuse,)
+PASSES: tuple[Pass, ...] = (
+    rotary.fuse,
+    rotary.take_in_transposes,
+    heads.fuse_repeats,
+    heads.fuse_transposes,
+    spelled_out.fuse,
+)

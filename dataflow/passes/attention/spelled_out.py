@@ -1,7 +1,8 @@
 """MatMul, elementwise scaling and masking, Softmax over the last axis, MatMul.
 
-It takes in the reshapes, transposes and scalings that lead to the queries, keys and values, a
-guard that turns NaN weights to zero, and a Transpose of the result.
+It takes in the reshapes, transposes, scalings and repeated heads that lead to the queries, keys and
+values, a guard that turns NaN weights to zero, and a Transpose of the result. Those have no fixed
+shape, so it walks the graph and declares no pattern.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from dataflow.passes.patterns import (
     scalar,
     scaling,
 )
-from nodes.fused.members import AttentionParts, FusedAttention
+from nodes.fused.attention import AttentionParts, FusedAttention, RepeatHeads
 from nodes.nn.softmax import Softmax
 from nodes.node import Node
 
@@ -115,6 +116,8 @@ def _moved_or_scaled(editor: Editor, node: Node) -> str | None:
         return None
     if scaled := scaling(editor, node):
         return scaled[0] if 1e-4 < abs(scaled[1]) < 1e4 else None  # or products may overflow
+    if isinstance(node, RepeatHeads):
+        return node.inputs[0]
     if is_standard(node, "Gather"):
         index = editor.constants.get(node.inputs[1])
         return node.inputs[0] if index is not None and index.ndim == 0 else None

@@ -1,177 +1,288 @@
-"""Scaled dot-product attention, a head at a time, reading its operands where they lie."""
+"""The attention kernel: a block of queries at a time, reading its operands where they lie."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
-import numpy as np
-
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Formula, emit_formula
+from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.formulas import Formula
+from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import across, exp
-from dataflow.native.context import Epilogue, LoweringContext
-from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.elementwise.loops import Operand
-from dataflow.native.kernels.matmul.tiles import (
-    TILE_ROWS,
-    multiply,
-    pack_panels,
-    padded,
-    panel_width,
-)
-from dataflow.native.kernels.strides import strides_of
-from tensor_map.dtypes import DType
+from dataflow.native.codegen.vector_math import exp
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
+from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
+from dataflow.native.kernels.attention.softmax import clear, exponentiate, mask_scores
+from dataflow.native.kernels.matmul.multiply import multiply
+from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
+from tensor_map.dimensions import ceiling_divide, round_up
+from tensor_map.dtypes import INT64, DType
 
-_QUERY_BLOCK = 8 * TILE_ROWS
-_SOFTMAX_WORK = 24
+BLOCK_ROWS = 48  # whole tiles of the product
+_FEW_QUERIES = 3  # up to this many, keys and values are not packed
 
 
-class Heads(NamedTuple):
-    """Elements as [batch, head, position, feature], with strides that count elements."""
-
-    start: Argument
-    strides: Sequence[int]
-
-
-class Extent(NamedTuple):
-    batch: int
-    heads: int
-    queries: int
-    keys: int
-    depth: int  # features of a query or key
-    width: int  # features of a value
-    group: int = 1  # query heads for each head of keys and values
+class Extent(Record):
+    batch: Int
+    heads: Int
+    group: Int  # query heads for each head of keys and values
+    queries: Int
+    keys: Int
+    depth: Int  # features of a query or key
+    width: Int  # features of a value
 
 
-class Weighting(NamedTuple):
-    """How scores become weights: times `scale`, then `masking`, the causal mask and softmax."""
+class Limits(Record):
+    """Query i stands at position `offset + i`, and sees the keys from `before` to `after` it.
 
-    scale: float
-    masking: Epilogue = Epilogue()  # its inputs broadcast to [batch, head, query, key]
-    causal_offset: int | None = None  # query i sees the keys up to i plus this
-    zeroes_nan: bool = False
-    zeroes_empty_rows: bool = False  # those whose scores are all minus infinity
+    `spans`, if given, has two numbers for each item: its own offset, and how many keys it has.
+    """
+
+    offset: Int
+    before: Int
+    after: Int
+    spans: Annotated[MaybeIn, INT64]
 
 
-@legacy_kernel
+class Softmax(Record):
+    lowest: Float  # the least peak. If it is finite, a row with no key gives zeros and not NaN
+    zeroes_nan: Int  # whether a row of NaN weights becomes zeros
+    sinks: MaybeIn  # for each head, a score that takes weight and has no value
+
+
+class Scratch(Record):
+    """Each thread has `share` elements from `start`; the other fields are offsets within those."""
+
+    start: Out
+    share: Int
+    mixed: Int  # rows of results, in whole panels. The scores come first, `score_stride` apart
+    keys: Int  # packed
+    values: Int  # packed
+    queries: Int  # scaled, and contiguous
+    score_stride: Int  # at least a panel more than the keys in whole panels
+
+
+@kernel
 def attend(
     k: Builder,
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    out: OutHeads,
+    masks: list[AnyHeads],
+    extent: Extent,
+    limits: Limits,
+    softmax: Softmax,
+    scratch: Scratch,
+    scale: Float,
+    *,
     dtype: DType,
     formula: Formula,
-    operands: tuple[Operand, ...],
-    causal: bool,
-    zeroes_nan: bool,
-    zeroes_empty_rows: bool,
+    masks_run: tuple[bool, ...],
 ) -> None:
-    tensors = [*k.pointers(dtype, 4), *(k.pointer(operand.dtype) for operand in operands)]
-    strides = [k.integers(4) for _ in tensors]
-    batch, heads, queries, keys, depth, width, group = k.integers(7)
-    scratch, (share, offset), scale = k.pointer(dtype), k.integers(2), k.number(dtype)
-    lanes = panel = panel_width(dtype, k.target)  # two vectors at once hide the latency of exp
-    span = (keys + panel - 1) & -panel
-    packed_keys = scratch + k.part * share
-    packed_values = packed_keys + span * depth
-    scores = packed_values + keys * ((width + panel - 1) & -panel)
-    query_row, key_row, value_row, out_row, *mask_rows = (one[2] for one in strides)
+    """out = softmax(formula(scale * query @ key.T, *masks)) @ value, for each item and head.
 
-    row_peaks, row_totals = (k.local(dtype, _QUERY_BLOCK) for _ in range(2))
+    A mask's features are the keys, along which it runs or is constant. Those of `out` are adjacent.
+    """
+    is_few = (extent.queries <= _FEW_QUERIES) & (key.feature == 1) & (value.feature == 1)
+    blocks = ceiling_divide(extent.queries, BLOCK_ROWS)
+    first, stop = k.share(extent.batch * extent.heads * blocks)
+    unit, packed_for = k.variable(first), k.variable(-1)
+    with k.while_(lambda: unit.value < stop):
+        number, top = unit.value // blocks, unit.value % blocks * BLOCK_ROWS
+        # With few queries, the heads that share their keys make one block, and read them once.
+        sharing = (extent.group - number % extent.group).at_most(stop - unit.value)
+        members = is_few.where(sharing.at_most(BLOCK_ROWS // _FEW_QUERIES), 1)
+        block = _Block(k, extent, limits, scratch, number, members, top)
+        block.take_queries(query, scale)
+        with k.when(~is_few & (packed_for.value != number // extent.group)):
+            block.pack(key, value)
+            packed_for.value = number // extent.group
+        block.score(key, is_few)
+        totals = block.weigh(formula, list(zip(masks, masks_run, strict=True)), softmax)
+        block.mix(value, is_few)
+        block.give_results(out, totals)
+        unit.value += members
 
-    def mask_scores(line: Pointer, masks: Sequence[Pointer], query: Value, keys: Value) -> Value:
-        """Returns the highest."""
-        lowest = float(np.finfo(dtype).min) if zeroes_empty_rows else -math.inf
-        peaks = k.variable(k.constant(lowest, dtype, lanes))
-        for chunk in k.chunks(keys, lanes):
-            given = [
-                chunk.load(mask) if operand.runs else mask[0].splat(lanes)
-                for mask, operand in zip(masks, operands, strict=True)
-            ]
-            score = emit_formula(formula, [(line + chunk.start).load(lanes) * scale, *given])
-            if causal:
-                seen = (query + offset + 1 - chunk.start).at_least(0).at_most(lanes)
-                score = k.first_lanes(seen, lanes).where(score, -math.inf)
-            score = chunk.only(score, -math.inf)
-            (line + chunk.start).store(score)
-            peaks.value = peaks.value.at_least(score)
-        return across(peaks.value, Value.at_least)
 
-    def exponentiate(line: Pointer, peak: Value, keys: Value) -> Value:
-        """Returns the divisor, which is left for the output: its rows are usually the shorter."""
-        totals = k.variable(k.constant(0, dtype, lanes))
-        with k.loop(0, keys, lanes) as start:
-            powers = exp((line + start).load(lanes) - peak, may_overflow=False)
-            (line + start).store(powers)
-            totals.value += powers
-        total = across(totals.value).at_least(1)
-        if not zeroes_nan:
-            return total
-        with k.when(total != total), k.loop(0, keys, lanes) as start:
-            (line + start).store(k.constant(0, dtype, lanes))
-        return (total != total).where(1, total)
+class _Block:
+    """Emits the phases for some queries from `top` on, of `members` heads that share their keys."""
 
-    with k.loop(*k.share(batch * heads)) as index:
-        item, head = index // heads, index % heads
-        shared = head // group
-        query, key, value, out, *masks = (
-            tensor + (item * one[0] + (shared if position in (1, 2) else head) * one[1])
-            for position, (tensor, one) in enumerate(zip(tensors, strides, strict=True))
+    def __init__(
+        self,
+        k: Builder,
+        extent: Extent,
+        limits: Limits,
+        scratch: Scratch,
+        number: Value,
+        members: Value,
+        top: Value,
+    ) -> None:
+        self.k, self.extent, self.limits = k, extent, limits
+        self.dtype = scratch.start.dtype
+        self.panel = panel_width(self.dtype, k.target)
+        self.item, self.head = number // extent.heads, number % extent.heads
+        self.shared_head = self.head // extent.group
+        self.members, self.top = members, top
+        self.height = (extent.queries - top).at_most(BLOCK_ROWS)
+        self.rows = members * self.height
+
+        self.scores = scratch.start + k.part * scratch.share
+        self.mixed, self.scaled = self.scores + scratch.mixed, self.scores + scratch.queries
+        self.packed_keys = self.scores + scratch.keys
+        self.packed_values = self.scores + scratch.values
+        self.score_stride = scratch.score_stride
+        self.mixed_stride = round_up(extent.width, self.panel)
+
+        offset, length = k.variable(limits.offset), k.variable(extent.keys)
+        with k.when(limits.spans.address != 0):
+            offset.value = limits.spans[2 * self.item]
+            length.value = limits.spans[2 * self.item + 1]
+        self.offset, self.length = offset.value, length.value
+        self.packed_count = self.length.at_least(1)
+        # Only `count` keys from `first` on are scored: at least one, and from the start of a panel.
+        stop = self._seen_by(top + self.height - 1).stop.at_least(1)
+        self.first = self._seen_by(top).first.at_most(stop - 1) & -self.panel
+        self.count = stop - self.first
+
+    def take_queries(self, query: Heads, scale: Value) -> None:
+        k, depth = self.k, self.extent.depth
+        with self._each_row() as (row, head, position):
+            source, target = query.row(self.item, head, position), self.scaled + row * depth
+            for is_run in k.either(query.feature == 1):
+                if is_run:
+                    for chunk in k.chunks(depth, k.target.lanes(self.dtype)):
+                        chunk.store(target, chunk.load(source) * scale)
+                else:
+                    with k.loop(depth) as feature:
+                        target[feature] = source[feature * query.feature] * scale
+
+    def pack(self, key: Heads, value: Heads) -> None:
+        self.k.call(
+            pack_panels,
+            source=key.row(self.item, self.shared_head),
+            panels=self.packed_keys,
+            depth=self.extent.depth,
+            columns=self.packed_count,
+            row_stride=key.feature,
+            column_stride=key.position,
+            dtype=self.dtype,
         )
-        k.legacy_call(pack_panels(dtype), key, packed_keys, depth, keys, strides[1][3], key_row)
-        k.legacy_call(
-            pack_panels(dtype), value, packed_values, keys, width, value_row, strides[2][3]
+        self.k.call(
+            pack_panels,
+            source=value.row(self.item, self.shared_head),
+            panels=self.packed_values,
+            depth=self.packed_count,
+            columns=self.extent.width,
+            row_stride=value.position,
+            column_stride=value.feature,
+            dtype=self.dtype,
         )
-        with k.loop(0, queries, _QUERY_BLOCK) as top:
-            rows = (queries - top).at_most(_QUERY_BLOCK)
-            seen = (top + rows + offset).at_least(1).at_most(keys) if causal else keys
-            places = (query + top * query_row, packed_keys, scores, 0)
-            sizes = (rows, depth, (seen + panel - 1) & -panel)
-            k.legacy_call(
-                multiply(dtype), *places, *sizes, query_row, panel, panel * depth, span, 0
+
+    def score(self, key: Heads, is_few: Value) -> None:
+        depth = self.extent.depth
+        with self.k.when(is_few):
+            self.k.call(
+                score_rows,
+                queries=self.scaled,
+                keys=key.row(self.item, self.shared_head, self.first),
+                scores=self.scores,
+                rows=self.rows,
+                count=self.count,
+                depth=depth,
+                key_stride=key.position,
+                score_stride=self.score_stride,
+                dtype=self.dtype,
             )
-            with k.loop(rows) as row:
-                pairs = zip(masks, mask_rows, strict=True)
-                lines = [mask + (top + row) * stride for mask, stride in pairs]
-                row_peaks[row] = mask_scores(scores + row * span, lines, top + row, seen)
-            with k.loop(rows) as row:
-                row_totals[row] = exponentiate(scores + row * span, row_peaks[row], seen)
-            places, sizes = (scores, packed_values, out + top * out_row, 0), (rows, seen, width)
-            k.legacy_call(multiply(dtype), *places, *sizes, span, panel, panel * keys, out_row, 0)
-            with k.loop(rows) as row:
-                line, factor = out + (top + row) * out_row, 1 / row_totals[row]
-                for chunk in k.chunks(width, k.target.lanes(dtype)):
-                    chunk.store(line, chunk.load(line) * factor)
+        with self.k.when(~is_few):
+            self._multiply(
+                left=self.scaled,
+                right=self.packed_keys + self.first * depth,
+                out=self.scores,
+                depth=depth,
+                columns=round_up(self.count, self.panel),
+                left_stride=depth,
+                panel_stride=self.panel * depth,
+                out_stride=self.score_stride,
+            )
 
+    def weigh(
+        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], softmax: Softmax
+    ) -> Pointer:
+        """Returns each row's divisor, which is left for the results: they are usually fewer."""
+        k, zero = self.k, self.k.constant(0)
+        peaks, totals = (k.local(self.dtype, BLOCK_ROWS) for _ in range(2))
+        with self._each_row() as (row, head, position):
+            lines = [
+                (mask.row(self.item, head, position) + (self.first if runs else 0), runs)
+                for mask, runs in masks
+            ]
+            line, seen = self.scores + row * self.score_stride, self._scores_seen_by(position)
+            peaks[row] = mask_scores(k, line, seen, formula, lines, softmax.lowest)
+        with self._each_row() as (row, head, position):
+            line, seen = self.scores + row * self.score_stride, self._scores_seen_by(position)
+            total = k.variable(k.constant(0, self.dtype))
+            with k.when(softmax.sinks.address != 0):
+                peaks[row] = peaks[row].at_least(softmax.sinks[head])
+                total.value = exp(softmax.sinks[head] - peaks[row], may_overflow=False)
+            total.value += exponentiate(k, line, seen, peaks[row])
+            is_dropped = (softmax.zeroes_nan != 0) & (total.value != total.value)
+            clear(k, line, zero, is_dropped.where(seen.stop, seen.first))
+            clear(k, line, seen.stop, self.count)
+            totals[row] = is_dropped.where(1, total.value.at_least(1))  # under 1 only with no key
+        return totals
 
-def attention_call(
-    context: LoweringContext,
-    dtype: DType,
-    tensors: Sequence[Heads],
-    extent: Extent,
-    weighting: Weighting,
-) -> Call:
-    """`tensors` are queries, keys, values and output; the first and last have feature stride 1."""
-    batch, heads, queries, keys, depth, width, _ = extent
-    formula, masks = weighting.masking
-    operands = tuple(
-        Operand(m.dtype, m.rank > 0 and (m.shape[-1] != 1 or (keys == 1 and m.varies[-1])))
-        for m in masks
-    )
-    tensors = [*tensors, *(Heads(mask, strides_of(mask.shape, 4)) for mask in masks)]
-    span = padded(keys, dtype)
-    share = span * (depth + min(queries, _QUERY_BLOCK)) + keys * padded(width, dtype)
-    is_causal = weighting.causal_offset is not None
-    return attend(
-        dtype, formula, operands, is_causal, weighting.zeroes_nan, weighting.zeroes_empty_rows
-    )(
-        *[tensor.start for tensor in tensors],
-        *[stride for tensor in tensors for stride in tensor.strides],
-        *extent,
-        context.scratch((context.threads, share), dtype),
-        share,
-        weighting.causal_offset or 0,
-        float(weighting.scale),
-        work=batch * heads * queries * keys * (depth + width + _SOFTMAX_WORK),
-    )
+    def mix(self, value: Heads, is_few: Value) -> None:
+        with self.k.when(is_few):
+            self.k.call(
+                mix_rows,
+                weights=self.scores,
+                values=value.row(self.item, self.shared_head, self.first),
+                out=self.mixed,
+                rows=self.rows,
+                count=self.count,
+                width=self.extent.width,
+                weight_stride=self.score_stride,
+                value_stride=value.position,
+                out_stride=self.mixed_stride,
+                dtype=self.dtype,
+            )
+        with self.k.when(~is_few):
+            self._multiply(
+                left=self.scores,
+                right=self.packed_values + self.first * self.panel,
+                out=self.mixed,
+                depth=self.count,
+                columns=self.mixed_stride,
+                left_stride=self.score_stride,
+                panel_stride=self.panel * self.packed_count,
+                out_stride=self.mixed_stride,
+            )
+
+    def give_results(self, out: OutHeads, totals: Pointer) -> None:
+        with self._each_row() as (row, head, position):
+            source, factor = self.mixed + row * self.mixed_stride, 1 / totals[row]
+            target = out.row(self.item, head, position)
+            for chunk in self.k.chunks(self.extent.width, self.k.target.lanes(self.dtype)):
+                chunk.store(target, chunk.load(source) * factor)
+
+    def _multiply(self, **operands: Pointer | Value) -> None:
+        same = {"start": None, "start_stride": 0, "right_stride": self.panel, "rows": self.rows}
+        self.k.call(multiply, dtype=self.dtype, **same, **operands)
+
+    @contextmanager
+    def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:
+        """A row's number in the block, its head, and its query's number."""
+        with self.k.loop(self.members) as member, self.k.loop(self.height) as down:
+            yield member * self.height + down, self.head + member, self.top + down
+
+    def _seen_by(self, query: Value) -> Span:
+        position = self.offset + query
+        stop = (position + self.limits.after + 1).at_most(self.length).at_least(0)
+        return Span((position - self.limits.before).at_least(0).at_most(stop), stop)
+
+    def _scores_seen_by(self, query: Value) -> Span:
+        first, stop = self._seen_by(query)
+        return Span(first - self.first, stop - self.first)

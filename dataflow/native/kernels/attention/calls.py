@@ -1,0 +1,132 @@
+"""Plans a call of the attention kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dataflow.native.codegen.formulas import Term
+from dataflow.native.context import Epilogue, LoweringContext
+from dataflow.native.jit.calls import Call
+from dataflow.native.kernels.attention.heads import (
+    BLOCK_ROWS,
+    Extent,
+    Limits,
+    Scratch,
+    Softmax,
+    attend,
+)
+from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads, Strided
+from dataflow.native.kernels.matmul.panels import padded, panel_width
+from tensor_map.dimensions import minimum
+from tensor_map.dtypes import BOOL, DType
+from tensor_map.entries import Entry
+
+_SOFTMAX_WORK = 24
+_NO_LIMIT = 1 << 48  # more than any length, and far from overflowing
+
+
+class Weighting(NamedTuple):
+    """How scores become weights: times `scale`, then `masking`, the limits and softmax."""
+
+    scale: float
+    masking: Epilogue = Epilogue()  # its inputs broadcast to [item, head, query, key]
+    reach: tuple[int | None, int | None] = (None, None)  # the keys seen before and after a query
+    offset: int = 0  # the first query's position among the keys
+    spans: Entry | None = None  # for each item, its own offset and its count of keys
+    sinks: Entry | None = None
+    zeroes_nan: bool = False
+    zeroes_empty_rows: bool = False  # those whose scores are all minus infinity
+
+
+def attention_call(
+    context: LoweringContext,
+    query: Strided,
+    key: Strided,
+    value: Strided,
+    out: Strided,
+    weighting: Weighting,
+    group: int = 1,
+) -> Call:
+    """Operands are [item, head, position, feature], or broadcast to that. Factors are ignored."""
+    dtype = out.source.dtype
+    batch, heads, queries, width = (1, 1, *out.shape)[-4:]
+    keys, depth = key.shape[-2:]
+    formula, masks = weighting.masking
+    before, after = (_NO_LIMIT if one is None else min(one, _NO_LIMIT) for one in weighting.reach)
+    lowest = float(np.finfo(dtype).min) if weighting.zeroes_empty_rows else -math.inf
+    rows = minimum(queries * group, BLOCK_ROWS)
+    return attend(
+        query=query.as_record(Heads),
+        key=key.as_record(Heads),
+        value=value.as_record(Heads),
+        out=out.as_record(OutHeads),
+        masks=[Strided.of(mask).as_record(AnyHeads) for mask in masks],
+        extent=Extent(
+            batch=batch,
+            heads=heads,
+            group=group,
+            queries=queries,
+            keys=keys,
+            depth=depth,
+            width=width,
+        ),
+        limits=Limits(offset=weighting.offset, before=before, after=after, spans=weighting.spans),
+        softmax=Softmax(lowest=lowest, zeroes_nan=int(weighting.zeroes_nan), sinks=weighting.sinks),
+        scratch=_scratch(context, dtype, rows, keys, depth, width),
+        scale=float(weighting.scale),
+        dtype=dtype,
+        formula=formula,
+        masks_run=tuple(_runs_along(mask, keys) for mask in masks),
+        work=batch * heads * queries * keys * (depth + width + _SOFTMAX_WORK),
+    )
+
+
+def capping_and_masking(
+    context: LoweringContext, dtype: DType, cap: float, masks: Sequence[Entry]
+) -> Epilogue:
+    """The soft cap, if not zero, then each mask: a bool rules keys out, and a float is added."""
+    if not cap and not masks:
+        return Epilogue()
+    numbers = [context.constant(np.array(one, dtype)) for one in (cap, -np.inf)]
+    score, cap_at, lowest_at = 0, len(masks) + 1, len(masks) + 2
+    terms: list[Term] = []
+
+    def then(op_type: str, *sources: int) -> int:
+        terms.append(Term(op_type, sources))
+        return lowest_at + len(terms)
+
+    if cap:
+        score = then("Mul", then("Tanh", then("Div", score, cap_at)), cap_at)
+    for at, mask in enumerate(masks, 1):
+        is_bool = mask.dtype == BOOL
+        score = then("Where", at, score, lowest_at) if is_bool else then("Add", score, at)
+    return Epilogue(tuple(terms), [*masks, *numbers])
+
+
+def _runs_along(mask: Entry, keys: int) -> bool:
+    """With one key either answer is right, so it gives the one that more keys will."""
+    return mask.rank > 0 and (mask.shape[-1] != 1 or (mask.varies[-1] and keys == 1))
+
+
+def _scratch(
+    context: LoweringContext, dtype: DType, rows: int, keys: int, depth: int, width: int
+) -> Scratch:
+    score_stride = padded(keys, dtype) + panel_width(dtype)
+    mixed = rows * score_stride
+    packed_keys = mixed + rows * padded(width, dtype)
+    packed_values = packed_keys + padded(keys, dtype) * depth
+    queries = packed_values + keys * padded(width, dtype)
+    share = queries + rows * padded(depth, dtype)
+    return Scratch(
+        start=context.scratch((context.threads, share), dtype),
+        share=share,
+        mixed=mixed,
+        keys=packed_keys,
+        values=packed_values,
+        queries=queries,
+        score_stride=score_stride,
+    )

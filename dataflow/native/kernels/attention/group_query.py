@@ -1,0 +1,104 @@
+"""GroupQueryAttention: find each item's keys, rotate, append and attend."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.attention.appending import append_call
+from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking
+from dataflow.native.kernels.attention.operands import Strided
+from dataflow.native.kernels.attention.rotary import Angles, rotation_call
+from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs, room_for_keys
+from tensor_map.dimensions import minimum
+from tensor_map.dtypes import INT32, INT64
+from tensor_map.entries import Entry
+
+
+@kernel
+def spans_of_last_keys(
+    k: Builder,
+    last_keys: Annotated[In, INT32],
+    query_counts: Annotated[MaybeIn, INT32],
+    spans: Annotated[Out, INT64],
+    batch: Int,
+    queries: Int,
+    past: Int,
+    room: Int,
+) -> None:
+    """For each item, how many of its keys come from the past, and how many it has in all."""
+    with k.loop(batch) as item:
+        count = last_keys[item].astype(INT64) + 1
+        most = count.at_most(queries)
+        added = k.variable(most)
+        with k.when(query_counts.address != 0):
+            added.value = query_counts[item].astype(INT64)
+        k.fail_if((count < 1) | (count > room) | (added.value < 0) | (added.value > most))
+        k.fail_if(count - added.value > past)
+        spans[2 * item], spans[2 * item + 1] = count - added.value, count
+
+
+@lowers(GroupQueryAttention, takes_empty=True)
+def lower_group_query_attention(
+    node: GroupQueryAttention, context: LoweringContext, *entries: Entry | None
+) -> Lowered:
+    given, (y, *presents, shown) = Inputs(*entries), context.outputs
+    dtype, bias = given.query.dtype, given.attention_bias
+    if y is None or shown is not None or dtype not in FLOATS or not given.query.size:
+        return None
+    query, key, value = _by_head(node, given)
+    batch, heads, queries, size = query.shape
+    room, spans = room_for_keys(given, presents), context.scratch((batch, 2), INT64)
+    calls = [
+        spans_of_last_keys(
+            last_keys=given.seqlens_k,
+            query_counts=given.query_seqlens,
+            spans=spans,
+            batch=batch,
+            queries=queries,
+            past=given.past_length,
+            room=room if bias is None else minimum(room, bias.shape[3]),
+        )
+    ]
+    if node.do_rotary:
+        tables = (given.cos_cache, given.sin_cache, _angles(given, spans), node.rotary_interleaved)
+        turned = [Strided.of(context.scratch(one.shape, dtype)) for one in (query, key)]
+        calls += [rotation_call(query, turned[0], *tables), rotation_call(key, turned[1], *tables)]
+        query, key = turned
+    shape = (batch, node.kv_num_heads, room, size)
+    keys, values = (one or context.scratch(shape, dtype) for one in presents)
+    calls.append(append_call(given.past_key, key, keys, spans))
+    calls.append(append_call(given.past_value, value, values, spans))
+    sinks = given.head_sink
+    if sinks is None and node.smooth_softmax == 1:
+        sinks = context.constant(np.zeros(heads, dtype))
+    masking = capping_and_masking(context, dtype, node.softcap, [] if bias is None else [bias])
+    weighting = Weighting(
+        node.scale_for(size), masking, node.reach, spans=spans, sinks=sinks, zeroes_empty_rows=True
+    )
+    operands = (query, Strided.of(keys), Strided.of(values), Strided.by_head(y, heads))
+    return [*calls, attention_call(context, *operands, weighting, heads // node.kv_num_heads)]
+
+
+def _by_head(node: GroupQueryAttention, given: Inputs) -> tuple[Strided, Strided, Strided]:
+    heads, shared = node.num_heads, node.kv_num_heads
+    query = Strided.by_head(given.query, node.heads_in_query(given))
+    if given.key is not None:
+        return query, Strided.by_head(given.key, shared), Strided.by_head(given.value, shared)
+    return (
+        query.some_heads(0, heads),
+        query.some_heads(heads, shared),
+        query.some_heads(heads + shared, shared),
+    )
+
+
+def _angles(given: Inputs, spans: Entry) -> Angles:
+    if given.position_ids is None:
+        return Angles.counting_from(spans, item_stride=2)
+    is_first_prompt = given.total_sequence_length.tensor.sizes() == (given.query.shape[1],)
+    return (Angles.counting_from if is_first_prompt else Angles.each)(given.position_ids)

@@ -1,0 +1,47 @@
+"""Says plainly what exporters spell with reshapes: repeating heads, and transposing each head."""
+
+from __future__ import annotations
+
+from dataflow.passes.layout.transposes import order_of
+from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.rewriting import rewrites
+from nodes.fused.attention import RepeatHeads
+from nodes.node import Node
+from nodes.registry import make
+from tensor_map.dimensions import is_number
+
+_x = Value("x")
+_widened = Op("Unsqueeze", _x, ..., name="widened") | Op("Reshape", _x, ..., name="widened")
+
+
+@rewrites(Op("Reshape", Op("Expand", _widened, ..., name="expanded"), ..., name="out"))
+def fuse_repeats(match: Match) -> Node:
+    """`repeat_kv` of a model with grouped heads."""
+    x, widened, expanded, out = (match.spec(n).shape for n in ("x", "widened", "expanded", "out"))
+    match.require(len(x) == 4 and len(expanded) == 5, "x is not [item, head, position, feature]")
+    batch, heads, length, features = x
+    count = expanded[2]
+    match.require(
+        is_number(count)
+        and count > 0
+        and widened == (batch, heads, 1, length, features)
+        and expanded == (batch, heads, count, length, features)
+        and out == (batch, heads * count, length, features),
+        "it does not repeat each head a fixed number of times",
+    )
+    return RepeatHeads("RepeatHeads", [match.value("x")], [match.output], {"count": count})
+
+
+_flat = Op("Reshape", _x, ..., name="flat")
+
+
+@rewrites(Op("Reshape", Op("Transpose", _flat, name="turned"), ..., name="out"))
+def fuse_transposes(match: Match) -> Node:
+    """Torch's dynamo exporter merges items with heads to transpose the keys, then parts them."""
+    x, flat, out = (match.spec(name).shape for name in ("x", "flat", "out"))
+    order = order_of(match.editor, match.node("turned"))
+    match.require(
+        len(x) == 4 and order == (0, 2, 1) and flat[1:] == x[2:] and out == (*x[:2], x[3], x[2]),
+        "it does not swap the last two of four axes",
+    )
+    return make("Transpose", [match.value("x")], [match.output], perm=(0, 1, 3, 2))

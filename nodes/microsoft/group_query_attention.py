@@ -1,0 +1,268 @@
+"""onnxruntime's GroupQueryAttention: a decoder's attention, with its cache and rotary embedding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from nodes.microsoft.rotary import by_head, check_tables, rotated
+from nodes.nn.attention import scale_for
+from nodes.node import Node, Step
+from nodes.registry import MICROSOFT_DOMAIN, implements
+from nodes.support.axes import require_rank
+from nodes.support.input_types import FLOATS, taking
+from nodes.support.partial_specs import require_shape
+from nodes.support.steps import in_float32
+from tensor_map.assumptions import same_size
+from tensor_map.dimensions import Shape, is_number, maximum, size_from_data
+from tensor_map.dtypes import INT32, INT64, Array
+from tensor_map.errors import ExecutionError, ModelError, ShapeError
+from tensor_map.scratch import Scratch
+from tensor_map.specs import TensorSpec
+
+
+class Inputs(NamedTuple):
+    """The operator's inputs, as specs, arrays or entries. An omitted one is None."""
+
+    query: Any
+    key: Any = None
+    value: Any = None
+    past_key: Any = None
+    past_value: Any = None
+    seqlens_k: Any = None
+    total_sequence_length: Any = None
+    cos_cache: Any = None
+    sin_cache: Any = None
+    position_ids: Any = None
+    attention_bias: Any = None
+    head_sink: Any = None
+    k_scale: Any = None
+    v_scale: Any = None
+    q_norm_weight: Any = None
+    k_norm_weight: Any = None
+    query_seqlens: Any = None
+
+    @property
+    def past_length(self) -> Any:
+        return 0 if self.past_key is None else self.past_key.shape[2]
+
+
+_INTEGERS = {
+    "seqlens_k": [INT32],
+    "total_sequence_length": [INT32],
+    "position_ids": [INT64],
+    "query_seqlens": [INT32],
+}
+
+
+@implements("GroupQueryAttention", domain=MICROSOFT_DOMAIN)
+class GroupQueryAttention(Node):
+    """Each item has `seqlens_k + 1` keys after the step, of which the last are the new ones.
+
+    Without `key` and `value`, `query` holds all three side by side. The present has room for
+    `total_sequence_length` keys, or for as many as the past, and zeros where it has none.
+    """
+
+    input_rules = taking(
+        query=FLOATS, **{name: _INTEGERS.get(name, "query") for name in Inputs._fields[1:]}
+    )
+
+    num_heads: int
+    kv_num_heads: int
+    causal: bool = True
+    do_rotary: bool = False
+    rotary_interleaved: bool = False
+    local_window_size: int = -1
+    scale: float = 0.0
+    softcap: float = 0.0
+    smooth_softmax: int = 0
+    qk_output: Literal[0, 1, 2] = 0
+    # Quantised caches, caches that evict, and normalised queries are not implemented.
+    k_quant_type: Literal["NONE"] = "NONE"
+    v_quant_type: Literal["NONE"] = "NONE"
+    kv_cache_bit_width: int = 0
+    sliding_window_cache: Literal[0] = 0
+    qk_norm_epsilon: float = 1e-6
+    q_norm_epsilon: float = 1e-6
+    k_norm_epsilon: float = 1e-6
+
+    def prepare(self) -> None:
+        if min(self.num_heads, self.kv_num_heads) < 1 or self.num_heads % self.kv_num_heads:
+            raise ModelError(
+                f"{self.num_heads} query heads cannot share {self.kv_num_heads} key heads"
+            )
+        if self.local_window_size > 0 and not self.causal:
+            raise ModelError("local_window_size needs causal attention")
+        if len(self.inputs) > len(Inputs._fields):
+            raise ModelError(f"it has {len(self.inputs)} inputs; at most {len(Inputs._fields)} fit")
+        given = {role for role, name in zip(Inputs._fields, self.inputs, strict=False) if name}
+        for pair in (("key", "value"), ("past_key", "past_value")):
+            if len(given.intersection(pair)) == 1:
+                raise ModelError(f"{' and '.join(pair)} must be given together")
+        tables = ("cos_cache", "sin_cache") if self.do_rotary else ()
+        for name in ("query", "seqlens_k", "total_sequence_length", *tables):
+            if name not in given:
+                raise ModelError(f"input {name} is required")
+        for name in ("k_scale", "v_scale", "q_norm_weight", "k_norm_weight"):
+            if name in given:
+                raise ModelError(f"input {name} is not supported")
+
+    @property
+    def reach(self) -> tuple[int | None, int | None]:
+        """How many keys before, and after, its own position a query sees; None for all."""
+        before = self.local_window_size - 1 if self.local_window_size > 0 else None
+        return before, 0 if self.causal else None
+
+    def heads_in_query(self, given: Inputs) -> int:
+        return self.num_heads + (2 * self.kv_num_heads if given.key is None else 0)
+
+    def scale_for(self, head_size: int) -> float:
+        return scale_for(self.scale or None, head_size)
+
+    def determine_output_shape(self, *specs: TensorSpec | None) -> tuple[TensorSpec, ...]:
+        given = Inputs(*specs)
+        require_rank(given.query, "query", 3)
+        batch, queries, features = given.query.shape
+        heads, shared = self.heads_in_query(given), self.kv_num_heads
+        if is_number(features) and features % heads:
+            raise ShapeError(f"{features} features cannot be shared among {heads} heads")
+        if given.past_key is not None:
+            require_rank(given.past_key, "past_key", 4)
+        size, past = features // heads, given.past_length
+        for name, shape in (
+            ("key", (batch, queries, shared * size)),
+            ("value", (batch, queries, shared * size)),
+            ("past_key", (batch, shared, past, size)),
+            ("past_value", (batch, shared, past, size)),
+            ("position_ids", (batch, queries)),
+            ("head_sink", (self.num_heads,)),
+            ("query_seqlens", (batch,)),
+        ):
+            require_shape(getattr(given, name), name, shape)
+        same_size(given.seqlens_k.size, batch, "the size of seqlens_k and the batch")
+        same_size(given.total_sequence_length.size, 1, "the size of total_sequence_length and 1")
+        if self.do_rotary:
+            check_tables(given.cos_cache, given.sin_cache, size)
+        (total,) = given.total_sequence_length.sizes() or (size_from_data(),)
+        if is_number(total) and total < 1:
+            raise ShapeError(f"total_sequence_length is {total}; it must be positive")
+        if given.attention_bias is not None:
+            _check_bias(given.attention_bias, (batch, self.num_heads, queries))
+        present = (batch, shared, maximum(total, past), size)
+        y, scores = (batch, queries, self.num_heads * size), (batch, self.num_heads, queries, total)
+        return tuple(map(given.query.with_shape, (y, present, present, scores)))
+
+    @in_float32
+    def bind(self, *arrays: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
+        given, (y, *presents, shown) = Inputs(*arrays), outputs
+        query, key, value = self._by_head(given)
+        batch, heads, queries, size = query.shape
+        room = room_for_keys(given, presents)
+        keys, values = (
+            scratch((batch, self.kv_num_heads, room, size), query.dtype) if one is None else one
+            for one in presents
+        )
+        scores = scratch((heads, queries, room), query.dtype)
+        mixed = scratch.like(query) if y is None else by_head(y, heads)
+
+        def step() -> None:
+            counts = given.seqlens_k.ravel().astype(INT64) + 1
+            places = _offsets(given, counts, room)[:, None] + np.arange(queries)
+            turned, new = (self._turned(one, given, places) for one in (query, key))
+            for item, count in enumerate(counts):
+                _append(given.past_key, new, keys, item, places[item, 0])
+                _append(given.past_value, value, values, item, places[item, 0])
+                weights = scores[:, :, :count]
+                grouped = weights.reshape(self.kv_num_heads, -1, queries, count)  # a view
+                rows = turned[item].reshape(*grouped.shape[:3], size)
+                np.matmul(rows, keys[item, :, None, :count].swapaxes(2, 3), grouped)
+                self._weigh(weights, given, item, places[item], shown)
+                mixed[item] = (grouped @ values[item, :, None, :count]).reshape(mixed.shape[1:])
+
+        return step
+
+    def _by_head(self, given: Inputs) -> list[Array]:
+        query = by_head(given.query, self.heads_in_query(given))
+        if given.key is None:
+            return np.split(query, [self.num_heads, -self.kv_num_heads], 1)
+        return [query, *(by_head(one, self.kv_num_heads) for one in (given.key, given.value))]
+
+    def _turned(self, x: Array, given: Inputs, places: Array) -> Array:
+        if not self.do_rotary:
+            return x
+        if given.position_ids is not None:
+            is_first_prompt = given.total_sequence_length.item() == x.shape[2]
+            run = given.position_ids[:1, :1] + np.arange(x.shape[2])
+            places = run if is_first_prompt else given.position_ids
+        return rotated(x, places, given.cos_cache, given.sin_cache, self.rotary_interleaved)
+
+    def _weigh(self, scores: Array, given: Inputs, item: int, places: Array, shown: Any) -> None:
+        """Turns one item's products, [head, query, key], into weights in place."""
+        count = scores.shape[2]
+        scores *= self.scale_for(given.query.shape[2] // self.heads_in_query(given))
+        if self.softcap:
+            scores[...] = np.tanh(scores / self.softcap) * self.softcap
+        if (bias := given.attention_bias) is not None:
+            scores += bias[item % len(bias), :, :, :count]
+        (before, after), ahead = self.reach, np.arange(count) - places[:, None]
+        hidden = np.zeros(ahead.shape, bool) if after is None else ahead > after
+        if before is not None:
+            hidden |= ahead < -before
+        if shown is not None and self.qk_output == 1:
+            _show(np.where(hidden, 0, scores), shown[item])
+        scores[:, hidden] = -np.inf
+        sinks: Any = 0 if self.smooth_softmax == 1 else -np.inf
+        if given.head_sink is not None:
+            sinks = given.head_sink[:, None, None]
+        peaks = np.maximum(scores.max(2, keepdims=True, initial=np.finfo(scores.dtype).min), sinks)
+        np.exp(scores - peaks, scores)
+        scores /= np.maximum(scores.sum(2, keepdims=True) + np.exp(sinks - peaks), 1)
+        if shown is not None and self.qk_output != 1:
+            _show(scores, shown[item])
+
+
+def room_for_keys(given: Inputs, presents: Sequence[Any]) -> int:
+    """The length of the present, or one that is enough where the model omits it."""
+    lengths = (one.shape[2] for one in presents if one is not None)
+    room: int = next(lengths, given.past_length + given.query.shape[1])
+    return room
+
+
+def _check_bias(bias: TensorSpec, scores: Shape) -> None:
+    require_rank(bias, "attention_bias", 4)
+    batch, heads = (1 if n == 1 else full for n, full in zip(bias.shape, scores[:2], strict=False))
+    require_shape(bias, "attention_bias", (batch, heads, scores[2], bias.shape[3]))
+
+
+def _offsets(given: Inputs, counts: Array, room: int) -> Array:
+    """How many of each item's keys come from the past."""
+    queries = given.query.shape[1]
+    if given.attention_bias is not None:
+        room = min(room, given.attention_bias.shape[3])
+    if counts.min() < 1 or counts.max() > room:
+        raise ExecutionError(f"seqlens_k must lie between 0 and {room - 1}")
+    most = np.minimum(counts, queries)
+    added = most if given.query_seqlens is None else given.query_seqlens
+    if added.min() < 0 or (added > most).any():
+        raise ExecutionError("query_seqlens cannot be negative, or more than the queries or keys")
+    offsets: Array = counts - added
+    if offsets.max() > given.past_length:
+        raise ExecutionError(
+            f"seqlens_k needs {offsets.max()} past keys, but there are {given.past_length}"
+        )
+    return offsets
+
+
+def _append(past: Array | None, new: Array, present: Array, item: int, offset: int) -> None:
+    if past is not None:
+        present[item, :, :offset] = past[item, :, :offset]
+    rest = present[item, :, offset:]
+    rest[:, : new.shape[2]] = new[item, :, : rest.shape[1]]
+    rest[:, new.shape[2] :] = 0
+
+
+def _show(scores: Array, shown: Array) -> None:
+    shown[:, :, : scores.shape[2]] = scores[:, :, : shown.shape[2]]
+    shown[:, :, scores.shape[2] :] = 0

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import dataflow
+from tests.nodes.microsoft.vendor import check_vendor, vendor_model
+from tests.support import normal
+
+EACH = np.array([[3, 0, 8], [1, 1, 5]])
+
+
+def tables(pairs):
+    return {"cos": normal(9, pairs), "sin": normal(9, pairs, seed=1)}
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 160), (2, 4, 3, 40)])
+@pytest.mark.parametrize("positions", [EACH, np.array([6])], ids=["each", "first"])
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("partial", [{}, {"rotary_embedding_dim": 12, "num_heads": 4}], ids=str)
+def test_layouts_and_options(shape, positions, interleaved, partial):
+    feeds, constants = {"x": normal(*shape), "at": positions}, tables(6 if partial else 20)
+    check_vendor(
+        "RotaryEmbedding", feeds, constants, native=True, interleaved=interleaved, **partial
+    )
+
+
+@pytest.mark.parametrize(
+    ("positions", "pairs", "message"),
+    [
+        (np.array([7]), 4, "position 9 is not among the 9"),
+        (-EACH, 4, "position -3 is not among"),
+        (EACH[:1], 4, "position_ids has shape"),
+        (EACH, 5, "turns 10 features; a head has 8"),
+        (EACH.astype(np.int32), 4, "cannot be int32"),
+    ],
+)
+def test_what_does_not_fit_is_an_error(engine, positions, pairs, message):
+    feeds = {"x": normal(2, 4, 3, 8), "at": positions}
+    proto = vendor_model("RotaryEmbedding", feeds, tables(pairs))
+    with pytest.raises(dataflow.DataflowError, match=f"RotaryEmbedding.*{message}"):
+        dataflow.InferenceSession(proto, engine=engine).run(None, feeds)

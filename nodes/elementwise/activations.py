@@ -7,14 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.elementwise.arithmetic import Elementwise, require_floats
+from nodes.elementwise.arithmetic import BROADCASTING_OPSET, Elementwise, require_floats
 from nodes.elementwise.error_function import erf
 from nodes.node import Step
 from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from nodes.support.steps import assign, call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
-from tensor_map.errors import ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -33,7 +32,7 @@ class Activation(Elementwise):
 
 
 def sigmoid(x: Array, out: Array) -> None:
-    np.exp(np.negative(x, out), out)
+    np.exp(np.multiply(x, -1, out), out)  # NumPy 2.4's `negative` misreads a strided column
     np.reciprocal(np.add(out, 1, out), out)
 
 
@@ -142,13 +141,9 @@ class LeakyRelu(Activation):
         return _scale_negatives(x, self.alpha, out, scratch)
 
 
-@implements("PRelu")
+@implements("PRelu", since=BROADCASTING_OPSET)
 class PRelu(Elementwise):
     def determine_output_shape(self, x: TensorSpec, slope: TensorSpec) -> TensorSpec:
-        if self.opset < 7 and x.rank > 2 and slope.rank == 1 and slope.size != 1:
-            raise ShapeError(
-                "a slope for each channel is not supported before opset 7; convert the model"
-            )
         return self.result(x, slope)
 
     @in_float32

@@ -15,7 +15,7 @@ from nodes.registry import implements
 from nodes.support.axes import require_integers
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.assumptions import assume_at_least, broadcast_shapes
-from tensor_map.dimensions import Size, is_number
+from tensor_map.dimensions import Expression, Size, is_number, maximum, minimum
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float, is_integer
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.scratch import Scratch
@@ -76,6 +76,19 @@ VARIADIC: dict[str, np.ufunc] = {
     "Sum": np.add,
 }
 
+#: NumPy's broadcasting came with this opset. `nodes/legacy/first_forms.py` has what went before.
+BROADCASTING_OPSET = 7
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "Max": maximum,
+    "Min": minimum,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Sub": operator.sub,
+    "Sum": operator.add,
+}
+
 
 class Elementwise(Node):
     """Its step must be right where `out` is one of the inputs."""
@@ -94,17 +107,7 @@ class Elementwise(Node):
 
 
 class Pairwise(Elementwise):
-    """Before opset 7, `axis` placed B's axes among A's. Only NumPy's placing is implemented."""
-
-    broadcast: bool = False
-    axis: int | None = None
-
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-        if self.axis not in (None, a.rank - b.rank, -b.rank) and b.size != 1:
-            raise ShapeError(
-                f"broadcasting from axis {self.axis} is not supported; "
-                "convert the model to opset 7 or later"
-            )
         return self.result(a, b)
 
 
@@ -125,28 +128,38 @@ class Unary(Elementwise):
             require_floats(x)
         return x.without_value()
 
+    def symbolic_value(self, x: TensorSpec) -> Array | None:
+        function = _ON_SIZES.get(self.op_type)
+        return None if function is None else _on_sizes(function, x)
+
     @in_float32
     def bind(self, x: Array, *, out: Array) -> Step:
         return call(UNARY.get(self.op_type) or UNARY_ON_FLOATS[self.op_type], x, out)
 
 
-@implements(*BINARY)
+@implements("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+@implements(*BINARY, since=BROADCASTING_OPSET)
 class Binary(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
-        function = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}.get(self.op_type)
+        function = _ON_SIZES.get(self.op_type)
         return None if function is None else _on_sizes(function, a, b)
 
     def bind(self, a: Array, b: Array, *, out: Array) -> Step:
         return call(BINARY[self.op_type], a, b, out)
 
 
-@implements(*COMPARISONS)
+@implements("GreaterOrEqual", "LessOrEqual")
+@implements(*COMPARISONS, since=BROADCASTING_OPSET)
 class Comparison(Pairwise):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         return super().determine_output_shape(a, b).with_dtype(BOOL)
 
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
-        return _on_sizes(_equal_sizes, a, b) if self.op_type == "Equal" else None
+        if self.op_type == "Equal":
+            return _on_sizes(_equal_sizes, a, b)
+        lower, higher = (a, b) if self.op_type.startswith("Less") else (b, a)
+        least_gap = 0 if self.op_type.endswith("OrEqual") else 1
+        return _on_sizes(lambda low, high: _is_natural(high - low - least_gap), lower, higher)
 
     def bind(self, a: Array, b: Array, *, out: Array) -> Step:
         return call(COMPARISONS[self.op_type], a, b, out)
@@ -157,6 +170,16 @@ def _equal_sizes(left: Size, right: Size) -> bool:
         if is_number(other) and other < 0 and assume_at_least(size, 0):
             return False
     return not left - right  # undecided unless the difference is a number
+
+
+def _is_natural(size: Size) -> bool:
+    """Whether `size >= 0`. It is undecided unless its terms all have one sign."""
+    if isinstance(size, Expression):
+        if min(size.terms.values()) > 0:
+            return assume_at_least(size, 0)
+        if max(size.terms.values()) < 0:
+            return not assume_at_least(-size, 1)
+    return size >= 0
 
 
 def _check_divisor(divisor: Array) -> None:
@@ -173,7 +196,7 @@ def _on_natural_sizes(function: Callable[[Any, Any], Any], *inputs: TensorSpec) 
     return _on_sizes(function, *inputs) if natural else None
 
 
-@implements("Div")
+@implements("Div", since=BROADCASTING_OPSET)
 class Div(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         return _on_natural_sizes(operator.floordiv, a, b)
@@ -203,7 +226,7 @@ class Mod(Pairwise):
         return in_order(call(_check_divisor, b), step) if is_integer(out.dtype) else step
 
 
-@implements("Pow")
+@implements("Pow", since=BROADCASTING_OPSET)
 class Pow(Pairwise):
     @in_float32
     def bind(self, base: Array, exponent: Array, *, out: Array, scratch: Scratch) -> Step:
@@ -226,6 +249,12 @@ def _integer_power(base: Array, exponent: Array, out: Array) -> None:
 class Variadic(Elementwise):
     def determine_output_shape(self, first: TensorSpec, *others: TensorSpec) -> TensorSpec:
         return self.result(first, *others)
+
+    def symbolic_value(self, *inputs: TensorSpec) -> Array | None:
+        function = _ON_SIZES.get(self.op_type)
+        if function is None:
+            return None
+        return _on_sizes(lambda *sizes: functools.reduce(function, sizes), *inputs)
 
     @in_float32
     def bind(self, first: Array, *others: Array, out: Array, scratch: Scratch) -> Step:

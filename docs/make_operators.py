@@ -48,8 +48,10 @@ wins. |
 | TopK, Unique | NaN is the largest value. TopK always sorts. |
 | Softmax, LogSoftmax | Spelled out in other operators, either is fused into one node, which \
 keeps log-probabilities near zero that the separate steps would round away. |
-| Add, Mul and their like, before opset 7 | An `axis` that differs from NumPy's broadcasting is \
-an error. So is PRelu with a slope for each channel. |
+| Concat | As in onnxruntime, an input with no elements is left out where its shape does not fit. |
+| GatherND | As in onnxruntime, data with a batch size of 1 serves every batch of indices. |
+| Attention and MultiHeadAttention of `com.microsoft` | The options that onnxruntime has only for \
+GPUs or for its beam search are errors: `do_rotary`, a shared cache buffer and a mask of rank 4. |
 | Loop | Without a `cond` input it still stops on the body's condition, as onnxruntime does. |
 | RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
 length zero ends with zero states. |

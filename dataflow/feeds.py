@@ -102,7 +102,12 @@ def _as_scalars(items: Collection[Any], dtype: DType | None) -> Any:
         return items
     if is_float(dtype) and _NUMBERS.issuperset(map(type, items)):
         return items
+    items = [_unwrapped(item) for item in items]
     return _as_type(np.fromiter(items, STRING, len(items)), dtype).tolist()
+
+
+def _unwrapped(item: Any) -> Any:
+    return item.item() if isinstance(item, np.ndarray) and item.ndim == 0 else item
 
 
 def _as_tensor(value: Any, spec: TensorSpec | UnknownSpec) -> Array:
@@ -227,6 +232,8 @@ def _cannot_hold(number: Any, dtype: DType) -> _Misfit:
 def _as_text(item: Any) -> str:
     if isinstance(item, str):
         return str.__str__(item)  # an enum's own `__str__` would give its name
+    if item is None or (isinstance(item, float | np.floating) and np.isnan(item)):
+        return str(item)  # a missing value: skl2onnx's encoders look for "None" and "nan"
     if not isinstance(item, bytes):
         raise _Misfit(f"{reprlib.repr(item)}, which is no text")
     try:

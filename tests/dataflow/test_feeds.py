@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from onnx import TensorProto, helper
@@ -106,6 +107,28 @@ def test_a_scalar_feeds_an_input_without_axes(dtype, value):
     assert_same(session.run(None, OrderedDict(x=value)), [np.array(value, dtype)])
 
 
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [
+        (np.array(["a", None, np.nan], object), ["a", "None", "nan"]),
+        (np.float32([np.nan]), ["nan"]),  # a column in which every value is missing
+    ],
+)
+def test_missing_text_is_read_as_onnxruntime_reads_it(value, read, engine):
+    (doubled,) = doubling(object, ["n"], engine).run(None, {"given": value})
+    assert doubled.tolist() == read * 2
+
+
+def test_a_map_may_hold_arrays_of_no_axes():
+    element = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    one = node("DictVectorizer", "x", domain="ai.onnx.ml", string_vocabulary=["a", "b"])
+    proto = model(one, domains={"ai.onnx.ml": 1})
+    declared = onnx.helper.make_map_type_proto(onnx.TensorProto.STRING, element)
+    proto.graph.input.add(name="x", type=declared)
+    feeds = {"x": {"b": np.array(2, np.float32), "a": np.array(1.5)}}
+    assert dataflow.InferenceSession(proto).run(None, feeds)[0].tolist() == [[1.5, 2]]
+
+
 REFUSED = [
     (np.int64, [1.5], "1.5, which int64 cannot hold"),
     (np.int64, [np.nan], "nan, which int64"),
@@ -133,8 +156,7 @@ REFUSED = [
     (np.float32, [[1, 2], [3]], "rows of different lengths"),
     (np.float32, [[1, 2]], r"shape \[1, 2\]"),
     (np.float32, 1, r"shape \[\]"),
-    (object, np.array(["a", None], object), "None, which is no text"),
-    (object, pd.Series(["a", None]), "(nan|None), which is no text"),
+    (object, np.array(["a", 1.5], object), "1.5, which is no text"),
     (object, [1, 2], "1, which is no text"),
     (object, [b"\xff"], "not UTF-8"),
 ]

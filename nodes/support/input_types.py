@@ -17,6 +17,10 @@ INDICES = (np.dtype(np.int32), np.dtype(np.int64))
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
+class InputTypeError(ShapeError):
+    """An operator was given a type that it does not take, which no other sizes would mend."""
+
+
 class InputType(NamedTuple):
     name: str
     dtypes: frozenset[DType]
@@ -47,15 +51,15 @@ def check_types(allowed: Sequence[InputType], inputs: Sequence[Spec | None]) -> 
             continue
         if not isinstance(spec, TensorSpec):
             if rule.only_tensors and not isinstance(spec, UnknownSpec):
-                raise ShapeError(f"input {position} ({rule.name}) must be a tensor")
+                raise InputTypeError(f"input {position} ({rule.name}) must be a tensor")
         elif spec.dtype not in rule.dtypes:
             names = sorted(map(dtype_name, rule.dtypes))
-            raise ShapeError(
+            raise InputTypeError(
                 f"input {position} ({rule.name}) cannot be {dtype_name(spec.dtype)}: "
                 f"the operator takes {', '.join(names) or 'no tensor'} there"
             )
         elif shared.setdefault(rule.like, spec.dtype) != spec.dtype:
-            raise ShapeError(
+            raise InputTypeError(
                 f"inputs {rule.like} and {position} must have one element type, "
                 f"but are {dtype_name(shared[rule.like])} and {dtype_name(spec.dtype)}"
             )

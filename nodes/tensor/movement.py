@@ -28,6 +28,7 @@ from tensor_map.dimensions import (
 )
 from tensor_map.dtypes import Array
 from tensor_map.errors import ShapeError
+from tensor_map.recording import allows_shortcut
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
 _FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
@@ -51,6 +52,9 @@ class Transpose(Node):
         moved = [axis for axis in self.order(x.rank) if x.shape[axis] != 1]
         return (0,) if moved == sorted(moved) else None
 
+    def symbolic_value(self, x: TensorSpec) -> Array | None:
+        return np.asarray(x.elements).transpose(self.order(x.rank))
+
     def bind(self, x: Array, *, out: Array) -> Step:
         return copy(x.transpose(self.order(x.ndim)), out)
 
@@ -65,7 +69,15 @@ class Expand(Node):
 
     def view_starts(self, x: TensorSpec, shape: TensorSpec) -> Sequence[int] | None:
         out = self.determine_output_shape(x, shape)
-        return (0,) if isinstance(out, TensorSpec) and out.size == x.size else None
+        assert isinstance(out, TensorSpec)
+        keeps_size = allows_shortcut(math.prod(out.concrete_shape), math.prod(x.concrete_shape))
+        return (0,) if keeps_size else None
+
+    def symbolic_value(self, x: TensorSpec, shape: TensorSpec) -> Array | None:
+        sizes = shape.integers()
+        if sizes is None:
+            return None
+        return np.broadcast_to(np.asarray(x.elements), np.broadcast_shapes(x.concrete_shape, sizes))
 
     def bind(self, x: Array, shape: Array, *, out: Array) -> Step:
         return copy(x, out)
@@ -83,7 +95,12 @@ class Tile(Node):
         return x.with_shape([size * count for size, count in zip(x.shape, counts, strict=True)])
 
     def view_starts(self, x: TensorSpec, repeats: TensorSpec) -> Sequence[int] | None:
-        return (0,) if set(repeats.integers() or ()) <= {1} else None
+        counts: Any = repeats.sizes() or ()
+        return (0,) if allows_shortcut(counts, [1] * len(counts)) else None
+
+    def symbolic_value(self, x: TensorSpec, repeats: TensorSpec) -> Array | None:
+        counts = repeats.integers()
+        return None if counts is None else np.tile(np.asarray(x.elements), counts)
 
     def bind(self, x: Array, repeats: Array, *, out: Array) -> Step:
         pairs = [n for pair in zip(repeats.ravel().tolist(), x.shape, strict=True) for n in pair]
@@ -141,7 +158,7 @@ class Slice(Node):
         for size, (first, count, step) in zip(x.concrete_shape[::-1], ranges[::-1], strict=True):
             if count == 0:
                 return (0,)
-            if count > 1 and step * stride != run:
+            if not allows_shortcut(step * stride, run) and count > 1:
                 return None
             start, run, stride = start + first * stride, run * count, stride * size
         return (start,)
@@ -169,16 +186,23 @@ def _clamp(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size, i
             span = last - first
         else:
             first, last = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
-            span = first - last if size != 0 else 0
-        span = span if assume_at_least(span, 0) else 0
+            span = first - last if assume_at_least(size, 1) else 0
+        if is_number(span):
+            span = maximum(span, 0)
+        else:
+            assume_at_least(span, 0)
     except UndecidedError:
         return 0, size_from_data(), step
     count = ceiling_divide(span, abs(step))
-    return first, count, 1 if count == 1 else step
+    return first, count, 1 if step == 1 or count == 1 else step
 
 
 def _position(index: Size, size: Size, lowest: int, highest: Size) -> Size:
     if isinstance(index, Expression):
+        if max(index.terms.values()) < 0:  # such as -length, which counts from the end
+            assume_at_least(-index, 1)
+            assume_at_least(index + size, 0)
+            return index + size
         assume_at_least(index, 0)
         return index if assume_at_least(highest, index) else highest
     position = index + size if index < 0 else index
@@ -197,9 +221,26 @@ def _position(index: Size, size: Size, lowest: int, highest: Size) -> Size:
 
 @implements("Concat")
 class Concat(Node):
+    """As in onnxruntime, a part with no elements is left out where its shape does not fit."""
+
     axis: int = 1
 
     def determine_output_shape(self, first: TensorSpec, *others: TensorSpec) -> TensorSpec:
+        parts = [first, *others]
+        if not all(part.is_concrete for part in parts):  # so that nothing is assumed from them
+            parts = [part for part in parts if not self._has_no_length(part)] or parts
+        try:
+            return self._joined(*parts)
+        except ShapeError:
+            full = [part for part in parts if not self._has_no_length(part)]
+            if not full:
+                raise
+            return self._joined(*full)
+
+    def _has_no_length(self, part: TensorSpec) -> bool:
+        return part.shape[self.axis :][:1] == (0,)
+
+    def _joined(self, first: TensorSpec, *others: TensorSpec) -> TensorSpec:
         axis, shape = normalize_axis(self.axis, first.rank), list(first.shape)
         for other in others:
             if other.rank != first.rank:
@@ -215,10 +256,12 @@ class Concat(Node):
         return (0,) if len(parts) == 1 else None
 
     def symbolic_value(self, *parts: TensorSpec) -> Array | None:
-        return np.concatenate([np.asarray(part.elements) for part in parts], self.axis)
+        full = [np.asarray(part.elements) for part in parts if part.size]
+        return np.concatenate(full, self.axis) if full else None
 
     def bind(self, *parts: Array, out: Array) -> Step:
-        return in_order(*map(copy, parts, _pieces(out, parts, self.axis)))
+        full = [part for part in parts if part.size]
+        return in_order(*map(copy, full, _pieces(out, full, self.axis)))
 
 
 @implements("Split")
@@ -249,7 +292,7 @@ class Split(Node):
         return tuple(x.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes)
 
     def view_starts(self, x: TensorSpec, split: TensorSpec | None = None) -> Sequence[int] | None:
-        if math.prod(x.concrete_shape[: self.axis]) != 1:
+        if not allows_shortcut(math.prod(x.concrete_shape[: self.axis]), 1):
             return None
         parts = self.determine_output_shape(x, split)[:-1]
         return [0, *itertools.accumulate(math.prod(part.concrete_shape) for part in parts)]

@@ -16,7 +16,7 @@ from nodes.support.axes import (
     require_one_element,
 )
 from nodes.support.steps import copy, in_order, known, zero_of
-from tensor_map.dimensions import Size, is_number
+from tensor_map.dimensions import Size, is_number, minimum
 from tensor_map.dtypes import Array, DType
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
@@ -91,7 +91,8 @@ class Pad(Node):
         shape = [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
         if self.mode != "constant" and 0 not in shape:
             for axis, (size, pair) in enumerate(zip(x.shape, widths, strict=True)):
-                if is_number(shape[axis]) and size + sum(min(n, 0) for n in pair) <= 0:
+                kept = size + sum(minimum(width, 0) for width in pair)
+                if is_number(shape[axis]) and is_number(kept) and kept <= 0:
                     raise ShapeError(f"mode {self.mode!r} has nothing to repeat on axis {axis}")
         return x.with_shape(shape)
 

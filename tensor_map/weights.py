@@ -11,6 +11,7 @@ import numpy as np
 from tensor_map.dtypes import Array
 from tensor_map.errors import MemoryLimitError
 from tensor_map.memory import address_of, check_memory
+from tensor_map.paging import release
 from tensor_map.specs import SMALL
 
 Result = TypeVar("Result")
@@ -25,7 +26,9 @@ class _Stored(NamedTuple):
 class WeightStore:
     """One session's packed weights. They die with it, and count under its `memory_limit`.
 
-    Every change is one operation on a dict, so threads and interrupts need no lock.
+    Packing a constant gives its own memory back to the system (see `paging.py`), so that each
+    weight is held once. Every change is one operation on a dict, so threads and interrupts need
+    no lock.
     """
 
     def __init__(self, limit: int = sys.maxsize) -> None:
@@ -55,7 +58,7 @@ class WeightStore:
                 self._stored.pop(key, None)
                 for array in _arrays_in(stored.result):
                     owners[id(owner_of(array))] = owner_of(array)
-        self._count_bytes()
+        self.nbytes = sum(stored.nbytes for stored in self._stored.copy().values())
 
     def _store(self, key: Hashable, source: object, make: Callable[[], object]) -> _Stored:
         try:
@@ -66,12 +69,12 @@ class WeightStore:
             raise MemoryLimitError("the process ran out of memory while packing weights") from error
         nbytes = sum(array.nbytes for array in _arrays_in(result))
         check_memory(self.nbytes + nbytes, self.limit, "holding the packed weights")
-        stored = self._stored.setdefault(key, _Stored(source, result, nbytes))
-        self._count_bytes()
+        new = _Stored(source, result, nbytes)
+        stored = self._stored.setdefault(key, new)
+        if stored is new:
+            self.nbytes += nbytes
+        release(_arrays_in(source))
         return stored
-
-    def _count_bytes(self) -> None:
-        self.nbytes = sum(stored.nbytes for stored in self._stored.copy().values())
 
 
 def is_constant(array: Array) -> bool:

@@ -1,40 +1,78 @@
-"""Tensors that are stored in files beside the model, and nowhere else."""
+"""Tensors that are stored in files beside the model, or in files that a caller supplies."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 from onnx import TensorProto
 
+from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
+from tensor_map.paging import Pager
+
+Bytes: TypeAlias = bytes | bytearray | memoryview | Array
 
 
-def read_external_data(proto: TensorProto, folder: Path | None, nbytes: int) -> bytes:
-    """`folder` is the model's, with its links resolved."""
-    fields = {entry.key: str(entry.value) for entry in proto.external_data}
-    location = fields.get("location", "")
-    what = f"its external data file {location!r}"
-    if folder is None:
-        raise ModelError(f"{what} cannot be found from memory: load the model from its path")
-    offset, length = _count(fields, "offset"), _count(fields, "length") or nbytes
-    if length != nbytes:
-        raise ModelError(f"its external data is {length} bytes long, but it takes {nbytes} bytes")
-    try:
-        path = _confined(location, folder)
+class ExternalData(NamedTuple):
+    """Where a model's external data is to be found."""
+
+    #: The model's own, or the one given for it, with its links resolved.
+    folder: Path | None = None
+    #: The contents of files, by the location that the model gives. They go before the folder.
+    files: Mapping[str, Bytes] = {}
+
+    def read(self, proto: TensorProto, nbytes: int, pager: Pager) -> Array:
+        """A copy of the tensor's bytes."""
+        fields = {entry.key: str(entry.value) for entry in proto.external_data}
+        location = fields.get("location", "")
+        offset, length = _count(fields, "offset"), _count(fields, "length") or nbytes
+        if length != nbytes:
+            raise ModelError(
+                f"its external data is {length} bytes long, but it takes {nbytes} bytes"
+            )
+        what = f"its external data file {location!r}"
+        try:
+            given = self._given(location)
+            if given is not None:
+                _check_size(what, len(given), offset + nbytes)
+                return pager.copy(given[offset : offset + nbytes])
+            with self._path(location, what).open("rb") as file:
+                if file.read(23) == b"version https://git-lfs":
+                    raise ModelError(f"{what} is a Git LFS pointer: run `git lfs pull`")
+                _check_size(what, file.seek(0, os.SEEK_END), offset + nbytes)
+                file.seek(offset)
+                return pager.read(file, nbytes)
+        except (OSError, ValueError, TypeError, EOFError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ModelError(f"{what} cannot be read: {cause}") from error
+
+    def _given(self, location: str) -> Array | None:
+        for name, content in self.files.items():
+            if os.path.normpath(name) == os.path.normpath(location):
+                return np.frombuffer(content, UINT8)
+        return None
+
+    def _path(self, location: str, what: str) -> Path:
+        if self.folder is None:
+            raise ModelError(
+                f"{what} cannot be found from memory: load the model from its path, "
+                "or give the file's contents or folder in the session's options"
+            )
+        path = _confined(location, self.folder)
         if path is None:
             raise ModelError(f"{what} lies outside the model's folder")
         if not path.is_file():
-            raise ModelError(f"{what} is missing from {str(folder)!r}")
-        with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
-                raise ModelError(f"{what} is a Git LFS pointer: run `git lfs pull`")
-            if (size := file.seek(0, os.SEEK_END)) < offset + nbytes:
-                raise ModelError(f"{what} is cut off: it has {size} bytes of {offset + nbytes}")
-            file.seek(offset)
-            return file.read(nbytes)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{what} cannot be read: {getattr(error, 'strerror', error)}") from error
+            raise ModelError(f"{what} is missing from {str(self.folder)!r}")
+        return path
+
+
+def _check_size(what: str, size: int, needed: int) -> None:
+    if size < needed:
+        raise ModelError(f"{what} is cut off: it has {size} bytes of {needed}")
 
 
 def _count(fields: dict[str, str], key: str) -> int:

@@ -6,17 +6,21 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from dataflow.loading.external import Bytes, ExternalData
 from dataflow.loading.weights import read_apart
+from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
 from tensor_map.memory import format_bytes
+from tensor_map.paging import Pager
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+PlainSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 _LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
 _SMALL_FILE = 1 << 20
@@ -38,42 +42,66 @@ _IMPOSTORS = (
 )
 
 
+@dataclass(frozen=True)
+class SuppliedModel:
+    """A model, with data that its caller supplies. A session keeps its own copy of that."""
+
+    model: PlainSource
+    #: Values for initializers of the main graph, in place of the file's. Other names are ignored.
+    initializers: Mapping[str, Array] = field(default_factory=dict)
+    #: The contents of external data files, by the location that the model gives.
+    files: Mapping[str, Bytes] = field(default_factory=dict)
+    #: Where the other external data files are, if not beside the model.
+    folder: str | os.PathLike[str] | None = None
+
+
+Source: TypeAlias = PlainSource | SuppliedModel
+
+
 class Parsed(NamedTuple):
     proto: ModelProto
-    #: Where its external data is, if it came from a file.
-    folder: Path | None = None
+    #: The bytes that `proto` was parsed from, if it was.
+    data: bytes | None = None
+    external: ExternalData = ExternalData()
     #: By name, the raw data of the initializers that `proto` holds without it.
-    weights: Mapping[str, bytes] = {}
+    weights: Mapping[str, Array] = {}
 
 
-def read_proto(source: Source) -> Parsed:
+def read_proto(source: Source, pager: Pager) -> Parsed:
+    if isinstance(source, SuppliedModel):
+        parsed = read_proto(source.model, pager)
+        folder = Path(source.folder).resolve() if source.folder else parsed.external.folder
+        return parsed._replace(external=ExternalData(folder, source.files))
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the model has no graph")
         return Parsed(source)
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
-        return _read(io.BytesIO(data), len(data), "the model", None)
+        return _read(io.BytesIO(data), len(data), "the model", pager)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
     what = repr(str(path))
     try:
         with path.open("rb") as file:
-            return _read(file, path.stat().st_size, what, path.parent.resolve())
+            parsed = _read(file, path.stat().st_size, what, pager)
+        return parsed._replace(external=ExternalData(path.parent.resolve()))
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
 
 
-def _read(file: BinaryIO, size: int, what: str, folder: Path | None) -> Parsed:
+def _read(file: io.BufferedIOBase, size: int, what: str, pager: Pager) -> Parsed:
     if size > _LARGEST_FILE:
         too_large = f"is {format_bytes(size)}, but an ONNX file holds at most 2 GiB"
         raise _refusal(file.read(256), what, too_large)
     if size > _SMALL_FILE:
-        if apart := read_apart(file, size):
-            return Parsed(_parse(apart[0], what), folder, apart[1])
+        if apart := read_apart(file, size, pager):
+            data, weights = apart
+            return Parsed(_parse(data, what), data, weights=weights)
         file.seek(0)
-    return Parsed(_parse(file.read(), what), folder)
+    data = file.read()
+    return Parsed(_parse(data, what), data)
 
 
 def _parse(data: bytes, what: str) -> ModelProto:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +28,9 @@ from tensor_map.specs import Spec, UnknownSpec, freeze
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls together
 MOST_INLINED_NODES = 1_000_000
+_LARGEST_SHARED_ATTRIBUTE = 256  # bytes
+_NONE: Mapping[str, Array] = {}
+_ONE_PROCESSOR_DOMAIN = "com.microsoft.nchwc"
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
@@ -82,18 +84,29 @@ class Body:
 class GraphReader:
     """Collects unknown operators in `unknown` rather than stopping at the first."""
 
-    def __init__(
-        self, functions: Iterable[FunctionProto], folder: Path | None, memory_limit: int
-    ) -> None:
+    def __init__(self, functions: Iterable[FunctionProto], tensors: TensorReader) -> None:
         self.functions = {_key(one.domain, one.name, one.overload): one for one in functions}
-        self.tensors = TensorReader(folder, memory_limit)
+        self.tensors = tensors
+        self._examples: dict[Hashable, Node] = {}
         self._sizes: dict[FunctionKey, int] = {}
         self.unknown: dict[str, list[str]] = {}
         self.calls = 0
         self.inlined = 0
 
-    def read_body(self, proto: GraphProto, scope: Scope) -> Body:
-        constants = {scope.rename(one.name): self.tensors.dense(one) for one in proto.initializer}
+    def read_body(
+        self,
+        proto: GraphProto,
+        scope: Scope,
+        raw_data: Mapping[str, Array] = _NONE,
+        supplied: Mapping[str, Array] = _NONE,
+    ) -> Body:
+        """By initializer, `raw_data` is what was read apart, and `supplied` a caller's value."""
+        constants = {
+            scope.rename(one.name): self.tensors.dense(
+                one, raw_data.get(str(one.name)), supplied.get(str(one.name))
+            )
+            for one in proto.initializer
+        }
         for sparse in proto.sparse_initializer:
             constants[scope.rename(sparse.values.name)] = self.tensors.sparse(sparse)
         constants.pop("", None)  # nothing can read it
@@ -110,8 +123,15 @@ class GraphReader:
 
     def read_nodes(self, protos: Iterable[NodeProto], scope: Scope) -> Iterator[Node]:
         for proto in protos:
-            if not any(map(scope.rename, proto.output)):
+            outputs = tuple(map(scope.rename, proto.output[:]))
+            if not any(outputs):
                 continue  # nothing can depend on it
+            inputs = tuple(map(scope.rename, proto.input[:]))
+            name = proto.name and scope.prefix + str(proto.name)
+            likeness = _likeness(proto, inputs, outputs, scope)
+            if example := self._examples.get(likeness):
+                yield example.copy(inputs=inputs, outputs=outputs, name=name)
+                continue
             key = domain, op_type, _ = _key(proto.domain, proto.op_type, proto.overload)
             opset = scope.opsets.get(domain, NEWEST.get(domain, 1))
             function = self.functions.get(key)
@@ -119,7 +139,10 @@ class GraphReader:
             if function is not None and (domain or node_class is None):
                 yield from self.inline(proto, function, scope)
             elif node_class is not None:
-                yield self._read_node(proto, node_class, domain, opset, scope)
+                node = self._read_node(proto, node_class, domain, opset, scope)
+                if likeness is not None and node.deterministic and not is_custom(node_class):
+                    self._examples[likeness] = node
+                yield node
             elif has_body(schema_of(domain, op_type, opset)):
                 read = functools.partial(_read_schema_body, scope.opsets, self.tensors.memory_limit)
                 expansion = Expansion(_resolved(proto, scope), domain, opset, read)
@@ -155,6 +178,12 @@ class GraphReader:
         yield from aliases
 
     def check_all_known(self) -> None:
+        if any(label.startswith(f"{_ONE_PROCESSOR_DOMAIN}.") for label in self.unknown):
+            raise ModelError(
+                f"the model was optimised for one processor's layout ({_ONE_PROCESSOR_DOMAIN}). "
+                "Load the file that it was made from, or save a portable one from that, with "
+                "onnxruntime's `graph_optimization_level` at ORT_ENABLE_EXTENDED or lower"
+            )
         if self.unknown:
             listed = [
                 f"{label!r} (node {names[0]!r})" if names[0] else repr(label)
@@ -217,6 +246,25 @@ def _key(domain: str, name: str, overload: str) -> FunctionKey:
     return registry.canonical_domain(str(domain)), str(name), str(overload)
 
 
+def _likeness(
+    proto: NodeProto, inputs: tuple[str, ...], outputs: tuple[str, ...], scope: Scope
+) -> Hashable:
+    """Equal for standard nodes that differ only in names, so that the first is read and copied.
+
+    Most nodes of a large graph repeat an earlier one. None for a node that is not worth comparing.
+    """
+    if scope.prefix or proto.domain or "" in inputs or "" in outputs:
+        return None
+    attributes = []
+    for attribute in proto.attribute[:]:
+        if attribute.type == AttributeProto.GRAPH:
+            return None
+        attributes.append(attribute.SerializeToString())
+        if len(attributes[-1]) > _LARGEST_SHARED_ATTRIBUTE:
+            return None
+    return proto.op_type, len(inputs), len(outputs), *attributes
+
+
 def _check_depth(depth: int) -> None:
     if depth > DEEPEST_NESTING:
         raise ModelError(
@@ -248,7 +296,7 @@ def _resolved(proto: NodeProto, scope: Scope) -> NodeProto:
 def _read_schema_body(
     opsets: Mapping[str, int], memory_limit: int, call: NodeProto, function: FunctionProto
 ) -> Graph:
-    reader = GraphReader((), None, memory_limit)
+    reader = GraphReader((), TensorReader(memory_limit))
     del call.output[len(function.output) :]
     nodes = list(reader.inline(call, function, Scope(opsets)))
     reader.check_all_known()

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+from dataflow.collection import collector_paused
 from dataflow.failures import reported_as
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
-from dataflow.loading.files import Source, read_proto
+from dataflow.loading.files import Parsed, Source, SuppliedModel, read_proto
 from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
+from dataflow.loading.tensors import TensorReader
+from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
+from tensor_map.paging import Pager
 from tensor_map.specs import Spec
 
 
@@ -35,20 +42,33 @@ class Model:
     overridable: list[NodeArg]
     overridable_specs: dict[str, Spec]
     metadata: Metadata
-    #: The file without its weights, from which `outline.filled_in` writes it again.
-    outline: bytes
+    #: The bytes of `outline`. They can be many, since the tensors in attributes are among them.
+    stored_outline: Array
+
+    @property
+    def outline(self) -> bytes:
+        """The file without its weights, from which `outline.filled_in` writes it again."""
+        return self.stored_outline.tobytes()
 
 
 @reported_as(ModelError, "reading the model")
 def load_model(source: Source, memory_limit: int) -> Model:
-    proto, folder, weights = read_proto(source)
+    supplied = source.initializers if isinstance(source, SuppliedModel) else {}
+    with collector_paused(), Pager() as pager:
+        return _model_of(read_proto(source, pager), supplied, memory_limit, pager)
+
+
+def _model_of(
+    parsed: Parsed, supplied: Mapping[str, Array], memory_limit: int, pager: Pager
+) -> Model:
+    proto = parsed.proto
     if not proto.opset_import:
         raise ModelError("the model imports no opset: it is cut off, or was built without one")
     if not proto.graph.output:
         raise ModelError("the model's graph has no outputs")
-    reader = GraphReader(proto.functions, folder, memory_limit)
-    reader.tensors.set_apart.update(weights)
-    body = reader.read_body(proto.graph, Scope(read_opsets(proto.opset_import)))
+    reader = GraphReader(proto.functions, TensorReader(memory_limit, parsed.external, pager))
+    scope = Scope(read_opsets(proto.opset_import))
+    body = reader.read_body(proto.graph, scope, parsed.weights, supplied)
     reader.check_all_known()
     overridable = [one for one in proto.graph.input if str(one.name) in body.constants]
     return Model(
@@ -66,5 +86,5 @@ def load_model(source: Source, memory_limit: int) -> Model:
             proto.model_version,
             {entry.key: entry.value for entry in proto.metadata_props},
         ),
-        outline_of(proto, folder, memory_limit),
+        pager.keep(np.frombuffer(outline_of(parsed, memory_limit), UINT8)),
     )

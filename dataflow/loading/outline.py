@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from dataflow.loading.tensors import read_tensor
+from dataflow.loading.files import Parsed
+from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import STRING, Array
 
 _FEW = 1 << 18  # weights; keeping so few costs less than copying the nodes to leave them out
 
 
-def outline_of(proto: ModelProto, folder: Path | None, memory_limit: int) -> bytes:
+def outline_of(parsed: Parsed, memory_limit: int) -> bytes:
     """The main graph's initializers may be missing. Other external data is brought inside."""
-    if sum(math.prod(one.dims) for one in proto.graph.initializer) > _FEW:
+    proto, data = parsed.proto, parsed.data
+    held = (one for one in proto.graph.initializer if one.name not in parsed.weights)
+    inside = (one for one in held if one.data_location != TensorProto.EXTERNAL)
+    if sum(math.prod(one.dims) for one in inside) > _FEW or proto.training_info:
         graph = _fields(proto.graph, "initializer", "sparse_initializer")
-        proto = ModelProto(graph=graph, **_fields(proto, "graph", "training_info"))
-    data: bytes = proto.SerializeToString()
-    if b"location" not in data:  # the key of every external tensor; this spares most models a walk
+        proto, data = ModelProto(graph=graph, **_fields(proto, "graph", "training_info")), None
+    data = data or bytes(proto.SerializeToString())
+    # Every external tensor has this key. Counting it spares most models a walk.
+    keys = [entry.key for one in proto.graph.initializer for entry in one.external_data]
+    if data.count(b"location") == keys.count("location"):
         return data
-    outline = ModelProto.FromString(data)
+    outline, tensors = ModelProto.FromString(data), TensorReader(memory_limit, parsed.external)
     for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
         for tensor in _tensors(nodes):
             if tensor.data_location == TensorProto.EXTERNAL:
-                tensor.CopyFrom(_stored(tensor.name, read_tensor(tensor, folder, memory_limit)))
+                tensor.CopyFrom(_stored(tensor.name, tensors.dense(tensor)))
     return bytes(outline.SerializeToString())
 
 

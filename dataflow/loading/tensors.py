@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import sys
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from dataflow.loading.external import read_external_data
+from dataflow.loading.external import ExternalData
+from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import (
     BOOL,
     INT64,
@@ -23,33 +25,41 @@ from tensor_map.dtypes import (
 )
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.memory import check_memory
+from tensor_map.paging import Pager, release
 from tensor_map.specs import freeze
 
 
 def read_tensor(proto: TensorProto, folder: Path | None, memory_limit: int) -> Array:
-    return TensorReader(folder, memory_limit).dense(proto)
+    return TensorReader(memory_limit, ExternalData(folder)).dense(proto)
 
 
 class TensorReader:
     """Reads one model's tensors, which together must fit in `memory_limit`."""
 
-    def __init__(self, folder: Path | None, memory_limit: int) -> None:
-        self.folder = folder
+    def __init__(
+        self, memory_limit: int, external: ExternalData | None = None, pager: Pager | None = None
+    ) -> None:
         self.memory_limit = memory_limit
+        self.external = external or ExternalData()
+        self.pager = pager or Pager(enabled=False)
         self.nbytes = 0
-        self.set_apart: dict[str, bytes] = {}  # raw data that was read apart, by its tensor's name
 
-    def dense(self, proto: TensorProto) -> Array:
-        what = f"tensor {proto.name!r}" if proto.name else "a tensor"
+    def dense(
+        self, proto: TensorProto, raw_data: Array | None = None, supplied: Array | None = None
+    ) -> Array:
+        """`raw_data` is the tensor's own, if it was read apart. `supplied` replaces its value."""
         try:
             dtype, shape = dtype_from_code(proto.data_type), list(proto.dims)
             self._make_room(shape, dtype)
-            return freeze(self._elements(proto, dtype, shape))
+            if supplied is not None:
+                return freeze(self.pager.copy(_as_declared(supplied, dtype, shape)))
+            return freeze(self._elements(proto, raw_data, dtype, shape))
         except DataflowError as error:
-            raise type(error)(f"{what}: {error}") from error
+            raise type(error)(f"{_label(proto)}: {error}") from error
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise ModelError(
-                f"{what}: its data does not fit its type and shape, {dtype_name(dtype)}{shape}"
+                f"{_label(proto)}: its data does not fit its type and shape, "
+                f"{dtype_name(dtype)}{shape}"
             ) from error
 
     def sparse(self, proto: SparseTensorProto) -> Array:
@@ -67,26 +77,47 @@ class TensorReader:
         self.nbytes += math.prod(shape) * dtype.itemsize
         check_memory(self.nbytes, self.memory_limit, "with the tensors before it, it")
 
-    def _elements(self, proto: TensorProto, dtype: DType, shape: list[int]) -> Array:
-        apart = self.set_apart.pop(str(proto.name), None)
+    def _elements(
+        self, proto: TensorProto, data: Array | None, dtype: DType, shape: list[int]
+    ) -> Array:
         if dtype == STRING:
             texts = (one.decode("utf-8", "surrogateescape") for one in proto.string_data)
             return np.fromiter(texts, STRING).reshape(shape)
-        nbytes = -(-math.prod(shape) * _bits(dtype) // 8)
+        bits = _bits(dtype)
+        nbytes = ceiling_divide(math.prod(shape) * bits, 8)
         if proto.data_location == TensorProto.EXTERNAL:
-            data = read_external_data(proto, self.folder, nbytes)
-        elif apart is not None or proto.HasField("raw_data"):
-            data = proto.raw_data if apart is None else apart
-        else:
-            return _tidy(numpy_helper.to_array(proto), dtype)
+            data = self.external.read(proto, nbytes, self.pager)
+        elif data is None and proto.HasField("raw_data"):
+            data = self.pager.keep(np.frombuffer(proto.raw_data, UINT8))
+        elif data is None:
+            return self.pager.keep(_tidy(numpy_helper.to_array(proto), dtype))
         if len(data) != nbytes:
             raise ModelError(
                 f"it holds {len(data)} bytes, but {dtype_name(dtype)}{shape} takes {nbytes} bytes"
             )
-        if dtype.isbuiltin != 1:  # these may pack several to a byte
-            packed = TensorProto(dims=shape, data_type=proto.data_type, raw_data=data)
-            return numpy_helper.to_array(packed)
-        return _tidy(np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape), dtype)
+        if bits < 8:  # several to a byte
+            packed = TensorProto(dims=shape, data_type=proto.data_type, raw_data=data.tobytes())
+            release([data])
+            return self.pager.keep(freeze(numpy_helper.to_array(packed)))
+        if sys.byteorder == "big":
+            data = data.view(dtype).byteswap().view(UINT8)
+        return _tidy(data.view(dtype).reshape(shape), dtype)
+
+
+def _label(proto: TensorProto) -> str:
+    return f"tensor {proto.name!r}" if proto.name else "a tensor"
+
+
+def _as_declared(supplied: Array, dtype: DType, shape: list[int]) -> Array:
+    value = np.asarray(supplied, order="C")
+    if dtype == STRING and value.dtype.kind == "U":
+        value = value.astype(STRING)
+    if value.dtype != dtype or list(value.shape) != shape:
+        raise ModelError(
+            f"it is {dtype_name(dtype)}{shape}, "
+            f"but the value given for it is {dtype_name(value.dtype)}{list(value.shape)}"
+        )
+    return value
 
 
 def _bits(dtype: DType) -> int:
@@ -96,7 +127,7 @@ def _bits(dtype: DType) -> int:
 
 
 def _tidy(array: Array, dtype: DType) -> Array:
-    """In the machine's byte order, and with no bool other than 0 and 1."""
+    """With just that dtype, and no bool other than 0 and 1."""
     if dtype == BOOL:
         return array.view(UINT8).astype(BOOL)
     return array.astype(dtype, copy=False).view(dtype)

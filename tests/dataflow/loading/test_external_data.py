@@ -1,10 +1,12 @@
 import os
+import pickle
 
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
 import dataflow
+from dataflow.loading.files import SuppliedModel
 from tests.support import assert_same, model, node
 
 WEIGHTS = np.float32([1, 2, 3])
@@ -120,3 +122,28 @@ def test_packed_data_takes_only_its_own_bytes(tmp_path):
     path = write(tmp_path / "a.onnx", proto.SerializeToString())
     (got,) = dataflow.InferenceSession(path).run(None, {})
     assert (numpy_helper.from_array(got).data_type, got.tolist()) == (TensorProto.UINT4, [1, 2, 3])
+
+
+def test_a_model_in_memory_takes_its_data_from_a_buffer_or_a_folder(tmp_path):
+    content = bytearray(b"12345" + WEIGHTS.tobytes())
+    write(tmp_path / "w.bin", content)
+    data = save(tmp_path / "a.onnx", location="w.bin", offset=5).read_bytes()
+    assert_loads(SuppliedModel(data, folder=tmp_path))
+    session = dataflow.InferenceSession(SuppliedModel(data, files={"./w.bin": content}))
+    content[:] = b""
+    assert_same(session.run(["w"], {}), [WEIGHTS])
+    assert_same(pickle.loads(pickle.dumps(session)).run(None, {}), [-WEIGHTS])
+    assert_refused(SuppliedModel(data, files={"w.bin": b"123456"}), "has 6 bytes of 17")
+    assert_refused(SuppliedModel(data, files={"other.bin": b""}), "cannot be found from memory")
+
+
+def test_a_supplied_initializer_replaces_the_files_own(tmp_path):
+    data = save(tmp_path / "a.onnx", location="never read").read_bytes()
+    for source in (data, model(node("Neg", "w"), constants={"w": WEIGHTS * 5})):
+        value = WEIGHTS.copy()
+        session = dataflow.InferenceSession(SuppliedModel(source, {"w": value, "other": value}))
+        value[:] = 0
+        assert_same(session.run(["w"], {}), [WEIGHTS])
+        assert_same(pickle.loads(pickle.dumps(session)).run(None, {}), [-WEIGHTS])
+    assert_refused(SuppliedModel(data, {"w": WEIGHTS[:2]}), r"given for it is float32\[2\]")
+    assert_refused(SuppliedModel(data, {"w": np.float64(WEIGHTS)}), "given for it is float64")

@@ -8,6 +8,7 @@ from onnx import helper
 
 import dataflow
 from dataflow.loading.files import read_proto
+from tensor_map.paging import Pager
 from tests.support import assert_same, check, model, node, normal, op_types, reference_session
 
 
@@ -84,10 +85,10 @@ def test_a_large_files_weights_are_read_apart_and_nothing_else_changes(tmp_path)
     data = large().SerializeToString()
     (tmp_path / "model.onnx").write_bytes(data)
     for source in (data, tmp_path / "model.onnx"):
-        proto, _, weights = read_proto(source)
+        proto, _, _, weights = read_proto(source, Pager(enabled=False))
         assert list(weights) == ["w", "codes"]
         for tensor in proto.graph.initializer:
-            tensor.raw_data = weights.get(tensor.name, tensor.raw_data)
+            tensor.raw_data = bytes(weights.get(tensor.name, tensor.raw_data))
         assert proto == large()
     session = pickle.loads(pickle.dumps(dataflow.InferenceSession(data)))
     feeds = {"x": normal(1, 600)}
@@ -98,3 +99,26 @@ def test_a_large_files_weights_are_read_apart_and_nothing_else_changes(tmp_path)
 def test_a_large_file_that_is_cut_off_is_refused(kept):
     with pytest.raises(dataflow.ModelError, match="cut off"):
         dataflow.InferenceSession(large().SerializeToString()[:kept])
+
+
+def test_a_file_for_one_processors_layout_is_refused_with_advice():
+    domain = "com.microsoft.nchwc"
+    proto = model(
+        node("ReorderInput", "x", domain=domain), {"x": [1, 8, 2, 2]}, domains={domain: 1}
+    )
+    with pytest.raises(dataflow.ModelError, match=r"one processor's layout.*ORT_ENABLE_EXTENDED"):
+        dataflow.InferenceSession(proto)
+
+
+def test_nodes_that_are_alike_keep_their_own_names_and_attributes():
+    nodes = [
+        node("LeakyRelu", "x", "a", alpha=0.5, name="first"),
+        node("LeakyRelu", "a", "b", alpha=0.5, name="second"),
+        node("LeakyRelu", "b", alpha=0.25),
+    ]
+    raw = dataflow.InferenceSession(model(nodes, {"x": [2]})).raw_graph
+    assert [(one.name, one.inputs, one.outputs, one.alpha) for one in raw] == [
+        ("first", ("x",), ("a",), 0.5),
+        ("second", ("a",), ("b",), 0.5),
+        ("", ("b",), ("y",), 0.25),
+    ]

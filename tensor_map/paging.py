@@ -1,0 +1,201 @@
+"""Memory for constants that can be given back to the system without losing them.
+
+Once a weight is packed, its first form is seldom read again: by a pickle, a fetch, a NumPy step, or
+a plan that needs another packing. So large constants are copied to a temporary file that has no
+name, and mapped from there. `release` takes their pages out of the process. The arrays stay valid,
+at the same addresses, and the system brings back whatever is read later.
+
+The model's own file is never mapped, since its owner may overwrite it.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import IO, Any, Protocol
+
+import numpy as np
+
+from tensor_map.dtypes import UINT8, Array
+from tensor_map.memory import aligned
+
+#: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
+LEAST_PAGED = 1 << 14
+_UNPAGED_ALLOWANCE = 4 << 20
+_LEAST_SEGMENT = 16 << 20
+_CHUNK = 1 << 20  # what is copied at a time, so that it stays in the processor's cache
+
+
+class Readable(Protocol):
+    def readinto(self, buffer: Any, /) -> int: ...
+
+
+class _Segment(mmap.mmap):
+    """One mapped file. It vanishes with the last array that lies in it."""
+
+    #: The segments of the same `Pager`, this one included.
+    family: weakref.WeakSet[_Segment]
+
+
+class Pager:
+    """Puts constants in pageable memory, or in ordinary memory where there is none to be had.
+
+    It is for one thread and one `with` block: a forked process would share its files.
+    """
+
+    def __init__(self, *, enabled: bool = True) -> None:
+        self._folders = _folders() if enabled else []
+        self._family: weakref.WeakSet[_Segment] = weakref.WeakSet()
+        self._open: tuple[IO[bytes], _Segment] | None = None
+        self._end = 0  # of what the open segment holds
+        self._total = 0
+
+    def __enter__(self) -> Pager:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def keep(self, array: Array) -> Array:
+        """A read-only, pageable copy of a contiguous array, or else the array itself."""
+        if array.dtype.hasobject or is_paged(array) or not self._is_worth_paging(array.nbytes):
+            return array
+        try:
+            file, place = self._reserve(array.nbytes)
+            _write(file, array.reshape(-1).view(UINT8))
+        except OSError:
+            self._stop()
+            return array
+        return place.view(array.dtype).reshape(array.shape)
+
+    def copy(self, array: Array) -> Array:
+        """As `keep`, for an array that its owner may go on to change."""
+        kept = self.keep(array)
+        return array.copy() if kept is array else kept
+
+    def read(self, source: Readable, nbytes: int) -> Array:
+        """The next bytes of a file. If they are paged, they take none of the process's memory."""
+        if not self._is_worth_paging(nbytes):
+            return _filled(np.empty(nbytes, UINT8), source)
+        try:
+            file, place = self._reserve(nbytes)
+        except OSError:
+            self._stop()
+            return _filled(np.empty(nbytes, UINT8), source)
+        space = np.empty(min(nbytes, _CHUNK), UINT8)
+        for start in range(0, nbytes, _CHUNK):
+            chunk = _filled(space[: nbytes - start], source)
+            try:
+                _write(file, chunk)
+            except OSError:  # the disk is full
+                self._stop()
+                rest = _filled(np.empty(nbytes - start - len(chunk), UINT8), source)
+                return np.concatenate([place[:start], chunk, rest])
+        return place
+
+    def _is_worth_paging(self, nbytes: int) -> bool:
+        if nbytes < LEAST_PAGED:
+            return False
+        self._total += nbytes
+        return self._total > _UNPAGED_ALLOWANCE and bool(self._folders)
+
+    def _reserve(self, nbytes: int) -> tuple[IO[bytes], Array]:
+        """A file, at the position to write to, and the array that will show what is written."""
+        start = aligned(self._end)
+        if self._open is None or start + nbytes > len(self._open[1]):
+            self._close()
+            self._open, start = self._new_segment(max(nbytes, _LEAST_SEGMENT, self._total // 2)), 0
+        file, segment = self._open
+        file.seek(start)
+        self._end = start + nbytes
+        return file, np.frombuffer(segment, UINT8, nbytes, start)
+
+    def _new_segment(self, capacity: int) -> tuple[IO[bytes], _Segment]:
+        file = _file_on_disk(self._folders)
+        try:
+            file.truncate(capacity)  # it takes no room until it is written
+            segment = _Segment(file.fileno(), capacity, access=mmap.ACCESS_READ)
+        except BaseException:
+            file.close()
+            raise
+        segment.family = self._family
+        self._family.add(segment)
+        return file, segment
+
+    def _stop(self) -> None:
+        self._folders = []
+        self._close()
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open[0].close()
+            self._open = None
+
+
+def is_paged(array: Array) -> bool:
+    return _segment_of(array) is not None
+
+
+def release(arrays: Iterable[Array]) -> None:
+    """Give back the memory of those that are paged, and of all that was paged with them.
+
+    It is safe at any time, even while another thread reads them.
+    """
+    segments = {segment for segment in map(_segment_of, arrays) if segment is not None}
+    for segment in {relative for one in segments for relative in one.family}:
+        with suppress(OSError):  # the process has locked its memory
+            segment.madvise(mmap.MADV_DONTNEED)
+
+
+def _segment_of(array: Array) -> _Segment | None:
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    exporter = base.obj if isinstance(base, memoryview) else base
+    return exporter if isinstance(exporter, _Segment) else None
+
+
+def _folders() -> list[str | None]:
+    """Where to try, in order. None is the usual temporary folder."""
+    chosen = os.environ.get("DATAFLOW_WEIGHTS_FOLDER")
+    if chosen == "off" or sys.platform != "linux":
+        return []
+    return [chosen] if chosen else [None, "/var/tmp"]
+
+
+def _file_on_disk(folders: Iterable[str | None]) -> IO[bytes]:
+    for folder in folders:
+        with suppress(OSError):
+            file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+            if not _is_in_memory(file):
+                return file
+            file.close()
+    raise OSError("no temporary folder is on a disk")
+
+
+def _is_in_memory(file: IO[bytes]) -> bool:
+    """Paging to tmpfs would only hide the memory. Files there, and no others, can have seals."""
+    import fcntl
+
+    try:
+        fcntl.fcntl(file, fcntl.F_GET_SEALS)
+    except OSError:
+        return False
+    return True
+
+
+def _write(file: IO[bytes], data: Array) -> None:
+    rest = data.data
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def _filled(space: Array, source: Readable) -> Array:
+    if source.readinto(space.data) != len(space):
+        raise EOFError("it ends sooner than it did a moment ago")
+    return space

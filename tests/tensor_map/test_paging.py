@@ -1,0 +1,82 @@
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensor_map import paging
+from tensor_map.paging import Pager, is_paged, release
+from tensor_map.weights import WeightStore
+from tests.paging import needs_paging, resident_bytes
+
+MEGABYTE = 1 << 20
+
+
+def numbers(megabytes, first=0):
+    return np.arange(first, first + megabytes * MEGABYTE // 4, dtype=np.int32).reshape(-1, 512)
+
+
+@needs_paging
+def test_released_arrays_take_no_memory_and_keep_their_elements():
+    originals = [numbers(7, first) for first in range(4)]  # more than one file holds
+    with Pager() as pager:
+        kept = [pager.keep(one) for one in originals]
+    for _ in range(2):
+        np.testing.assert_array_equal(kept, originals, strict=True)
+        assert all(resident_bytes(one) for one in kept)
+        release([kept[0][5:]])
+        assert not any(resident_bytes(one) for one in kept)
+    assert not kept[0].flags.writeable
+
+
+@needs_paging
+def test_packing_a_weight_releases_it():
+    with Pager() as pager:
+        weights = pager.keep(numbers(5))
+    store = WeightStore()
+    packed = store.derived(weights, "transposed", weights.T.copy)
+    assert resident_bytes(weights) == 0
+    assert store.nbytes == packed.nbytes
+    np.testing.assert_array_equal(
+        store.derived(weights, "doubled", lambda: weights * 2).T, packed * 2
+    )
+
+
+def test_small_models_are_not_paged():
+    with Pager() as pager:
+        array = numbers(1)
+        assert pager.keep(array) is array
+        assert not np.shares_memory(pager.copy(array), array)
+
+
+@pytest.mark.parametrize("folder", ["off", "/no/such/folder", "/dev/shm"])
+def test_without_a_disk_constants_stay_in_memory(folder, monkeypatch):
+    if folder == "/dev/shm" and sys.platform == "linux":
+        mounts = Path("/proc/self/mounts").read_text()
+        if " /dev/shm tmpfs " not in mounts:
+            pytest.skip("/dev/shm is not in memory")
+    monkeypatch.setenv("DATAFLOW_WEIGHTS_FOLDER", folder)
+    array = numbers(5)
+    with Pager() as pager:
+        read = pager.read(io.BytesIO(array.tobytes()), array.nbytes)
+        assert pager.keep(array) is array
+    assert not is_paged(read)
+    assert read.tobytes() == array.tobytes()
+
+
+@needs_paging
+@pytest.mark.parametrize("writes", [0, 2, 4])
+def test_a_disk_that_fills_up_loses_nothing(writes, monkeypatch):
+    allowed, write = iter(range(writes)), paging._write
+
+    def write_while_there_is_room(file, data):
+        if next(allowed, None) is None:
+            raise OSError("No space left on device")
+        write(file, data)
+
+    monkeypatch.setattr(paging, "_write", write_while_there_is_room)
+    data = numbers(5).tobytes()
+    with Pager() as pager:
+        source = io.BytesIO(data * 2)
+        assert [pager.read(source, len(data)).tobytes() for _ in range(2)] == [data, data]

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dataflow.graph.graph import Graph
 from tensor_map.dimensions import Size, Symbol, as_symbol
 from tensor_map.specs import Spec, TensorSpec
 
 
-def fits(graph: Graph, inputs: Sequence[Spec]) -> bool:
-    """The sizes of `inputs` are plain or recorded integers."""
+def fits(
+    graph: Graph, inputs: Sequence[Spec], truth_of: Callable[[str], bool | None] = lambda _: None
+) -> bool:
+    """The sizes of `inputs` are plain or recorded integers, and 0 is one like any other.
+
+    `truth_of` gives the element of a boolean input, or None if the plan must serve both. It is
+    asked only where an arm that this input chooses does not fit.
+    """
     sizes: dict[Symbol, Size] = {}
     for declared, given in zip(graph.inputs.values(), inputs, strict=True):
         if isinstance(declared, TensorSpec) and isinstance(given, TensorSpec):
             for size, actual in zip(declared.shape, given.shape, strict=True):
                 one = as_symbol(size)
-                if one is not None and (actual == 0 or sizes.setdefault(one, actual) != actual):
+                if one is not None and sizes.setdefault(one, actual) != actual:
                     return False
-    return graph.assumptions.hold(sizes)
+    return graph.assumptions.hold(sizes) and all(
+        assumptions.hold(sizes) or truth_of(arm.condition) == (not arm.taken_if)
+        for arm, assumptions in graph.arms.items()
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import networkx as nx
 
@@ -32,11 +32,26 @@ class _Lazy(Generic[Value]):
         return value
 
 
+class Arm(NamedTuple):
+    """One side of each If whose condition is this input of the graph."""
+
+    condition: str
+    taken_if: bool
+
+
+class _Links(NamedTuple):
+    digraph: nx.DiGraph[Node]
+    chain: list[Node]
+    producers: dict[str, Node]
+
+
 class Graph(Subgraph):
     """Treat it as immutable. Iterating follows the chain from `first` through each node's `next`.
 
+    It is checked at once, and linked when that is first needed: most graphs only feed the passes.
+
     `specs` holds every value's spec, with symbolic sizes, where a shape pass has run. They are
-    true of the inputs that meet `assumptions`.
+    true of the inputs that meet `assumptions`, and those of each of the `arms` that they take.
     """
 
     def __init__(
@@ -49,6 +64,7 @@ class Graph(Subgraph):
         declared_outputs: Sequence[Spec] = (),
         specs: Mapping[str, Spec] | None = None,
         assumptions: Assumptions | None = None,
+        arms: Mapping[Arm, Assumptions] | None = None,
     ) -> None:
         self.inputs = dict(inputs)
         self.outputs = tuple(outputs)
@@ -56,9 +72,11 @@ class Graph(Subgraph):
         self.declared_outputs = tuple(declared_outputs)
         self.specs = dict(specs or {})
         self.assumptions = assumptions or Assumptions()
-        self.producers: dict[str, Node] = {}
-        self.digraph: nx.DiGraph[Node] = nx.DiGraph()
-        self.first = self._link([node.copy() for node in nodes])
+        self.arms = dict(arms or {})
+        given = list(nodes)
+        self._makers = self._find_makers(given)
+        #: In the chain's order, but not linked: other graphs may share them.
+        self.nodes = tuple(self._in_order(given))
 
     def __iter__(self) -> Iterator[Node]:
         node = self.first
@@ -67,13 +85,26 @@ class Graph(Subgraph):
             node = node.next
 
     def __len__(self) -> int:
-        return len(self.digraph)
+        return len(self.nodes)
+
+    @property
+    def digraph(self) -> nx.DiGraph[Node]:
+        return self._links.digraph
+
+    @property
+    def first(self) -> Node | None:
+        return next(iter(self._links.chain), None)
+
+    @property
+    def producers(self) -> dict[str, Node]:
+        return self._links.producers
 
     def defines(self, name: str) -> bool:
-        return name in self.producers or name in self.inputs or name in self.constants
+        return name in self._makers or name in self.inputs or name in self.constants
 
     def determine_output_shapes(self, inputs: Sequence[Spec]) -> list[Spec]:
-        specs = determine_specs(self, dict(zip(self.inputs, inputs, strict=True)), self.constants)
+        given = dict(zip(self.inputs, inputs, strict=True))
+        specs = determine_specs(self.nodes, given, self.constants)
         return [specs[name] for name in self.outputs]
 
     @_Lazy
@@ -87,41 +118,59 @@ class Graph(Subgraph):
     @_Lazy
     def last_reads(self) -> dict[str, int]:
         """The position in the chain of each value's last reader; past the end for an output."""
-        reads = {name: position for position, node in enumerate(self) for name in node.inputs}
+        reads = {name: position for position, node in enumerate(self.nodes) for name in node.inputs}
         return reads | dict.fromkeys(self.outputs, len(self))
 
-    def _link(self, nodes: list[Node]) -> Node | None:
-        for node in nodes:
+    @_Lazy
+    def _links(self) -> _Links:
+        chain = [node.copy() for node in self.nodes]
+        digraph = _digraph_of(chain)
+        following = None
+        for node in reversed(chain):
+            node.successors = tuple(digraph.successors(node))
+            node.next, following = following, node
+        producers = {name: node for node in chain for name in node.outputs if name}
+        return _Links(digraph, chain, producers)
+
+    def _find_makers(self, nodes: list[Node]) -> dict[str, int]:
+        """The position among `nodes` of the one that makes each value."""
+        makers: dict[str, int] = {}
+        for position, node in enumerate(nodes):
             for name in filter(None, node.outputs):
-                if self.defines(name):
+                if name in makers or name in self.inputs or name in self.constants:
                     raise ModelError(f"{node} makes {name!r}, which is already defined")
-                self.producers[name] = node
-        self.digraph.add_nodes_from(nodes)
-        edges = list(self._edges(nodes))
-        self.digraph.add_edges_from(edges)
+                makers[name] = position
+        return makers
+
+    def _in_order(self, nodes: list[Node]) -> list[Node]:
+        is_in_order = True
+        for position, node in enumerate(nodes):
+            for name in filter(None, node.inputs):
+                if name in self._makers:
+                    is_in_order &= self._makers[name] < position
+                elif not self.defines(name):
+                    raise ModelError(f"{node} reads {name!r}, which is never defined")
         for name in self.outputs:
             if not self.defines(name):
                 raise ModelError(f"output {name!r} is never defined")
-        following = None
-        for node in reversed(self._in_order(nodes, edges)):
-            node.successors = tuple(self.digraph.successors(node))
-            node.next, following = following, node
-        return following
+        return nodes if is_in_order else _sorted(nodes)
 
-    def _edges(self, nodes: list[Node]) -> Iterator[tuple[Node, Node]]:
-        for node in nodes:
-            for name in filter(None, node.inputs):
-                if name in self.producers:
-                    yield self.producers[name], node
-                elif not self.defines(name):
-                    raise ModelError(f"{node} reads {name!r}, which is never defined")
 
-    def _in_order(self, nodes: list[Node], edges: list[tuple[Node, Node]]) -> list[Node]:
-        places = {node: place for place, node in enumerate(nodes)}
-        if all(places[source] < places[target] for source, target in edges):
-            return nodes
-        try:
-            return list(nx.lexicographical_topological_sort(self.digraph, places.__getitem__))
-        except nx.NetworkXUnfeasible:
-            ring = [str(edge[0]) for edge in nx.find_cycle(self.digraph)]
-            raise ModelError(f"the graph has a cycle through {', '.join(ring[:5])}") from None
+def _digraph_of(nodes: list[Node]) -> nx.DiGraph[Node]:
+    makers = {name: node for node in nodes for name in node.outputs if name}
+    digraph: nx.DiGraph[Node] = nx.DiGraph()
+    digraph.add_nodes_from(nodes)
+    digraph.add_edges_from(
+        (makers[name], node) for node in nodes for name in node.inputs if name in makers
+    )
+    return digraph
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    """Each after those that it reads from, and otherwise as they were."""
+    digraph, places = _digraph_of(nodes), {node: place for place, node in enumerate(nodes)}
+    try:
+        return list(nx.lexicographical_topological_sort(digraph, places.__getitem__))
+    except nx.NetworkXUnfeasible:
+        ring = [str(edge[0]) for edge in nx.find_cycle(digraph)]
+        raise ModelError(f"the graph has a cycle through {', '.join(ring[:5])}") from None

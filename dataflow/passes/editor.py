@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
-from dataflow.graph.graph import Graph
-from dataflow.graph.shapes import determine_specs
+from dataflow.graph.graph import Arm, Graph
+from dataflow.passes.spec_finder import SpecFinder
 from nodes.node import Node
 from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import Array
@@ -29,7 +29,12 @@ class Editor:
         self.constants = {name: one for name, one in graph.constants.items() if name not in inputs}
         self.specs: dict[str, Spec] = {}
         self.memory_limit = memory_limit
+        #: What is assumed only where an input chooses that arm of an If.
+        self.arms: dict[Arm, Assumptions] = {}
+        self.inherited_constants = tuple(graph.constants.values())
         self.folded_bytes = 0
+        #: What folding has computed: the inputs, which keeps their `id`s good, and the results.
+        self.folded: dict[Hashable, tuple[object, list[Any]]] = {}
         self._declared_outputs = graph.declared_outputs if self.outputs == graph.outputs else ()
         self._is_output = frozenset(outputs)
         self._places: dict[Node, tuple[int, ...]] = {}  # sorted, they give the order of the chain
@@ -38,9 +43,9 @@ class Editor:
         self._maybe_dead: list[Node] = []  # every node that may have no reader is in here
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, dict[Node, None]] = defaultdict(dict)
-        self._names = {*graph.producers, *graph.constants, *graph.inputs, *inputs}
-        for position, node in enumerate(graph):
+        for position, node in enumerate(graph.nodes):
             self._add(node, (position,))
+        self._names = {*self._producers, *graph.constants, *graph.inputs, *inputs}
 
     @property
     def nodes(self) -> list[Node]:
@@ -102,7 +107,8 @@ class Editor:
         return [self.specs[name] if name else None for name in node.inputs]
 
     def determine_specs(self, *, lenient: bool = True) -> None:
-        self.specs = determine_specs(self.nodes, self.inputs, self.constants, lenient=lenient)
+        """With `lenient`, a node that does not fit its inputs gives unknown specs, not an error."""
+        self.specs = SpecFinder(self.arms, lenient).find(self.nodes, self.inputs, self.constants)
 
     def new_name(self, wanted: str) -> str:
         name = wanted
@@ -170,6 +176,7 @@ class Editor:
             declared_outputs=self._declared_outputs,
             specs={name: self.specs[name] for name in alive if name in self.specs},
             assumptions=assumptions,
+            arms=self.arms,
         )
 
     def _add(self, node: Node, place: tuple[int, ...]) -> None:

@@ -6,21 +6,29 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dataflow.graph.graph import Graph
-from dataflow.passes.cleanup.constants import fold_constants
+from dataflow.collection import collector_paused
+from dataflow.graph.graph import Arm, Graph
+from dataflow.passes.cleanup.constants import fold_constant_nodes, fold_constants, page_constants
 from dataflow.passes.cleanup.inlining import inline_subgraphs
 from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
 from dataflow.passes.order import AFTER_FOLDING, BEFORE_FOLDING
+from dataflow.passes.symbols import assuming_nothing, merged_symbols, with_symbols_replaced
+from nodes.control_flow.conditional import If
+from nodes.support.input_types import InputTypeError
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
-from tensor_map.dimensions import Expression, Size, Symbol, as_symbol, substitute, symbol
+from tensor_map.dimensions import Expression
+from tensor_map.dtypes import BOOL
 from tensor_map.errors import ShapeError
 from tensor_map.specs import Spec, TensorSpec
+
+__all__ = ["assuming_nothing", "simplify"]
 
 _MOST_ROUNDS = 40  # each inlines one level of nesting
 
 
+@collector_paused()
 def simplify(
     raw: Graph,
     inputs: Mapping[str, Spec],
@@ -31,35 +39,41 @@ def simplify(
     """The graph that computes `outputs`, for the inputs that meet its `assumptions`."""
     editor = Editor(raw, inputs, outputs, memory_limit)
     editor.remove_dead_nodes()
-    with Assumptions().recording() as first_guess:
+    if optimize:
+        fold_constant_nodes(editor)
+        editor.arms = {arm: Assumptions() for arm in _arms_chosen_by_inputs(editor)}
+    with Assumptions().recording() as assumptions:
         try:
             editor.determine_specs(lenient=False)
-        except ShapeError:
-            if not first_guess:  # it fails whatever the sizes
+        except ShapeError as error:
+            has_assumed = assumptions or any(editor.arms.values())
+            if isinstance(error, InputTypeError) or not has_assumed:  # no sizes would mend it
                 raise
             editor.determine_specs()
     if not optimize:
         return editor.graph()
-    editor.inputs = _with_equal_symbols_merged(editor.inputs, first_guess)
-    with Assumptions().recording() as assumptions, np.errstate(all="ignore"):
+    if merged := merged_symbols(assumptions.equal):
+        editor.inputs = with_symbols_replaced(editor.inputs, merged)
+        editor.arms = {arm: Assumptions() for arm in editor.arms}
+        with Assumptions().recording() as assumptions:
+            editor.determine_specs()
+    with assumptions.recording(), np.errstate(all="ignore"):
         _optimize(editor)
     return editor.graph(assumptions)
 
 
-def assuming_nothing(inputs: Mapping[str, Spec]) -> dict[str, Spec]:
-    """The same inputs, with sizes about which no rule takes anything for granted."""
-    return {
-        name: spec.with_shape(
-            [symbol(str(n), from_data=True) if isinstance(n, Expression) else n for n in spec.shape]
-        )
-        if isinstance(spec, TensorSpec)
-        else spec
-        for name, spec in inputs.items()
-    }
+def _arms_chosen_by_inputs(editor: Editor) -> list[Arm]:
+    """A merged decoder is one such If, and feeds placeholders for what only the other arm reads."""
+    arms = []
+    for node in editor.each(If):
+        spec = editor.inputs.get(node.inputs[0])
+        if isinstance(spec, TensorSpec) and spec.dtype == BOOL and spec.size == 1:
+            arms += [Arm(node.inputs[0], True), Arm(node.inputs[0], False)]
+    return arms
 
 
 def _optimize(editor: Editor) -> None:
-    editor.determine_specs()
+    """The editor's specs are up to date, before and after."""
     for early_pass in BEFORE_FOLDING:
         early_pass(editor)
     for _ in range(_MOST_ROUNDS):
@@ -67,12 +81,14 @@ def _optimize(editor: Editor) -> None:
             break
         editor.remove_dead_nodes()
         editor.determine_specs()
-    _optimize_subgraphs(editor)
+    if editor.has(SubgraphNode):
+        page_constants(editor)  # before the subgraphs take them in
+        _optimize_subgraphs(editor)
     resolve_sizes(editor)
-    editor.remove_dead_nodes()
     for later_pass in AFTER_FOLDING:
         later_pass(editor)
         editor.remove_dead_nodes()
+    page_constants(editor)
 
 
 def _optimize_subgraphs(editor: Editor) -> None:
@@ -82,31 +98,32 @@ def _optimize_subgraphs(editor: Editor) -> None:
             assert isinstance(graph, Graph)
             specs = node.subgraph_inputs(graph, editor.input_specs(node))
             inputs = dict(zip(graph.inputs, specs, strict=True))
-            inner = Editor(graph, inputs, graph.outputs, editor.memory_limit)
-            inner.folded_bytes = editor.folded_bytes
-            for name, spec in inputs.items():
-                if isinstance(spec, TensorSpec) and spec.value is not None:
-                    inner.redirect(name, inner.new_constant(name, spec.value))
-            inner.remove_dead_nodes()
-            _optimize(inner)
-            editor.folded_bytes = inner.folded_bytes
-            simpler[attribute] = inner.graph()
+            arm = Arm(node.inputs[0], attribute == "then_branch") if type(node) is If else None
+            if arm is not None and arm in editor.arms:
+                with editor.arms[arm].recording() as assumptions:
+                    simpler[attribute] = _simplified(editor, graph, _merged(inputs, assumptions))
+            else:
+                simpler[attribute] = _simplified(editor, graph, inputs)
         if simpler:
             editor.replace([node], node.copy(**simpler))
 
 
-def _with_equal_symbols_merged(inputs: Mapping[str, Spec], found: Assumptions) -> dict[str, Spec]:
-    """Fusions compare sizes by spelling, so sizes that are taken as equal get one symbol."""
-    merged: dict[Symbol, Size] = {}
-    for pair in found.equal:
-        left, right = (substitute(size, merged) for size in pair)
-        first, second = as_symbol(left), as_symbol(right)
-        if first is not None and second is not None and first is not second:
-            change = {second: left} if first.serial < second.serial else {first: right}
-            merged = {one: substitute(size, change) for one, size in merged.items()} | change
-    return {
-        name: spec.with_shape([substitute(size, merged) for size in spec.shape])
-        if isinstance(spec, TensorSpec)
-        else spec
-        for name, spec in inputs.items()
-    }
+def _merged(inputs: Mapping[str, Spec], assumptions: Assumptions) -> dict[str, Spec]:
+    """An arm's inputs, with one symbol for the sizes that it takes as equal."""
+    merged = merged_symbols(assumptions.equal)
+    assumptions.equal |= {(Expression({(one,): 1}), size) for one, size in merged.items()}
+    return with_symbols_replaced(inputs, merged)
+
+
+def _simplified(outer: Editor, graph: Graph, inputs: Mapping[str, Spec]) -> Graph:
+    inner = Editor(graph, inputs, graph.outputs, outer.memory_limit)
+    inner.folded_bytes, inner.folded = outer.folded_bytes, outer.folded
+    for name, spec in inputs.items():
+        if isinstance(spec, TensorSpec) and spec.value is not None:
+            inner.redirect(name, inner.new_constant(name, spec.value))
+    inner.remove_dead_nodes()
+    fold_constant_nodes(inner)
+    inner.determine_specs()
+    _optimize(inner)
+    outer.folded_bytes = inner.folded_bytes
+    return inner.graph()

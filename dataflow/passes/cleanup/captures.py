@@ -30,7 +30,7 @@ def _without(graph: Subgraph, places: set[int]) -> Graph:
     assert isinstance(graph, Graph)
     inputs = enumerate(graph.inputs.items(), -len(graph.inputs))
     return Graph(
-        graph,
+        graph.nodes,
         dict(pair for place, pair in inputs if place not in places),
         graph.outputs,
         graph.constants,

@@ -33,7 +33,8 @@ def _nodes_for(editor: Editor, node: SubgraphNode, graph: Graph, taken: list[int
     for inner, outer in zip(graph.outputs, node.outputs, strict=False):
         if outer and names.setdefault(inner, outer) != outer:
             aliases.append(make("Identity", [names[inner]], [outer]))
-    names |= {name: editor.new_name(name) for name in graph.producers if name not in names}
+    made = [name for inner in graph.nodes for name in inner.outputs]
+    names |= {name: editor.new_name(name) for name in made if name not in names}
     is_function = not node.subgraphs  # whose nodes the user never wrote
     return [
         inner.copy(
@@ -41,5 +42,5 @@ def _nodes_for(editor: Editor, node: SubgraphNode, graph: Graph, taken: list[int
             outputs=tuple(names[name] for name in inner.outputs),
             originals=() if is_function else inner.originals or (inner,),
         )
-        for inner in graph
+        for inner in graph.nodes
     ] + aliases

@@ -14,10 +14,14 @@ def resolve_sizes(editor: Editor) -> None:
         for axis, size in enumerate(declared.shape if isinstance(declared, TensorSpec) else ()):
             if (one := as_symbol(size)) is not None:
                 sources.setdefault(one, (name, axis))
-    for node in editor.nodes:
+    for node in reversed(editor.nodes):  # the end of a chain first, which makes the rest dead
+        editor.remove_dead_nodes()
+        if node not in editor:
+            continue
         spec = editor.tensor(node.outputs[0]) if len(node.outputs) == 1 else None
         if spec is not None and spec.symbols is not None:
             needed = [one for size in spec.symbols.flat for one in symbols_in(size)]
             if all(one in sources for one in needed):
                 sizes = Sizes(node.outputs[0], spec, {one: sources[one] for one in needed})
                 editor.replace([node], sizes)
+    editor.remove_dead_nodes()

@@ -8,6 +8,7 @@ from nodes.elementwise.arithmetic import Elementwise
 from nodes.fused.members import ElementwiseRun
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, is_integer
+from tensor_map.narrow_dtypes import HALVES
 
 _MOST_MEMBERS = 16
 _MOST_OPERANDS = 24
@@ -25,10 +26,8 @@ def is_fusable(editor: Editor, node: Node) -> bool:
     if len(node.inputs) > _MOST_OPERANDS:
         return False
     specs = [editor.tensor(name) for name in (*node.inputs, *node.outputs) if name]
-    return all(
-        spec and (spec.dtype in (FLOAT32, FLOAT64, BOOL) or is_integer(spec.dtype))
-        for spec in specs
-    )
+    dtypes = (FLOAT32, FLOAT64, BOOL, *(HALVES if node.op_type == "Cast" else ()))
+    return all(spec and (spec.dtype in dtypes or is_integer(spec.dtype)) for spec in specs)
 
 
 def run_from(editor: Editor, head: Node) -> list[Node]:

@@ -56,6 +56,34 @@ def _power(x: Value, exponent: Value, known: float | None) -> Value:
     return x.apply("sqrt") if known == 0.5 else x.apply("pow", exponent.astype(x.dtype))
 
 
+def _divide(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        return a / b
+    quotient = a // _safe_divisor(b)
+    return (b == -1).where(-a, quotient) if a.dtype.kind == "i" else quotient
+
+
+def _remainder(a: Value, b: Value, has_sign_of_dividend: bool) -> Value:
+    rest = a % _safe_divisor(b)
+    if has_sign_of_dividend or a.dtype.kind == "u":
+        return rest
+    return ((rest != 0) & ((rest ^ b) < 0)).where(rest + b, rest)
+
+
+def _safe_divisor(b: Value) -> Value:
+    """The processor traps on zero, which masked lanes hold, and on the least integer over -1."""
+    return ((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0).where(1, b)
+
+
+def _shift(x: Value, amount: Value, direction: str) -> Value:
+    bits = 8 * x.dtype.itemsize
+    is_within = (amount >= 0) & (amount < bits)
+    amount = is_within.where(amount, bits - 1)
+    if direction == "LEFT":
+        return is_within.where(x << amount, 0)
+    return x >> amount if x.dtype.kind == "i" else is_within.where(x >> amount, 0)
+
+
 def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
     return multiply_add(x, alpha, beta).at_least(0).at_most(1)
 
@@ -93,6 +121,7 @@ RULES: dict[str, Rule] = {
     "Abs": Rule(abs, _ARITHMETIC),
     "Add": Rule(operator.add, _ARITHMETIC),
     "And": Rule(operator.and_, _LOGIC),
+    "BitShift": Rule(_shift, INTEGERS, ("direction",)),
     "BitwiseAnd": Rule(operator.and_, INTEGERS),
     "BitwiseNot": Rule(operator.invert, INTEGERS),
     "BitwiseOr": Rule(operator.or_, INTEGERS),
@@ -101,9 +130,9 @@ RULES: dict[str, Rule] = {
     "Ceil": _applying("ceil"),
     "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
     "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
-    "Cos": _applying("cos", 100),
+    "Cos": Rule(lambda x: vector_math.sine(x, "cos"), work=24),
     "Dequantize": Rule(quantization.dequantize, NUMBERS, work=2),
-    "Div": Rule(operator.truediv, work=4),
+    "Div": Rule(_divide, _ARITHMETIC, work=4),
     "Elu": Rule(_elu, FLOATS, ("alpha",), 20),
     "Encode": Rule(quantization.encode, NUMBERS, work=4),
     "Equal": Rule(operator.eq, NUMBERS),
@@ -120,11 +149,12 @@ RULES: dict[str, Rule] = {
     "LeakyRelu": Rule(lambda x, alpha: (x < 0).where(x * alpha, x), FLOATS, ("alpha",)),
     "Less": Rule(operator.lt, _ARITHMETIC),
     "LessOrEqual": Rule(operator.le, _ARITHMETIC),
-    "Log": _applying("log", 100),
+    "Log": Rule(vector_math.log, work=20),
     "Max": _folding(vector_math.maximum),
     "Mean": Rule(lambda *values: functools.reduce(operator.add, values) / len(values)),
     "Min": _folding(vector_math.minimum),
     "Mish": Rule(lambda x: x * vector_math.tanh(_softplus(x)), work=50),
+    "Mod": Rule(_remainder, INTEGERS, ("fmod",), 8),
     "Mul": Rule(operator.mul, _ARITHMETIC),
     "Neg": Rule(operator.neg, _ARITHMETIC),
     "Not": Rule(operator.invert, _LOGIC),
@@ -138,7 +168,7 @@ RULES: dict[str, Rule] = {
     "Selu": Rule(lambda x, alpha, gamma: _elu(x, alpha) * gamma, FLOATS, ("alpha", "gamma"), 20),
     "Sigmoid": Rule(sigmoid, work=18),
     "Sign": Rule(lambda x: (x > 0).where(1, (x < 0).where(-1, x)), _ARITHMETIC),
-    "Sin": _applying("sin", 100),
+    "Sin": Rule(vector_math.sine, work=24),
     "Softplus": Rule(_softplus, work=36),
     "Softsign": Rule(lambda x: x / (abs(x) + 1), work=4),
     "Sqrt": _applying("sqrt", 4),
@@ -152,16 +182,29 @@ RULES: dict[str, Rule] = {
 MOST_OPERANDS = 32
 
 
+def may_divide_by_zero(node: Node, inputs: Sequence[TensorSpec | None]) -> bool:
+    """A formula cannot fail, so such a node is in none: its lowering checks the divisor first."""
+    divisor = inputs[1] if node.op_type in ("Div", "Mod") and len(inputs) == 2 else None
+    if divisor is None or divisor.dtype not in INTEGERS:
+        return False
+    return divisor.value is None or not divisor.value.all()
+
+
 def has_rule(node: Node, inputs: Sequence[TensorSpec | None], output: TensorSpec) -> bool:
     rule = RULES.get(node.op_type)
     return (
         rule is not None
+        and not may_divide_by_zero(node, inputs)
         and isinstance(node, Elementwise)
         and not node.domain
         and len(inputs) <= MOST_OPERANDS
         and output.dtype in (FLOATS if node.op_type == "Pow" else NUMBERS)
         and all(spec is None or spec.dtype in rule.dtypes for spec in inputs)
     )
+
+
+def settings_of(node: Node) -> tuple[Any, ...]:
+    return tuple(getattr(node, name) for name in RULES[node.op_type].attributes)
 
 
 def formula_of(
@@ -175,7 +218,7 @@ def formula_of(
         if not has_rule(node, inputs, specs[node.outputs[0]]):
             return None
         sources = [positions[name] if name else None for name in node.inputs]
-        settings = tuple(getattr(node, name) for name in RULES[node.op_type].attributes)
+        settings = settings_of(node)
         if node.op_type == "Clip":
             sources += [None] * (3 - len(sources))
         elif node.op_type == "Pow":

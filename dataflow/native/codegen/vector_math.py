@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from dataflow.native.codegen.values import Operand, Value, alike
 from nodes.elementwise.error_function import ERF_LIMIT, ERF_P, ERF_Q
-from tensor_map.dtypes import FLOAT32, INT32
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 # Coefficients run from the lowest power up.
 _EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683867, 0.00836871256, 0.00138146767)
@@ -15,6 +15,12 @@ _TANH_P = (1.0, 0.133797213, 0.00349403778, 2.05835295e-05, 1.33191325e-08)
 _TANH_Q = (1.0, 0.467130363, 0.025871085, 0.000328309776, 7.76204558e-07)
 _TANH_LIMIT = 9.1
 _LOG_2_HIGH = 0.693359375  # few enough bits that its multiples are exact
+_ROOT_OF_HALF_BITS = 0x3F3504F3
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
+_SINE_LIMIT = 2.0**20  # beyond it the C library reduces the angle
+_PI_HIGH = round(math.pi * 2**28) / 2**28  # few enough bits that its multiples are exact
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what the float lacks of pi
+_WIDE_ROUNDER = 1.5 * 2**52
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer, ties to even, in the low bits
 
 
@@ -61,6 +67,46 @@ def log_one_plus(x: Value) -> Value:
     """For x from 0 to 1, as 2 artanh(x / (2 + x))."""
     ratio, terms = x / (x + 2), 7 if x.dtype == FLOAT32 else 17
     return ratio * polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(terms)])
+
+
+def log(x: Value) -> Value:
+    """In float32, from x = m 2^n with m between the roots of a half and of two."""
+    if x.dtype != FLOAT32:
+        return x.apply("log")
+    is_tiny = x < 2.0**-126
+    bits = is_tiny.where(x * 2.0**23, x).view(INT32) - _ROOT_OF_HALF_BITS
+    twos = (bits >> 23).astype(FLOAT32)
+    twos = is_tiny.where(twos - 23, twos)
+    rest = ((bits & 2**23 - 1) + _ROOT_OF_HALF_BITS).view(FLOAT32) - 1
+    ratio = rest / (rest + 2)
+    series = ratio * ratio * polynomial(ratio * ratio, [2 / n for n in (3, 5, 7, 9)])
+    near_one = multiply_add(ratio, series - rest, rest)  # 2 ratio is rest - ratio rest
+    result = multiply_add(
+        twos, _LOG_2_HIGH, multiply_add(twos, math.log(2) - _LOG_2_HIGH, near_one)
+    )
+    special = (x == 0).where(-math.inf, (x < 0).where(math.nan, x))
+    return ((x > 0) & (x < math.inf)).where(result, special)
+
+
+def sine(x: Value, name: str = "sin") -> Value:
+    """Or, by name, the cosine. float32 is reduced by whole half turns, in float64."""
+    if x.dtype != FLOAT32:
+        return x.apply(name)
+    wide, phase = x.astype(FLOAT64), 0.5 if name == "cos" else 0.0
+    shifted = multiply_add(wide, 1 / math.pi, phase) + _WIDE_ROUNDER
+    turns = shifted - _WIDE_ROUNDER - phase
+    rest = multiply_add(turns, -_PI_LOW, multiply_add(turns, -_PI_HIGH, wide)).astype(FLOAT32)
+    square = rest * rest
+    near = multiply_add(rest * square, polynomial(square, _SINE), rest).at_least(-1).at_most(1)
+    near = (near.view(INT32) ^ shifted.view(INT64).astype(INT32) << 31).view(FLOAT32)
+    is_far, emit = abs(x) > _SINE_LIMIT, x.emit
+    before = emit.block
+    with emit.if_then(across(is_far, Value.__or__).raw, likely=False):
+        mended, inside = is_far.where(x.apply(name), near), emit.block
+    result = emit.phi(near.raw.type)
+    result.add_incoming(near.raw, before)
+    result.add_incoming(mended.raw, inside)
+    return x.like(result)
 
 
 def sigmoid(x: Value) -> Value:

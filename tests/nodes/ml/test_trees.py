@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import dataflow
+from dataflow.native.codegen.target import host
 from dataflow.native.jit import compiler
+from dataflow.native.kernels.ml.sweeps import schedule_of
 from tests.nodes.ml.support import assert_refused, check_ml, ml_model
 from tests.support import check, normal
 
@@ -116,6 +118,18 @@ def full_trees(prefix, trees, depth, targets):
         "base_values": random.normal(size=targets),
     }
     return {name: values.tolist() for name, values in lists.items()}
+
+
+@pytest.mark.parametrize(("depth", "sweeps"), [(2, True), (9, False)])
+def test_batches_are_swept_through_small_trees_and_walk_through_large(depth, sweeps):
+    trees = {"n_targets": 2, **full_trees("target", 3, depth, 2)}
+    for rows in (17, 150, 200):
+        feeds = {"x": halves(rows)}
+        proto = ml_model("TreeEnsembleRegressor", feeds["x"], **trees)
+        oracle = dataflow.InferenceSession(proto, engine="numpy")
+        check(proto, feeds, want=oracle.run(None, feeds), native=True)
+    (node,) = oracle.graph
+    assert (schedule_of(node.scorer, np.dtype("f4"), host()) is not None) == sweeps
 
 
 def halves(rows, dtype=np.float32):

@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Formula, emit_formula, formula_of, work_of
-from dataflow.native.codegen.parameters import AnyIn, AnyOut, Int
+from dataflow.native.codegen.formulas import (
+    Formula,
+    Term,
+    emit_formula,
+    formula_of,
+    may_divide_by_zero,
+    settings_of,
+    work_of,
+)
+from dataflow.native.codegen.parameters import AnyIn, AnyOut, In, Int
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
@@ -102,7 +110,9 @@ def runs_along_last_axis(entry: Entry, out: Entry) -> bool:
 def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> Call:
     """`out = formula(*inputs)`, with the inputs broadcast to the shape of `out`."""
     runs = tuple([runs_along_last_axis(entry, out) for entry in inputs])
-    strides = [strides_of(entry.shape, out.rank) for entry in (out, *inputs)]
+    # Only an input of one element, such as a bound of Clip, can have more axes than `out`.
+    shapes = [entry.shape if entry.rank <= out.rank else () for entry in (out, *inputs)]
+    strides = [strides_of(shape, out.rank) for shape in shapes]
     axes = merge_axes(out.shape, *strides)
     still = Axis(1, [0] * len(strides))
     if not axes or axes[-1].strides[1:] != list(runs):
@@ -121,6 +131,22 @@ def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> C
     return repeated(call, outer, "out", "inputs")
 
 
+@kernel
+def refuse_zeros(k: Builder, x: In, count: Int, *, dtype: DType) -> None:
+    """Fails if any element is zero."""
+    with k.loop(count) as index:
+        k.fail_if(x[index] == 0)
+
+
+def _checked_division(node: Elementwise, context: LoweringContext, *operands: Entry) -> Lowered:
+    dividend, divisor = operands
+    formula = (Term(node.op_type, (0, 1), settings_of(node)),)
+    return [
+        refuse_zeros(x=divisor, count=divisor.size, dtype=divisor.dtype),
+        elementwise_call(formula, [dividend, divisor], context.out),
+    ]
+
+
 @lowers(Elementwise, with_subclasses=True)
 def lower_elementwise(
     node: Elementwise, context: LoweringContext, *inputs: Entry | None
@@ -129,5 +155,7 @@ def lower_elementwise(
     specs = {name: entry.spec for name, entry in given.items()} | {
         node.outputs[0]: context.out.spec
     }
+    if may_divide_by_zero(node, [one.tensor for one in inputs if one]):
+        return _checked_division(node, context, *filter(None, inputs))
     formula = formula_of([node], list(given), specs)
     return None if formula is None else elementwise_call(formula, list(given.values()), context.out)

@@ -42,7 +42,9 @@ def lower_members(node: Fused, context: LoweringContext, *inputs: Entry) -> Lowe
 def lower_run(node: ElementwiseRun, context: LoweringContext, *inputs: Entry) -> Lowered:
     specs = node.member_specs([entry.spec for entry in inputs])
     formula = formula_of(node.members, node.names, specs)
-    return None if formula is None else elementwise_call(formula, inputs, context.out)
+    if formula is None:
+        return lower_members(node, context, *inputs)
+    return elementwise_call(formula, inputs, context.out)
 
 
 @lowers(WithEpilogue)

@@ -1,16 +1,17 @@
 """Tree ensembles. Eight walks go on side by side, without branches, so that their loads overlap.
 
 They are eight rows in one tree where there are that many, and otherwise one row in eight trees.
+Many rows in small trees take no walks: see `sweeps.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.parameters import (
     AnyIn,
     AnyOut,
@@ -20,20 +21,26 @@ from dataflow.native.codegen.parameters import (
     Out,
     Record,
 )
+from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.ml.sweeps import rows_in_a_sweep, schedule_of, sweep
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
 from tensor_map.dtypes import FLOAT64, INT32, INT64
 from tensor_map.entries import Entry
 
 _WALKS = TREES_AT_ONCE
-_BLOCK = 128  # rows that pass through a tree while it is in cache
+_BLOCK = 128  # rows that pass through a tree while it is in cache: whole groups
 _STEPS_BETWEEN_CHECKS = 4  # of whether every walk has reached its leaf
 _WORK_PER_STEP = 24
+
+
+#: How it takes rows that come in groups. With None it has no code for groups.
+Batches: TypeAlias = Literal["walk", "sweep"] | None
 
 
 class Tally(NamedTuple):
@@ -57,6 +64,8 @@ class Trees(Record):
 
     records: AnyIn
     depths: Annotated[In, INT64]
+    sweep_places: AnyIn  # a `Schedule`, for the variant that sweeps
+    sweep_bounds: Annotated[In, INT64]
     count: Int
     columns: Annotated[In, INT64]
     used: Int  # the length of `columns`
@@ -79,9 +88,9 @@ def walk_forest(
     block: Int,
     *,
     tally: Tally,
-    many: bool,
+    batches: Batches,
 ) -> None:
-    """raw[row, :] = the trees' votes on x[row, :]. Without `many` it has no code for eight rows.
+    """raw[row, :] = the trees' votes on x[row, :].
 
     Each thread has room for `block` rows in `keys` and in `totals`.
     """
@@ -94,26 +103,35 @@ def walk_forest(
             into = totals + (row + walk * row_step) * targets + first
             _add_votes(k, tally, into, trees.weights + leaf * tally.width)
 
+    def walk_group(tree: Value, row: Value, count: Value) -> None:
+        starts = [(tree, keys + row * used + walk) for walk in range(_WALKS)]
+        count_votes(_descend(k, records, starts, _WALKS, depths[tree]), row, 1)
+
+    def sweep_group(tree: Value, row: Value, count: Value) -> None:
+        branches = Span(trees.sweep_bounds[tree], trees.sweep_bounds[tree + 1])
+        reached = k.local(records.dtype, group)
+        reached.store(sweep(k, records, tree, trees.sweep_places, branches, keys + row * used))
+        with k.loop((count - row).at_most(group)) as lane:
+            leaf = records[reached[lane].astype(INT64) * FIELDS + LEAST]
+            count_votes([leaf.astype(INT64)], row + lane, 0)
+
+    group = rows_in_a_sweep(k.target, records.dtype) if batches == "sweep" else _WALKS
+    unfilled = group * 3 // 4 if batches == "sweep" else 0  # lanes that a last group may waste
     first, stop = k.share(rows, _WALKS)
     with k.loop(first, stop, block) as top:
         count = (stop - top).at_most(block)
-        grouped = count & -_WALKS if many else k.constant(0)
+        grouped = (count + unfilled & -group).at_most(count) if batches else k.constant(0)
         with k.loop(count * targets) as index:
             totals[index] = 0 if tally.adds else np.nan
-        with k.loop(count) as row:  # the keys of eight rows are interleaved
-            stride = (row < grouped).where(_WALKS, 1)
+        with k.loop(count) as row:  # the keys of a group's rows are interleaved
+            stride = (row < grouped).where(group, 1)
             lane = row & stride - 1
             source, target = x + (top + row) * features, keys + ((row - lane) * used + lane)
             with k.loop(used) as column:
                 target[column * stride] = order_key(source[trees.columns[column]]).view(keys.dtype)
-        if many:
-            with (
-                k.when(grouped > 0),
-                k.loop(trees.count) as tree,
-                k.loop(0, grouped, _WALKS) as row,
-            ):
-                starts = [(tree, keys + row * used + walk) for walk in range(_WALKS)]
-                count_votes(_descend(k, records, starts, _WALKS, depths[tree]), row, 1)
+        if batches:
+            with k.when(grouped > 0), k.loop(trees.count) as tree, k.loop(0, grouped, group) as row:
+                (sweep_group if batches == "sweep" else walk_group)(tree, row, count)
         with k.loop(0, trees.count, _WALKS) as tree, k.loop(grouped, count) as row:
             line = keys + row * used
             starts = [(tree + walk, line) for walk in range(_WALKS)]
@@ -180,9 +198,17 @@ def forest_calls(
 ) -> list[Call]:
     rows, used, records = raw.shape[0], len(forest.columns), forest.records(x.dtype)
     block = _BLOCK if many else _WALKS
+    schedule = None
+    if many:
+        schedule = context.weights.derived(
+            forest, ("schedule", x.dtype), lambda: schedule_of(forest, x.dtype, host())
+        )
+    places, bounds = schedule or (records[:0], forest.depths[:0])
     trees = Trees(
         records=records,
         depths=forest.depths,
+        sweep_places=places,
+        sweep_bounds=bounds,
         count=forest.trees,
         columns=forest.columns,
         used=used,
@@ -201,7 +227,7 @@ def forest_calls(
         totals=context.scratch((context.threads, block, forest.targets), FLOAT64),
         block=block,
         tally=Tally(forest.aggregate, forest.weights.shape[1], forest.targets),
-        many=many,
+        batches="sweep" if schedule else "walk" if many else None,
         work=work_by_rows(rows, int(forest.depths.sum()) * _WORK_PER_STEP, _WALKS),
     )
     return [call]

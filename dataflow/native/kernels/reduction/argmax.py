@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
@@ -13,7 +14,7 @@ from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.reduction.lines import Extents, each_line, extents_of, is_always_one
 from nodes.reduction.argmax import ArgExtreme
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -22,12 +23,18 @@ _LONG = 64  # elements of a row that is worth reading twice, in vectors
 
 
 def position_of_extreme(
-    k: Builder, x: Pointer, count: Value, stride: Operand = 1, least: bool = False
+    k: Builder,
+    x: Pointer,
+    count: Value,
+    stride: Operand = 1,
+    least: bool = False,
+    read: Callable[[Pointer], Value] = lambda place: place[0],
 ) -> Value:
     """The first position of the greatest of `count` elements, or of the least. NaN beats all."""
-    best, position = k.variable(x[0]), k.variable(0)
+    best = k.variable(read(x))
+    position = k.variable(k.constant(0, INT64, best.value.lanes))
     with k.loop(1, count) as index:
-        met, held = x[index * stride], best.value
+        met, held = read(x + index * stride), best.value
         beats = ~(met >= held if least else met <= held) & (held == held)
         best.value, position.value = beats.where(met, held), beats.where(index, position.value)
     return position.value
@@ -43,24 +50,24 @@ def arg_extreme(
     dtype: DType,
     least: bool,
     backwards: bool,
+    by_rows: bool,
 ) -> None:
     """out[outer, inner] = where x[outer, :, inner] is greatest: first, or `backwards` last."""
-    outer, length, inner = extents.outer, extents.length, extents.inner
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(outer)) as block, k.loop(inner) as column:
-        line = x + (block * length * inner + column)
-        first, count = k.variable(0), k.variable(length)
-        if dtype.kind == "f" and not backwards:
-            with k.when((inner == 1) & (length >= _LONG)):
-                first.value = _vector_with_extreme(k, line, length, least)
-                count.value = k.constant(lanes)
+    length, inner = extents.length, extents.inner
+    for line in each_line(k, x, extents, by_rows, side_by_side=2):
+        start, read = x + line.first, line.result._replace(start=k.constant(0)).load
         if backwards:
-            found = length - 1
-            found -= position_of_extreme(k, line + found * inner, length, -inner, least)
+            last = start + (length - 1) * inner
+            found = length - 1 - position_of_extreme(k, last, length, -inner, least, read)
+        elif by_rows and dtype.kind == "f":
+            first, count = k.variable(0), k.variable(length)
+            with k.when(length >= _LONG):
+                first.value = _vector_with_extreme(k, start, length, least)
+                count.value = k.constant(k.target.lanes(dtype))
+            found = first.value + position_of_extreme(k, start + first.value, count.value, 1, least)
         else:
-            found = first.value
-            found += position_of_extreme(k, line + found, count.value, inner, least)
-        out[block * inner + column] = found
+            found = position_of_extreme(k, start, length, inner, least, read)
+        line.result.store(out, found)
 
 
 def _vector_with_extreme(k: Builder, line: Pointer, length: Value, least: bool) -> Value:
@@ -94,5 +101,6 @@ def lower_arg_extreme(node: ArgExtreme, context: LoweringContext, data: Entry) -
         dtype=data.dtype,
         least=node.op_type == "ArgMin",
         backwards=node.select_last_index,
+        by_rows=is_always_one(data, range(axis + 1, data.rank)),
         work=8 * data.size,
     )

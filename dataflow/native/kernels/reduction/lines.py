@@ -157,7 +157,9 @@ def row_of(k: Builder, x: Pointer, row: Value, length: Value) -> Row:
     return Row(k, row * length, length, Chunk(row, 1, None), _lanes_for(k, x))
 
 
-def each_line(k: Builder, x: Pointer, extents: Extents, by_rows: bool) -> Iterator[Line]:
+def each_line(
+    k: Builder, x: Pointer, extents: Extents, by_rows: bool, side_by_side: int = _SIDE_BY_SIDE
+) -> Iterator[Line]:
     """This thread's share of the lines of `x`. It is `by_rows` only if `inner` is always 1."""
     outer, length, inner = extents.outer, extents.length, extents.inner
     if by_rows:
@@ -165,7 +167,7 @@ def each_line(k: Builder, x: Pointer, extents: Extents, by_rows: bool) -> Iterat
             yield row_of(k, x, row, length)
         return
     lanes = _lanes_for(k, x)
-    wide = _SIDE_BY_SIDE * lanes
+    wide = side_by_side * lanes
     blocks, (first, stop) = k.share_matrix(outer, inner, outer >= k.parts, column_unit=wide)
     wide_stop = stop - (stop - first & wide - 1)
 

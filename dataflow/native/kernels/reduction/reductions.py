@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.parameters import In, Out
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import exp, maximum, minimum
+from dataflow.native.codegen.vector_math import exp
 from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
@@ -60,16 +61,26 @@ def _product(line: Line, x: Pointer) -> Value:
     return line.fold(lambda chunk: chunk.load(x).astype(wide), wide, 1, Value.__mul__)
 
 
-def _greatest(line: Line, x: Pointer) -> Value:
-    return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[0], maximum)
+def _extreme(line: Line, x: Pointer, greatest: bool) -> Value:
+    """Floats are compared as integers in the same order, with NaN beyond all. That is quicker."""
+    combine, start = (Value.at_least, 0) if greatest else (Value.at_most, 1)
+    if x.dtype not in FLOATS:
+        return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[start], combine)
+    integers = np.dtype(f"i{x.dtype.itemsize}")
+    limits: tuple[int, int] = extremes_of(integers)
 
+    def flip_negative(bits: Value) -> Value:
+        return bits ^ (bits >> 8 * integers.itemsize - 1 & limits[1])
 
-def _least(line: Line, x: Pointer) -> Value:
-    return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[1], minimum)
+    def key(chunk: Chunk) -> Value:
+        value = chunk.load(x)
+        return (value != value).where(limits[1 - start], flip_negative(value.view(integers)))
+
+    return flip_negative(line.fold(key, integers, limits[start], combine)).view(x.dtype)
 
 
 def _log_sum_exp(line: Line, x: Pointer) -> Value:
-    peak = _greatest(line, x)
+    peak = _extreme(line, x, greatest=True)
     peak = (abs(peak) < math.inf).where(peak, 0)
     total = line.sum(x.dtype, lambda chunk: exp(chunk.load(x) - peak))
     return total.apply("log") + peak.astype(FLOAT64)
@@ -84,9 +95,9 @@ _ON_FLOATS: dict[str, Callable[[Line, Pointer], Value]] = {
     "ReduceL2": lambda line, x: sum_of_squares(line, x).apply("sqrt"),
     "ReduceLogSum": lambda line, x: _sum(line, x).apply("log"),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": _greatest,
+    "ReduceMax": functools.partial(_extreme, greatest=True),
     "ReduceMean": _mean,
-    "ReduceMin": _least,
+    "ReduceMin": functools.partial(_extreme, greatest=False),
     "ReduceProd": _product,
     "ReduceSum": _sum,
     "ReduceSumSquare": sum_of_squares,

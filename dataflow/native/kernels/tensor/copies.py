@@ -150,13 +150,13 @@ def lower_slice(node: Slice, context: LoweringContext, x: Entry, *bounds: Entry 
 
 @lowers(Concat, takes_empty=True)
 def lower_concat(node: Concat, context: LoweringContext, *parts: Entry) -> Lowered:
+    parts = tuple(part for part in parts if part.size)  # an empty one may have any shape
     strides = strides_of(context.out.shape)
     starts = itertools.accumulate((part.shape[node.axis] for part in parts), initial=0)
     places = (Inside(context.out, start * strides[node.axis]) for start in starts)
     return [
         strided_copy(part.dtype, part.shape, part, strides_of(part.shape), place, strides)
         for part, place in zip(parts, places, strict=False)
-        if part.size
     ]
 
 

@@ -184,6 +184,8 @@ def lower_gather_elements(
 def lower_gather_tuples(
     node: GatherND, context: LoweringContext, data: Entry, indices: Entry
 ) -> Lowered:
+    if data.shape[: node.batch_dims] != indices.shape[: node.batch_dims]:
+        return None  # one batch of data serves all
     return _tuples_call("gather", data, indices, context.out, node.batch_dims)
 
 
@@ -197,7 +199,7 @@ def lower_scatter_elements(
     return _after_copy(data, context.out, call)
 
 
-@lowers(ScatterND)
+@lowers(ScatterND, takes_empty=True)
 def lower_scatter_tuples(
     node: ScatterND, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Value
@@ -18,8 +20,10 @@ from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.tensor.movement import Transpose
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
+from tensor_map.recording import is_recorded
 
 _LARGEST_SIDE, _SMALL_SIDE = 16, 4
+_FEW = (2, 3, 4)  # rows or columns, such as colours or coordinates, that fill no square
 _WORK_PER_ELEMENT = 4
 
 
@@ -82,8 +86,51 @@ def transposed(lines: list[Value]) -> list[Value]:
     return lines
 
 
+@kernel
+def interleave(
+    k: Builder, x: In, out: Out, count: Int, length: Int, *, dtype: DType, ways: int, joins: bool
+) -> None:
+    """If it `joins`, [count, ways, length] becomes [count, length, ways]; otherwise the reverse."""
+    lanes = min(k.target.lanes(dtype), _LARGEST_SIDE)
+    matrices, (first, stop) = k.share_matrix(count, length, count >= k.parts, column_unit=lanes)
+    whole = stop - (stop - first & lanes - 1)
+    with k.loop(*matrices) as matrix:
+        source, target = x + matrix * ways * length, out + matrix * ways * length
+        for step, span in ((lanes, (first, whole)), (1, (whole, stop))):
+            with k.loop(*span, step) as start:
+                apart = [length * way + start for way in range(ways)]
+                together = [start * ways + way * step for way in range(ways)]
+                reads, writes = (apart, together) if joins else (together, apart)
+                vectors = [(source + place).load(step) for place in reads]
+                for place, vector in zip(writes, _dealt(vectors, joins), strict=True):
+                    (target + place).store(vector)
+
+
+def _dealt(vectors: list[Value], joins: bool) -> list[Value]:
+    """Up to four vectors, with their lanes interleaved, or else taken apart."""
+    ways, lanes = len(vectors), vectors[0].lanes
+    if lanes == 1:
+        return vectors
+    order = np.arange(ways * lanes).reshape((ways, lanes) if joins else (lanes, ways)).T
+    low = vectors[0].shuffle(list(range(2 * lanes)), vectors[1])
+    high = vectors[-2 if ways == 4 else -1].shuffle(list(range(2 * lanes)), vectors[-1])
+    return [low.shuffle(picks, high) for picks in order.reshape(ways, lanes).tolist()]
+
+
 def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:
     """From [count, rows, columns] to [count, columns, rows], for elements of up to 8 bytes."""
+    for ways, length, joins in ((rows, columns, True), (columns, rows, False)):
+        if not is_recorded(ways) and ways in _FEW and (bits := as_bits(x.dtype)) is not None:
+            return interleave(
+                x=seen_as(x, bits),
+                out=seen_as(out, bits),
+                count=count,
+                length=length,
+                dtype=bits,
+                ways=ways,
+                joins=joins,
+                work=count * rows * columns * _WORK_PER_ELEMENT,
+            )
     matrices = Axis(count, (rows * columns, rows * columns))
     return _call(x, out, matrices, Axis(rows, (columns, 1)), Axis(columns, (1, rows)))
 
@@ -125,6 +172,8 @@ def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowe
         strides = strides_of(x.shape)
         return strided_copy(x.dtype, out.shape, x, [strides[axis] for axis in order], out)
     sizes = [math.prod(x.shape[run.start : run.stop]) for run in runs]
+    if len(runs) == 2 or (len(runs) == 3 and runs[0].start < runs[2].start < runs[1].start):
+        return transposition_call(x, out, math.prod(sizes[:-2]), sizes[-1], sizes[-2])
     axes = [
         Axis(sizes[place], (math.prod(x.shape[run.stop :]), math.prod(sizes[place + 1 :])))
         for place, run in enumerate(runs)

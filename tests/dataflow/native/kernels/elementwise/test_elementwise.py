@@ -5,12 +5,12 @@ import pytest
 
 import dataflow
 from dataflow.native.codegen.formulas import RULES
-from tests.support import ENGINES, assert_same, check_node, model, node, normal
+from tests.support import ENGINES, assert_same, check, check_node, model, node, normal
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 88, -88, 100, -100, 1e-30])
 BINARY = "Add Sub Mul Div Pow Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less LessOrEqual"
-NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where"
-NOT_OPERATORS = "Dequantize Encode Quantize"  # rules only once their kernels are imported
+NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where Mod BitShift"
+NOT_OPERATORS = "Dequantize Encode Quantize"
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,47 @@ def test_casts(dtype, to):
 
 def test_where():
     check_node("Where", {"c": normal(3, 1) > 0, "a": normal(3, 11), "b": normal(11)}, native=True)
+
+
+def test_log_is_accurate_from_the_least_float_to_the_greatest():
+    x = np.float32([*np.geomspace(1e-45, 3e38, 20_001), *np.linspace(0.5, 2, 20_001)])
+    (got,) = dataflow.InferenceSession(model(node("Log", "x"), {"x": x})).run(None, {"x": x})
+    np.testing.assert_allclose(got, np.log(x, dtype=float), 2e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int8, np.uint32])
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [
+        ("Div", {}),
+        ("Mod", {}),
+        ("Mod", {"fmod": 1}),
+        ("BitShift", {"direction": "LEFT"}),
+        ("BitShift", {"direction": "RIGHT"}),
+    ],
+)
+def test_integer_kernels_agree_with_numpy_at_the_edges(op_type, attributes, dtype):
+    if op_type == "BitShift":
+        dtype = np.dtype(f"u{np.dtype(dtype).itemsize}")
+    limits = np.iinfo(dtype)
+    a = np.append(np.arange(-9, 70, 2).astype(dtype), np.array([limits.min, limits.max], dtype))
+    feeds = {"a": a, "b": a[a != 0, None]}
+    proto = model(node(op_type, "a b", **attributes), feeds)
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, feeds)
+    check(proto, feeds, want=want, native=True)
+
+
+@pytest.mark.parametrize("op_type", ["Div", "Mod"])
+def test_an_integer_divisor_of_zero_is_refused(op_type, engine):
+    feeds = {"a": np.array([4, 5]), "b": np.array([2, 0])}
+    nodes = [node(op_type, "a b", "c"), node("Add", "c a")]
+    with pytest.raises(dataflow.ExecutionError, match="divided by zero"):
+        dataflow.InferenceSession(model(nodes, feeds), engine=engine).run(None, feeds)
+
+
+@pytest.mark.parametrize(("op_type", "exact"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sines_are_accurate_near_their_zeros_and_far_away(op_type, exact):
+    quarter_turns = np.arange(-9000, 9000) * np.pi / 2
+    x = np.float32([*np.linspace(-7, 7, 9001), *quarter_turns, *np.geomspace(1e-30, 1e38, 9001)])
+    (got,) = dataflow.InferenceSession(model(node(op_type, "x"), {"x": x})).run(None, {"x": x})
+    np.testing.assert_allclose(got, exact(x, dtype=float), 3e-7)

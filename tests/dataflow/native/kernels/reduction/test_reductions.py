@@ -46,3 +46,18 @@ def test_a_long_axis_does_not_drift(kind, term, exact, shape):
     proto = model(node(f"Reduce{kind}", "x axes", keepdims=0), {"x": x}, "y", {"axes": [0]})
     want = np.asarray(exact(x.astype(float), axis=0), np.float32)
     check(proto, {"x": x}, want=[want], tolerance=1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("kind", "exact"), [("Max", np.max), ("Min", np.min)])
+def test_a_nan_of_either_sign_is_the_extreme(kind, exact, axis):
+    x = normal(5, 70)
+    x[0, 3], x[1, 69], x[2, 5], x[3] = np.nan, -np.nan, -np.inf, -abs(x[3])
+    proto = model(node(f"Reduce{kind}", "x axes", keepdims=0), {"x": x}, "y", {"axes": [axis]})
+    check(proto, {"x": x}, want=[exact(x, axis)], native=True)
+
+
+@pytest.mark.parametrize("select_last_index", [0, 1])
+def test_arg_max_of_many_columns(select_last_index):
+    x = {"x": normal(2, 9, 53).round()}
+    check_node("ArgMax", x, axis=1, select_last_index=select_last_index, native=True)

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from tests.support import check_node
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize("short", [2, 3, 4, 7, 21])
+def test_either_side_may_be_short(short, dtype):
+    for shape in [(2, short, 53), (2, 53, short)]:
+        x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+        check_node("Transpose", {"x": x}, perm=[0, 2, 1], native=True)
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (3, 2, 1, 0), (1, 3, 0, 2), (2, 0, 3, 1)])
+def test_the_last_axis_moves_among_others(order):
+    x = np.arange(3 * 17 * 2 * 19, dtype=np.float32).reshape(3, 17, 2, 19)
+    check_node("Transpose", {"x": x}, perm=order, native=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dataflow.debug.methods import DebuggingCalls
+from dataflow.engines import make_engine
 from dataflow.execution.bound_step import BoundStep, bind
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds, suggestion
@@ -14,7 +15,6 @@ from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
 from dataflow.loading.model import Metadata, load_model
 from dataflow.loading.outline import filled_in
-from dataflow.planning.planner import Planner
 from dataflow.settings import choose_settings
 from dataflow.stand_in import OnnxruntimeCalls, check_providers, completed, read_options
 from tensor_map.errors import FeedError, ModelError
@@ -50,7 +50,7 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
     def _load(self, source: Source) -> None:
         settings = choose_settings(*self._choices)
         self._model = load_model(source, settings.memory_limit)
-        self._executors = ExecutorVariants(self._model, settings)
+        self._executors = ExecutorVariants(self._model, make_engine(settings))
         self._output_names = list(self._model.graph.outputs)
         self._main = self._executors.main
         self._repeat = self._main.repeat
@@ -84,20 +84,25 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
         run_options: Any = None,
     ) -> list[Any]:
         """The named values, or all outputs for None or []. Any intermediate value may be named."""
-        if output_names is None or (
-            type(output_names) is list and (output_names == self._output_names or not output_names)
-        ):
+        if output_names is None:
             results = self._repeat(input_feed)
-            if results is not None:
-                return results
-        elif type(output_names) is list and type(output_names[0]) is str:
-            known = self._executors.variants.get((tuple(output_names), ()))
-            results = known.repeat(input_feed) if known else None
-            if results is not None:
-                return results
+        else:
+            results = self._repeat_named(output_names, input_feed)
+        if results is not None:
+            return results
         executor, inputs = self._executors.choose(output_names, input_feed)
-        values = convert_feeds(inputs, input_feed)
-        return executor.repeat(dict(zip(inputs, values, strict=True))) or executor.run(values)
+        return executor.run(convert_feeds(inputs, input_feed))
+
+    def _repeat_named(self, output_names: Any, input_feed: Any) -> list[Any] | None:
+        if type(output_names) is not list:
+            return None
+        if output_names == self._output_names or not output_names:
+            return self._repeat(input_feed)
+        try:
+            known = self._executors.variants.get((tuple(output_names), ()))
+        except TypeError:  # they are no names
+            return None
+        return None if known is None else known.repeat(input_feed)
 
     def bind(
         self, input_feed: Mapping[str, Any], carry: Mapping[str, str] | None = None
@@ -114,9 +119,7 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
                 raise FeedError(f"carry names no input {name!r}{suggestion(name, inputs)}")
             if list(carry.values()).count(name) > 1:
                 raise FeedError(f"carry sends two outputs to input {name!r}")
-        shared = executor.planner
-        planner = Planner(shared.graph, shared.settings, shared.fallback_graph, carry)
-        return bind(planner, convert_feeds(inputs, input_feed))
+        return bind(executor, convert_feeds(inputs, input_feed), carry)
 
     def __getstate__(self) -> dict[str, Any]:
         """The model and the choices made. Defaults and kernels are left to the next machine."""

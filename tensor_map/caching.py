@@ -22,6 +22,7 @@ class BoundedCache(Generic[Key, Value]):
         self.budget = budget
         self._values: OrderedDict[Key, Value] = OrderedDict()
         self._costs: dict[Key, int] = {}
+        self._at_most = 0  # the total cost, but for races; it is counted anew before it is acted on
 
     def __len__(self) -> int:
         return len(self._values)
@@ -37,13 +38,19 @@ class BoundedCache(Generic[Key, Value]):
         """Returns the values that were dropped to make room."""
         self._values[key] = value
         self._costs[key] = cost
+        self._at_most += cost
         dropped = []
         with suppress(KeyError):  # another thread has emptied it
-            while len(self._values) > 1 and sum(self._costs.copy().values()) > self.budget:
+            while len(self._values) > 1 and self._is_over_budget():
                 oldest, dropped_value = self._values.popitem(last=False)
                 self._costs.pop(oldest, None)
                 dropped.append(dropped_value)
         return dropped
+
+    def _is_over_budget(self) -> bool:
+        if self._at_most > self.budget:
+            self._at_most = sum(self._costs.copy().values())
+        return self._at_most > self.budget
 
     def values(self) -> list[Value]:
         """From the one used longest ago."""

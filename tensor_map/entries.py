@@ -1,12 +1,17 @@
-"""Where a plan keeps each value. Entries hold offsets; a `TensorMap` turns them into arrays."""
+"""Where a plan keeps each value. A `TensorMap` turns entries into arrays.
+
+Any size here may be a recorded one (see `recording.py`).
+"""
 
 from __future__ import annotations
 
+import enum
 import math
 from typing import Any
 
 from tensor_map.dimensions import Expression
 from tensor_map.dtypes import STRING, Array, DType
+from tensor_map.recording import is_recorded
 from tensor_map.specs import Spec, TensorSpec
 
 
@@ -19,49 +24,97 @@ class Holder:
         self.value = value
 
 
+class Home(enum.Enum):
+    """Where a buffer's elements lie."""
+
+    ARENA = "bytes of the arena; `index` is the buffer's place in the layout"
+    OBJECTS = "text, or a value that is no tensor, which the map holds beside the arena"
+    EXTERNAL = "an input or a result, another one on each run; `index` is its slot in the map"
+    CONSTANT = "`elements`, of which each shape takes another part"
+    SIZES = "`elements`, which are recorded sizes"
+
+
 class Buffer:
-    """Storage for one value and its views: bytes of a stage's block, or objects outside it."""
+    """Storage for one value and its views."""
 
-    __slots__ = ("count", "first", "in_arena", "last", "nbytes", "offset", "overwrites", "stage")
+    __slots__ = ("count", "dtype", "elements", "home", "host", "index", "overwrites")
 
-    def __init__(self, stage: int, count: int, dtype: DType) -> None:
-        self.stage = stage
+    def __init__(self, count: int, dtype: DType, home: Home, elements: Any = None) -> None:
         self.count = count
-        self.nbytes = count * dtype.itemsize
-        self.in_arena = dtype != STRING
-        self.first = self.last = -1
-        self.offset = 0
+        self.dtype = dtype
+        self.home = home
+        self.elements = elements
+        self.index = -1
+        #: The buffer that stands for this one from now on, as an If's output does for its arms'.
+        self.host: Buffer | None = None
+        #: The dead buffer whose bytes this one takes over.
         self.overwrites: Buffer | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.itemsize
 
 
 class Entry:
-    """One value of a plan: a constant, or a place in a buffer.
+    """One value of a plan: a constant, with a `value`, or else a place in a buffer.
 
     For a value that is no tensor, `dtype` is `object` and `shape` is empty.
     """
 
-    __slots__ = ("buffer", "dtype", "shape", "size", "spec", "start", "symbolic_spec", "value")
+    __slots__ = ("_buffer", "dtype", "shape", "size", "spec", "start", "symbolic_spec", "value")
 
-    def __init__(self, spec: Spec, stage: int = 0, symbolic_spec: Spec | None = None) -> None:
+    def __init__(self, spec: Spec, symbolic_spec: Spec | None = None) -> None:
         self.spec = spec
-        self.symbolic_spec = symbolic_spec  # its spec for all inputs, with symbolic sizes
+        self.symbolic_spec = symbolic_spec  # its spec for all inputs
         self.dtype: DType = STRING
         self.shape: tuple[int, ...] = ()
         self.value: Array | None = None
         if isinstance(spec, TensorSpec):
             self.dtype, self.shape, self.value = spec.dtype, spec.concrete_shape, spec.value
         self.size = math.prod(self.shape)
-        self.buffer = Buffer(stage, self.size, self.dtype) if self.value is None else None
         self.start = 0  # in elements, from the start of the buffer
+        self._buffer: Buffer | None = None
+        if isinstance(spec, TensorSpec) and spec.symbols is not None:
+            self._buffer = Buffer(self.size, self.dtype, Home.SIZES, spec.symbols.ravel())
+        elif self.value is None:
+            home = Home.OBJECTS if self.dtype == STRING else Home.ARENA
+            self._buffer = Buffer(self.size, self.dtype, home)
+
+    @property
+    def buffer(self) -> Buffer | None:
+        buffer = self._buffer
+        while buffer is not None and buffer.host is not None:
+            buffer = buffer.host
+        return buffer
+
+    @property
+    def home(self) -> Home | None:
+        buffer = self.buffer
+        return None if buffer is None else buffer.home
 
     def view(self, spec: TensorSpec, start: int = 0, symbolic_spec: Spec | None = None) -> Entry:
         """The same elements from `start` on, under another shape."""
-        entry = Entry(spec, symbolic_spec=symbolic_spec)
-        entry.buffer, entry.start = self.buffer, self.start + start
-        if self.value is not None:
-            entry.value = self.value.reshape(-1)[start : start + entry.size].reshape(entry.shape)
-            entry.spec = TensorSpec.of(entry.value)
-        return entry
+        entry = Entry(spec.without_value(), symbolic_spec)
+        entry._buffer, entry.start = self._buffer, self.start + start
+        if self.is_tensor and self.tensor.symbols is not None and not entry.has_recorded_sizes:
+            sizes = self.tensor.symbols.reshape(-1)[start : start + entry.size]
+            return Entry(TensorSpec.of_sizes(sizes.reshape(entry.shape), self.dtype), symbolic_spec)
+        if self.value is None:
+            return entry
+        if entry.has_recorded_sizes:
+            entry._buffer = Buffer(self.size, self.dtype, Home.CONSTANT, self.value.reshape(-1))
+            return entry
+        elements = self.value.reshape(-1)[start : start + entry.size]
+        return Entry(TensorSpec.of(elements.reshape(entry.shape)), symbolic_spec)
+
+    def like(self) -> Entry:
+        """A new place for such a value."""
+        spec = self.spec.without_value() if isinstance(self.spec, TensorSpec) else self.spec
+        return Entry(spec, self.symbolic_spec)
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.spec, TensorSpec)
 
     @property
     def tensor(self) -> TensorSpec:
@@ -74,16 +127,13 @@ class Entry:
         return len(self.shape)
 
     @property
-    def offset(self) -> int:
-        """In bytes, from the start of its stage's block."""
-        assert self.buffer is not None
-        return self.buffer.offset + self.start * self.dtype.itemsize
+    def has_recorded_sizes(self) -> bool:
+        return is_recorded(self.start) or any(map(is_recorded, self.shape))
 
     @property
     def varies(self) -> tuple[bool, ...]:
         """For each axis, whether other inputs can give it another size."""
-        if isinstance(self.symbolic_spec, TensorSpec) and self.symbolic_spec.rank == len(
-            self.shape
-        ):
-            return tuple([type(size) is Expression for size in self.symbolic_spec.shape])
-        return (self.value is None,) * len(self.shape)
+        symbolic = self.symbolic_spec
+        if isinstance(symbolic, TensorSpec) and symbolic.rank == self.rank:
+            return tuple([type(size) is Expression for size in symbolic.shape])
+        return (self.value is None,) * self.rank

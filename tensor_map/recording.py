@@ -11,17 +11,14 @@ It is no subclass of `int`, because C code would then read its value unseen, wit
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tensor_map.dimensions import Expression, Recorded, Size, maximum, minimum, symbol
-
-#: From the inputs' values to those of all sizes, by index; or the index of the guard that fails.
-Replay: TypeAlias = Callable[..., tuple[int, ...] | int]
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -45,6 +42,21 @@ class Guard(NamedTuple):
     pins: bool
 
 
+class Replayed(NamedTuple):
+    """What a recording's sizes are for some inputs: `values`, by each size's index."""
+
+    token: object
+    values: Sequence[int]
+
+    def of(self, size: RecordedSize | int) -> int:
+        if not isinstance(size, RecordedSize):
+            return size
+        return self.values[size.index] if size.token is self.token else size.value
+
+    def of_each(self, sizes: Iterable[int]) -> tuple[int, ...]:
+        return tuple([size if type(size) is int else self.of(size) for size in sizes])
+
+
 class Recording:
     """Formulas and guards, in the order that they were met: a guard may protect a division.
 
@@ -58,6 +70,7 @@ class Recording:
         self._token = object()  # sizes hold this and not the recording, so that there is no cycle
         self._inputs: list[str] = []
         self._statements: list[str] = []
+        self._replay: Callable[..., tuple[int, ...] | int] | None = None
         self._results: dict[Hashable, Any] = {}
         self._by_formula: dict[Expression, RecordedSize] = {}
 
@@ -76,11 +89,14 @@ class Recording:
         self._inputs.append(size.name)
         return cast("int", size)
 
-    def require(self, size: int, value: int) -> int:
-        """`value`, with a guard that `size` equals it. Unlike a pin, this is no fault to report."""
-        if not size == value:
-            raise AssertionError(f"{size} is not {value}")
-        return value
+    def keep_at_least(self, size: int, least: int) -> None:
+        """Adds a guard that holds now."""
+        self.compare("<", size, least)
+
+    def fix(self, size: int) -> int:
+        """Its value, with a guard that it stays so. Unlike a pin, this is no fault to report."""
+        self.compare("==", size, value_of(size))
+        return value_of(size)
 
     def index_of(self, size: object) -> int | None:
         """Its place in what a replay returns; None for a size that is the same in every replay."""
@@ -88,12 +104,26 @@ class Recording:
             return size.index
         return None
 
-    def compile(self) -> Replay:
+    @property
+    def is_template(self) -> bool:
+        return bool(self._inputs)
+
+    def as_recorded(self) -> Replayed:
+        return Replayed(self._token, self.values)
+
+    def replay(self, inputs: Sequence[int]) -> Replayed | Guard:
+        """The sizes for other inputs, or the first guard that they fail. For a finished one."""
+        if self._replay is None:
+            self._replay = self._compile()
+        outcome = self._replay(*inputs)
+        return self.guards[outcome] if isinstance(outcome, int) else Replayed(self._token, outcome)
+
+    def _compile(self) -> Any:
         """The source holds only our own names and integers: no text from a model."""
         names = "".join(f"n{index}, " for index in range(len(self.values)))
         body = [*self._statements, f"return ({names})"]
         source = f"def replay({', '.join(self._inputs)}):\n " + "\n ".join(body)
-        namespace: dict[str, Replay] = {}
+        namespace: dict[str, Any] = {}
         exec(source, {}, namespace)
         return namespace["replay"]
 

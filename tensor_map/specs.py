@@ -8,7 +8,15 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensor_map.dimensions import Expression, Shape, Size, is_number, product_of, size_from_data
+from tensor_map.dimensions import (
+    Expression,
+    Recorded,
+    Shape,
+    Size,
+    is_number,
+    product_of,
+    size_from_data,
+)
 from tensor_map.dtypes import INT64, Array, DType, dtype_name
 
 #: The most elements in a value that is computed for one plan: enough for any shape, and cheap.
@@ -19,7 +27,7 @@ class TensorSpec:
     """A tensor of known rank. Treat it as immutable.
 
     `value` holds its elements where they are known. `symbols` holds them, as an object array,
-    where they are symbolic sizes: the output of Shape, and what is computed from that.
+    where they are symbolic or recorded sizes: the output of Shape, and what is computed from that.
     """
 
     __slots__ = ("dtype", "shape", "symbols", "value")
@@ -40,7 +48,7 @@ class TensorSpec:
     def of_sizes(sizes: Any, dtype: DType = INT64) -> TensorSpec:
         """A tensor that holds the given sizes, which may be nested, symbolic or a single one."""
         elements = np.array(sizes, dtype=object)
-        if any(isinstance(size, Expression) for size in elements.flat):
+        if any(isinstance(size, Expression | Recorded) for size in elements.flat):
             return TensorSpec(dtype, elements.shape, symbols=elements)
         return TensorSpec.of(freeze(elements.astype(dtype)))
 
@@ -76,8 +84,9 @@ class TensorSpec:
         return None if elements is None else tuple(elements.ravel().tolist())
 
     def integers(self) -> tuple[int, ...] | None:
-        """The elements, flattened, where they are known as numbers."""
-        return None if self.value is None else tuple(map(int, self.value.ravel().tolist()))
+        """The elements, flattened, where they are known as numbers. It pins recorded sizes."""
+        sizes = self.sizes()
+        return tuple(map(int, sizes)) if sizes is not None and all(map(is_number, sizes)) else None
 
     def with_shape(self, shape: Shape | list[Size]) -> TensorSpec:
         return TensorSpec(self.dtype, tuple(shape))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["DATAFLOW_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "kernels")
 pytest.register_assert_rewrite("tests.support")
 
 TESTS = Path(__file__).parent

@@ -10,9 +10,10 @@ import mmap
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.execution.bound_stage import Workspace
-from dataflow.native.runtime import tables
-from dataflow.planning import lifetimes
+from dataflow.execution.workspace import Workspace
+from dataflow.native.runtime import encoding
+from dataflow.planning import arena
+from dataflow.planning.boundary import Boundary
 from tensor_map import memory
 from tensor_map.layout import Layout
 
@@ -71,17 +72,17 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 def guard_buffers(patch, side):
     """Guard all that kernels are given: values, scratch, constants and packed weights."""
-    lay_out, block_for = lifetimes.lay_out, Workspace.block_for
+    lay_out, block_for = arena.lay_out, Workspace.block_for
 
     def guarded_layout(spans):
         if len(spans) > _MOST_GUARDED:
             return lay_out(spans)
         return GuardedLayout.of([span.nbytes for span in spans], side)
 
-    def guarded_block(workspace, stage):
-        if isinstance(stage.layout, GuardedLayout):
-            return stage.layout.allocate()
-        return block_for(workspace, stage)
+    def guarded_block(workspace, layout):
+        if isinstance(layout, GuardedLayout):
+            return layout.allocate()
+        return block_for(workspace, layout)
 
     copies = _copies.setdefault(side, {})
 
@@ -92,9 +93,12 @@ def guard_buffers(patch, side):
         copy = copies[start, end][1]
         return memory.address_of(copy) + memory.address_of(array) - start
 
-    patch.setattr(lifetimes, "lay_out", guarded_layout)
+    patch.setattr(arena, "lay_out", guarded_layout)
+    # Every size gets its exact layout, and feeds and results are copied between guard pages too.
+    patch.setattr(arena.ArenaPlan, "layout_for", lambda plan, sizes, _: plan.exact_layout(sizes))
+    patch.setattr(Boundary, "_may_share", lambda boundary, entry: False)
     patch.setattr(Workspace, "block_for", guarded_block)
-    patch.setattr(tables, "address_of", guarded_address)
+    patch.setattr(encoding, "address_of", guarded_address)
 
 
 def _guarded_copy(address, nbytes, side):

@@ -1,5 +1,6 @@
 """Builds small models, and checks them on both engines against onnxruntime or given values."""
 
+import contextlib
 import os
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import dataflow
-from dataflow.planning.stage import Operation, flatten
+from dataflow.planning.actions import operations_in
+from dataflow.steady_state import steady_state
 
 ENGINES = ("native", "numpy")
 OPSET = 21
@@ -82,12 +84,11 @@ def assert_same(got, want, tolerance=1e-5):
 
 def operations(session, feeds):
     """The steps of the first stage for these feeds."""
-    actions = flatten(session.bind(feeds)._program.stage.actions)
-    return [action for action in actions if isinstance(action, Operation)]
+    return operations_in(session.bind(feeds)._bound.stage.actions)
 
 
 def assert_one_native_call(session, feeds):
-    stage = session.bind(feeds)._program.stage
+    stage = session.bind(feeds)._bound.stage
     assert stage.barrier is None
     assert [action.node for action in stage.actions if not action.is_native] == []
 
@@ -102,6 +103,22 @@ def check(proto, *feed_sets, want=None, tolerance=1e-5, native=False):
             assert_same(session.run(None, feeds), expected, tolerance)
     for feeds in feed_sets if native else ():
         assert_one_native_call(sessions[0], feeds)
+    return sessions[0]
+
+
+def check_sizes(proto, warm_up, later, tolerance=1e-5, engines=ENGINES, **options):
+    """After the `warm_up` feeds (two shapes or more), the `later` ones neither plan nor compile.
+
+    Each result is checked against a fresh plan's on the unoptimised NumPy engine.
+    """
+    sessions = [dataflow.InferenceSession(proto, engine=engine, **options) for engine in engines]
+    for position, feeds in enumerate([*warm_up, *later]):
+        oracle = dataflow.InferenceSession(proto, engine="numpy", optimize=False)
+        want = oracle.run(None, feeds)
+        for session in sessions:
+            with contextlib.nullcontext() if position < len(warm_up) else steady_state():
+                got = session.run(None, feeds)
+            assert_same(got, want, tolerance)
     return sessions[0]
 
 

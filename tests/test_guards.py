@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import dataflow.native.engine
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.context import _lowerings
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
 from nodes import registry
 from tensor_map.dtypes import FLOAT32
 from tests import guards
@@ -19,19 +21,18 @@ SIZE = 5
 PLACES = ["input", "constant", "packed", "scratch", "output"]
 
 
-@legacy_kernel
-def move_one(k):
-    (source, target), (read, written) = k.pointers(FLOAT32, 2), k.integers(2)
+@kernel
+def move_one(k: Builder, source: In, target: Out, read: Int, written: Int, *, dtype=FLOAT32):
     target[written] = source[read]
 
 
 def run_with_a_kernel_that_touches(patch, place, index):
-    def lower(one, site, x, w):
+    def lower(one, context, x, w):
         if place == "output":
-            return move_one()(x, site.out, 0, index)
-        scratch = site.scratch((SIZE,), FLOAT32)
+            return move_one(source=x, target=context.out, read=0, written=index)
+        scratch = context.scratch((SIZE,), FLOAT32)
         sources = {"input": x, "constant": w, "packed": normal(SIZE), "scratch": scratch}
-        return move_one()(sources[place], site.out, index, 0)
+        return move_one(source=sources[place], target=context.out, read=index, written=0)
 
     patch.setitem(_lowerings, registry.find("", "Add", 21), lower)
     proto = model(node("Add", "x w"), {"x": [SIZE]}, constants={"w": normal(SIZE)})
@@ -54,10 +55,9 @@ def test_one_element_out_of_bounds_ends_the_process(monkeypatch, place, side, in
     assert -child.exitcode in (signal.SIGSEGV, signal.SIGBUS)
 
 
-@pytest.mark.parametrize("side", [None, *guards.SIDES])
+@pytest.mark.parametrize("side", guards.SIDES)
 def test_what_a_kernel_leaves_unwritten_is_poison(monkeypatch, side):
-    if side:
-        guards.guard_buffers(monkeypatch, side)
+    guards.guard_buffers(monkeypatch, side)
     monkeypatch.setattr(registry.find("", "Add", 21), "overwritable", ())
     y = run_with_a_kernel_that_touches(monkeypatch, "input", 0)
     assert np.isnan(y).tolist() == [False] + [True] * (SIZE - 1)

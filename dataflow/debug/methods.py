@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from dataflow.debug.compare.compare import Comparison, compare
@@ -13,7 +12,7 @@ from dataflow.debug.feeds.value_files import FeedReader
 from dataflow.debug.profile.profile import Profile, profile
 from dataflow.debug.show.chain import Chain
 from dataflow.debug.trace.trace import Trace, trace
-from dataflow.debug.watching import Watcher
+from dataflow.debug.watching import Watcher, causes_of_replanning, first_stage_for
 from dataflow.execution.variants import ExecutorVariants, make_executor
 from dataflow.feeds import convert_feeds
 from tensor_map.errors import FeedError
@@ -31,25 +30,26 @@ class DebuggingCalls:
         raw: bool = False,
     ) -> Chain:
         """The chain, to print. With feeds, or sizes by name in `dims`, it has its plan too."""
-        graph, settings = self._executors.model.graph, self._executors.settings
+        graph, engine = self._executors.model.graph, self._executors.engine
         executor, inputs = self._executors.choose(None, {} if input_feed is None else input_feed)
         if input_feed is None and dims is None:
             return Chain(graph if raw else executor.planner.graph, len(graph))
         if input_feed is not None and dims:
             raise FeedError("give feeds or dims, not both")
         if raw:
-            executor = make_executor(
-                graph, inputs, graph.outputs, replace(settings, optimize=False)
-            )
+            plain = engine.with_settings(optimize=False)
+            executor = make_executor(graph, inputs, graph.outputs, plain)
         if input_feed is not None:
-            stages, _ = Watcher(executor.planner).run(convert_feeds(inputs, input_feed))
+            watcher, values = Watcher(executor.request), convert_feeds(inputs, input_feed)
+            watcher.run(values)
+            stages, causes = watcher.stages, causes_of_replanning(executor.request, values)
         else:
             specs = choose_sizes(graph, dims or {})
             for name, spec in specs.items():
                 if not is_plannable(spec):
                     raise FeedError(f"input {name!r} declares no shape: give feeds, not sizes")
-            stages = [executor.planner.stage(None, tuple(specs.values()))]
-        return Chain(stages[0].graph, len(graph), stages)
+            stages, causes = first_stage_for(executor.request, list(specs.values()))
+        return Chain(stages[0].graph, len(graph), stages, causes)
 
     def trace(self, input_feed: Mapping[str, Any], *, partial: bool = False) -> Trace:
         """Runs the model's own nodes one by one, and keeps every value.
@@ -58,7 +58,7 @@ class DebuggingCalls:
         """
         _, inputs = self._executors.choose(None, input_feed)
         feeds = dict(zip(inputs, convert_feeds(inputs, input_feed), strict=True))
-        traced = trace(self._executors.model.graph, feeds, self._executors.settings)
+        traced = trace(self._executors.model.graph, feeds, self._executors.engine)
         if traced.error is not None and not partial:
             raise traced.error
         return traced
@@ -69,7 +69,7 @@ class DebuggingCalls:
         values = convert_feeds(inputs, input_feed)
         feeds = dict(zip(inputs, values, strict=True))
         return profile(
-            executor.planner, values, lambda: executor.repeat(feeds) or executor.run(values), runs
+            executor.request, values, lambda: executor.repeat(feeds) or executor.run(values), runs
         )
 
     def compare(

@@ -1,21 +1,28 @@
-"""Turns a stage's actions into one callable over a tensor map."""
+"""Binds operations' NumPy steps to a tensor map."""
 
 from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from dataflow.planning.stage import Action, Branch, Operation, Stage
+from dataflow.planning.actions import Operation
+from dataflow.planning.own_nodes import Refusal, Transfer
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step, blame
 from nodes.support.subgraphs import Runner, Subgraph, SubgraphNode
+from tensor_map.entries import Entry, Home
 from tensor_map.errors import ExecutionError
-from tensor_map.mapping import TensorMap
+from tensor_map.mapping import TensorMap, detach, read, write
 from tensor_map.scratch import Scratch
+from tensor_map.specs import TensorSpec
+
+MakeRunner: TypeAlias = Callable[[Subgraph], Runner]
+#: A step, with the node to name if it fails; None where the step does that itself.
+_Link: TypeAlias = tuple[Node | None, Step]
 
 # NumPy keeps its error state in a context variable, and `errstate` would cost 2 us a call.
 _QUIET = contextvars.Context()
@@ -23,67 +30,114 @@ _QUIET.run(np.seterr, all="ignore")
 
 
 class Binder:
+    """No step refers back to it, so dropping a bound stage leaves the collector no cycle.
+
+    `reusable` are steps that an earlier binder made over the same bytes of the arena.
+    """
+
     def __init__(
         self,
-        stage: Stage,
         tensors: TensorMap,
         scratch: Scratch,
-        make_runner: Callable[[Subgraph], Runner],
+        make_runner: MakeRunner,
+        reusable: Mapping[Operation, Step] | None = None,
     ) -> None:
-        self.stage = stage
         self.tensors = tensors
         self.scratch = scratch
         self.make_runner = make_runner
+        self.reusable = dict(reusable or {})
 
-    def chain(self, actions: Sequence[Action]) -> Step:
-        links = self.links(actions)
-        if len(links) == 1 and actions[0].is_native:
-            return links[0][1]
-        return functools.partial(_walk, links)
+    def steps(self, operations: Sequence[Operation]) -> Step:
+        return functools.partial(_walk, [self._link(operation) for operation in operations])
 
-    def links(self, actions: Sequence[Action]) -> list[tuple[Node | None, Step]]:
-        """Each step, with the node to blame if it fails; None where the step does that itself."""
-        links: list[tuple[Node | None, Step]] = []
-        for action in actions:
-            if action in self.stage.tables:
-                links.append((None, self.stage.tables[action].bind(self.tensors, self._explain)))
-            elif isinstance(action, Branch) and not action.is_native:
-                links.append((None, self._branch(action)))
-            elif isinstance(action, Operation) and not action.is_native:
-                links.append((action.node, self.numpy_step(action)))
-        return links
-
-    def numpy_step(self, operation: Operation) -> Step:
-        place = self.tensors.place
-        self.scratch.next_step()
-        return bind_step(
-            self.runnable(operation.node),
-            [None if entry is None else place(entry) for entry in operation.inputs],
-            [None if entry is None else place(entry) for entry in operation.outputs],
-            self.scratch,
-        )
+    def explain(self, operation: Operation) -> NoReturn:
+        """A kernel only says that it failed. The node's NumPy step says why."""
+        _walk([(None, self._bound_on_each_run(operation))])
+        raise ExecutionError(f"{operation.node}: its kernel refused these values")
 
     def runnable(self, node: Node) -> Node:
         if isinstance(node, SubgraphNode):
             return node.running_with(self.make_runner, self.scratch.limit)
+        if isinstance(node, Refusal):
+            return node.copy(specs=[self._spec_here(spec) for spec in node.specs])
         return node
 
-    def _branch(self, branch: Branch) -> Step:
-        condition = self.tensors.place(branch.condition)
-        if_true, if_false = map(self.chain, branch.arms)
-        return lambda: if_true() if condition else if_false()
+    def _link(self, operation: Operation) -> _Link:
+        if operation in self.reusable:
+            return operation.node, self.reusable[operation]
+        if isinstance(operation.node, Transfer):
+            return operation.node, self._transfer(operation, operation.node.detaches)
+        entries = operation.entries
+        if any(entry.home is Home.EXTERNAL for entry in entries):
+            return None, self._bound_on_each_run(operation)
+        node = self.runnable(operation.node)
+        inputs = _places(self.tensors, operation.inputs)
+        self.scratch.next_step()
+        step = bind_step(node, inputs, _places(self.tensors, operation.outputs), self.scratch)
+        if entries and all(map(_is_same_for_all_sizes, entries)):
+            self.reusable[operation] = step
+        return operation.node, step
 
-    def _explain(self, operation: Operation) -> NoReturn:
-        """A kernel only says that it failed. The node's NumPy step says why."""
-        _walk([(operation.node, self.numpy_step(operation))])
-        raise ExecutionError(f"{operation.node}: its kernel refused these values")
+    def _bound_on_each_run(self, operation: Operation) -> Step:
+        node = self.runnable(operation.node)
+        return functools.partial(_bind_and_run, node, operation, self.tensors, self.scratch)
+
+    def _transfer(self, operation: Operation, detaches: bool) -> Step:
+        source, target = operation.entries
+        tensors, external = self.tensors, self.tensors.external
+        if target.home is not Home.EXTERNAL:
+            place, slot = tensors.place(target), _slot(source)
+            return lambda: write(place, external[slot])
+        slot = _slot(target)
+        if source.home is Home.EXTERNAL:
+            return lambda: np.copyto(external[slot], tensors.place(source))
+        place = tensors.place(source)
+        if target.is_tensor:
+            return lambda: np.copyto(external[slot], place)
+
+        def hand_over() -> None:
+            external[slot] = detach(read(place)) if detaches else read(place)
+
+        return hand_over
+
+    def _spec_here(self, spec: Any) -> Any:
+        if not isinstance(spec, TensorSpec) or spec.value is not None:
+            return spec
+        if spec.symbols is not None:
+            sizes = np.array(self.tensors.sizes.of_each(spec.symbols.ravel()), object)
+            return TensorSpec.of_sizes(sizes.reshape(spec.symbols.shape), spec.dtype)
+        return spec.with_shape(self.tensors.sizes.of_each(spec.concrete_shape))
 
 
-def _walk(links: Sequence[tuple[Node | None, Step]]) -> None:
+def _slot(entry: Entry) -> int:
+    assert entry.buffer is not None
+    return entry.buffer.index
+
+
+def _is_same_for_all_sizes(entry: Entry) -> bool:
+    return entry.home in (None, Home.ARENA) and not entry.has_recorded_sizes
+
+
+def _places(tensors: TensorMap, entries: Sequence[Entry | None]) -> list[Any]:
+    return [None if entry is None else tensors.place(entry) for entry in entries]
+
+
+def _bind_and_run(node: Node, operation: Operation, tensors: TensorMap, scratch: Scratch) -> None:
+    inputs = _places(tensors, operation.inputs)
+    for position, entry in enumerate(operation.inputs):
+        place = inputs[position]
+        if entry is not None and entry.home is Home.EXTERNAL and not place.flags.writeable:
+            inputs[position] = place.copy()  # or the step would take it for a constant
+    scratch.next_step()
+    step = bind_step(node, inputs, _places(tensors, operation.outputs), scratch)
+    _walk_quietly([(node, step)])
+
+
+def _walk(links: Sequence[_Link]) -> None:
     _QUIET.copy().run(_walk_quietly, links)
 
 
-def _walk_quietly(links: Sequence[tuple[Node | None, Step]]) -> None:
+def _walk_quietly(links: Sequence[_Link]) -> None:
     node = None
     try:
         for node, step in links:  # noqa: B007

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from dataflow.execution.bound_stage import BoundStage, Workspace
-from dataflow.execution.executor import SubgraphExecutors
+from dataflow.execution.executor import Executor
+from dataflow.execution.workspace import BoundStage, Workspace
+from dataflow.planning.drafting import Purpose, check_carry
 from dataflow.planning.planner import Planner
 from tensor_map.entries import Holder
+from tensor_map.errors import ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import TensorMap, detach, read, write
+from tensor_map.specs import spec_of
 
 
 class Values(Mapping[str, Any]):
@@ -42,7 +47,7 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
     outputs: Mapping[str, Any]
     tensor_map: TensorMap
     _first_values: list[tuple[Any, Any]]
-    _program: BoundStage
+    _bound: BoundStage
 
     def reset(self) -> None:
         """Put the carried inputs back to the values that they were bound with."""
@@ -56,31 +61,46 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
         return f"BoundStep(inputs={list(self.inputs)}, outputs={list(self.outputs)})"
 
 
-def bind(planner: Planner, values: Sequence[Any]) -> BoundStep:
-    workspace = Workspace(planner, SubgraphExecutors(planner.settings))
-    program = workspace.enter([detach(value) for value in values])
-    inputs = dict(zip(planner.graph.inputs, program.inputs, strict=True))
-    first_values = [(inputs[n], detach(read(inputs[n]))) for n in (planner.carry or {}).values()]
-    if program.barrier is None:
-        outputs = program.outputs
-        step = BoundStep(program.walk)  # type: ignore[arg-type]
+def bind(executor: Executor, values: Sequence[Any], carry: Mapping[str, str]) -> BoundStep:
+    """`carry` maps outputs to the inputs that they become."""
+    planner = Planner(replace(executor.request, purpose=Purpose.BOUND_STEP, carry=carry))
+    bound = Workspace(planner, executor.subgraphs).bound_for(planner.start, values)
+    graph, place = planner.graph, bound.tensors.place
+    inputs = dict(zip(graph.inputs, map(place, bound.stage.inputs), strict=True))
+    for input_place, value in zip(inputs.values(), values, strict=True):
+        write(input_place, detach(value))
+    first_values = [(inputs[name], detach(read(inputs[name]))) for name in carry.values()]
+    if bound.barrier is None:
+        outputs = dict(zip(graph.outputs, map(place, bound.stage.results), strict=True))
+        step = BoundStep(bound.walk)
     else:
-        outputs = [Holder() for _ in planner.graph.outputs]
-        step = BoundStep(_run_stages, workspace, program, outputs)
-        step()  # only a run can tell the outputs' shapes
-    step.inputs = Values(inputs)
-    step.outputs = Values(dict(zip(planner.graph.outputs, outputs, strict=True)))
-    step.tensor_map = program.tensors
-    step._first_values, step._program = first_values, program
+        outputs = {name: Holder() for name in graph.outputs}
+        step = BoundStep(_run_stages, executor, inputs, outputs, carry)
+        # Only a run can tell the outputs' shapes. The values may be mere placeholders, though.
+        with suppress(ExecutionError, ShapeError, MemoryLimitError):
+            step()
+    step.inputs, step.outputs = Values(inputs), Values(outputs)
+    step.tensor_map = bound.tensors
+    step._first_values, step._bound = first_values, bound
     step.reset()
     return step
 
 
-def _run_stages(workspace: Workspace, first: BoundStage, outputs: Sequence[Holder]) -> None:
-    for cell, place in zip(outputs, workspace.finish(first).outputs, strict=True):
-        old, new = cell.value, read(place)
-        arrays = isinstance(old, np.ndarray) and isinstance(new, np.ndarray)
-        if arrays and (old.shape, old.dtype) == (new.shape, new.dtype):
+def _run_stages(
+    executor: Executor,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Holder],
+    carry: Mapping[str, str],
+) -> None:
+    results = executor.run([read(place) for place in inputs.values()])
+    made = dict(zip(executor.planner.graph.outputs, results, strict=True))
+    for output, name in carry.items():
+        check_carry(output, spec_of(made[output]), name, spec_of(read(inputs[name])))
+    for output, name in carry.items():
+        write(inputs[name], made[output])
+    for name, holder in outputs.items():
+        old, new = holder.value, made[name]
+        if isinstance(old, np.ndarray) and spec_of(old) == spec_of(new):
             old[...] = new
         else:
-            cell.value = detach(new)
+            holder.value = new

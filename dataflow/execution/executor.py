@@ -2,108 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
-
-from dataflow.execution.bound_stage import Workspace
+from dataflow.execution.workspace import BoundStage, Workspace
 from dataflow.graph.graph import Graph
+from dataflow.planning.drafting import Purpose, Request
+from dataflow.planning.engine import Engine
 from dataflow.planning.planner import Planner
-from dataflow.settings import Settings
+from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Runner, Subgraph
-from tensor_map.mapping import detach, read
 
 
 class SubgraphExecutors:
     """An executor for each subgraph that is run by its node."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
         self._runners: dict[Subgraph, Runner] = {}
 
     def __call__(self, graph: Subgraph) -> Runner:
         if graph not in self._runners:
             assert isinstance(graph, Graph)
-            self._runners[graph] = Executor(graph, self.settings, keeps_inputs=True).run_inside
+            request = Request(graph, self.engine, purpose=Purpose.SUBGRAPH)
+            self._runners[graph] = Executor(request).run
         return self._runners[graph]
 
 
 class Executor:
-    def __init__(
-        self,
-        graph: Graph,
-        settings: Settings,
-        fallback_graph: Callable[[], Graph] | None = None,
-        *,
-        keeps_inputs: bool = False,
-    ) -> None:
-        self.planner = Planner(graph, settings, fallback_graph, {} if keeps_inputs else None)
-        self._runners = SubgraphExecutors(settings)
+    """Each caller takes a workspace from those that are idle, or makes one."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.planner = Planner(request)
+        self.subgraphs = SubgraphExecutors(request.engine)
         self._idle: list[Workspace] = []
+        #: `run` for a dict of arrays shaped like recent ones, in one native call; else None.
+        self.repeat = request.engine.shortcut(self._idle)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs, in new memory, for values that fit the graph's inputs."""
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self.planner, self._runners)
+            workspace = Workspace(self.planner, self.subgraphs)
         try:
-            first = workspace.last = workspace.enter(values)
-            return [detach(read(place)) for place in workspace.finish(first).outputs]
+            return self._run_stages(workspace, values)
         finally:
             self._idle.append(workspace)
 
-    def run_inside(self, values: Sequence[Any], fixed: Sequence[Any] = ()) -> list[Any]:
-        """`run` for a subgraph, whose node changes no list or dict, and may call again at once.
+    def run_stage(self, bound: BoundStage, values: Sequence[Any]) -> list[Any]:
+        results: list[Any] = bound.run(values)
+        return results
 
-        `fixed` are the inputs after `values`. They are copied in only when it is another object.
-        """
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace(self.planner, self._runners)
-        try:
-            program = workspace.last
-            if program is None or workspace.fixed is not fixed or not program.take_arrays(values):
-                workspace.fixed = None
-                program = workspace.last = workspace.enter([*values, *fixed])
-                workspace.fixed = fixed
-            outputs = workspace.finish(program).outputs
-            return [place.copy() if type(place) is ndarray else read(place) for place in outputs]
-        finally:
-            self._idle.append(workspace)
+    def run_barrier(self, bound: BoundStage, inputs: Sequence[Any]) -> list[Any]:
+        assert bound.barrier is not None
+        return evaluate(bound.barrier, inputs, self.request.engine.settings.memory_limit)
 
-    def repeat(self, feeds: Any) -> list[Any] | None:
-        """`run` for a dict of arrays just like the last ones, else None. Every line here counts."""
-        idle = self._idle
-        try:
-            workspace = idle.pop()
-        except IndexError:
-            return None
-        try:
-            program = workspace.last
-            if program is None or type(feeds) is not dict or len(feeds) != len(program.feeds):
-                return None
-            for name, place, dtype, shape in program.feeds:
-                value = feeds.get(name)
-                if type(value) is not ndarray or value.shape != shape:
-                    return None
-                if value.dtype is not dtype and value.dtype != dtype:  # unpickled ones are copies
-                    return None
-                place[...] = value
-            for place in program.texts:
-                for item in place.tolist():
-                    if type(item) is not str:
-                        return None
-            results = []
-            if program.gives_tensors:
-                program.walk()
-                for place in program.outputs:
-                    results.append(place.copy())
-            else:
-                for place in workspace.finish(program).outputs:
-                    results.append(place.copy() if type(place) is ndarray else detach(place.value))
-            return results
-        finally:
-            idle.append(workspace)
+    def _run_stages(self, workspace: Workspace, values: Sequence[Any]) -> list[Any]:
+        start = self.planner.start
+        while True:
+            bound = workspace.bound_for(start, values)
+            results, stage = self.run_stage(bound, values), bound.stage
+            if bound.gives_outputs:
+                return results
+            held = [*values, *results]
+            if bound.barrier is not None:
+                inputs = [held[one] if type(one) is int else one for one in stage.barrier_inputs]
+                held += self.run_barrier(bound, inputs)
+            outputs = [held[slot] for slot in stage.handed_on]
+            if stage.following is None:
+                return outputs
+            start, values = stage.following, outputs

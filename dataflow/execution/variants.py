@@ -12,20 +12,25 @@ from dataflow.feeds import suggestion
 from dataflow.graph.graph import Graph
 from dataflow.loading.model import Model
 from dataflow.passes.pipeline import assuming_nothing, simplify
-from dataflow.settings import Settings
+from dataflow.planning.drafting import Request
+from dataflow.planning.engine import Engine
+from tensor_map.caching import BoundedCache
 from tensor_map.errors import FeedError, ModelError
 from tensor_map.specs import Spec
+from tensor_map.weights import owner_of
 
 _MOST_VARIANTS = 16
 
 
 class ExecutorVariants:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, engine: Engine) -> None:
         self.model = model
-        self.settings = settings
-        self.main = make_executor(model.graph, model.graph.inputs, model.graph.outputs, settings)
+        self.engine = engine
+        self.settings = engine.settings
+        self.main = make_executor(model.graph, model.graph.inputs, model.graph.outputs, engine)
         #: By the names fetched, and the initializers that the feeds replace.
-        self.variants: dict[tuple[tuple[str, ...], tuple[str, ...]], Executor] = {}
+        self.variants: BoundedCache[tuple[tuple[str, ...], tuple[str, ...]], Executor]
+        self.variants = BoundedCache(_MOST_VARIANTS)
 
     def choose(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]
@@ -46,21 +51,32 @@ class ExecutorVariants:
                 if not raw.defines(name):
                     known = dict.fromkeys([*raw.outputs, *raw.producers])
                     raise FeedError(f"the model has no value {name!r}{suggestion(name, known)}")
-            if len(self.variants) >= _MOST_VARIANTS:
-                self.variants.clear()
-            executor = self.variants[key] = make_executor(raw, inputs, outputs, self.settings)
+            executor = make_executor(raw, inputs, outputs, self.engine)
+            for dropped in self.variants.put(key, executor):
+                self._forget_weights(dropped.planner.graph)
         return executor, inputs
+
+    def _forget_weights(self, graph: Graph) -> None:
+        """Those packed from the constants that a variant folded for itself."""
+        shared = [*self.model.graph.constants.values(), *self.main.planner.graph.constants.values()]
+        owners = {id(owner_of(constant)) for constant in shared}
+        own = [one for one in graph.constants.values() if id(owner_of(one)) not in owners]
+        self.engine.weights.forget(own)
 
 
 def make_executor(
-    raw: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], settings: Settings
+    raw: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], engine: Engine
 ) -> Executor:
+    settings = engine.settings
+
     @reported_as(ModelError, "simplifying the model")
     def graph_for(specs: Mapping[str, Spec]) -> Graph:
         return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize)
 
     fallback_graph = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
-    return Executor(graph_for(inputs), settings, fallback_graph if settings.optimize else None)
+    return Executor(
+        Request(graph_for(inputs), engine, fallback_graph if settings.optimize else None)
+    )
 
 
 def _as_names(output_names: Any) -> tuple[str, ...]:

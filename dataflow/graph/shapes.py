@@ -12,6 +12,7 @@ from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dimensions import UndecidedError
 from tensor_map.dtypes import BOOL, INT32, INT64, Array
 from tensor_map.errors import DataflowError, ShapeError
+from tensor_map.recording import is_recorded
 from tensor_map.specs import SMALL, Spec, TensorSpec, UnknownSpec, freeze
 
 _SMALL_MEMORY = 1 << 24
@@ -70,4 +71,6 @@ def with_values(node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> Se
 
 
 def _is_small(spec: Any) -> bool:
-    return bool(type(spec) is TensorSpec and spec.is_concrete and spec.size <= SMALL)
+    if type(spec) is not TensorSpec or not spec.is_concrete or any(map(is_recorded, spec.shape)):
+        return False
+    return bool(spec.size <= SMALL)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from dataflow.native.jit.calls import Call
+from dataflow.settings import Settings
 from nodes.custom import is_custom
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, STRING, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 from tensor_map.weights import WeightStore
@@ -28,6 +29,7 @@ NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 _lowerings: dict[type[Node], Callable[..., Lowered]] = {}
 _taking_empty: set[type[Node]] = set()
+_taking_objects: set[type[Node]] = set()
 _inherited: set[type[Node]] = set()
 
 
@@ -42,11 +44,11 @@ class LoweringContext:
     """`outputs` has an entry for each spec of the shape rule; None where the model omits one."""
 
     def __init__(
-        self, outputs: Sequence[Entry | None], depth: int, threads: int, weights: WeightStore
+        self, outputs: Sequence[Entry | None], settings: Settings, weights: WeightStore
     ) -> None:
         self.outputs = outputs
-        self.depth = depth
-        self.threads = threads
+        self.settings = settings
+        self.threads = settings.threads
         self.weights = weights
         self.temporaries: list[Entry] = []
         self.epilogue = Epilogue()
@@ -67,7 +69,7 @@ class LoweringContext:
 
     def scratch(self, shape: Sequence[int], dtype: DType) -> Entry:
         """Bytes of the arena that hold anything at first, and last until the node's last call."""
-        self.temporaries.append(Entry(TensorSpec(dtype, tuple(shape)), self.depth))
+        self.temporaries.append(Entry(TensorSpec(dtype, tuple(shape))))
         return self.temporaries[-1]
 
     def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call] | None:
@@ -75,11 +77,15 @@ class LoweringContext:
         lowering = _lowering_of(type(node))
         if lowering is None:
             return None
+        if type(node) not in _taking_objects:
+            for entry in filter(None, (*inputs, *outputs)):
+                if entry.dtype == STRING:
+                    return None
         if type(node) not in _taking_empty:
             for entry in filter(None, inputs):
                 if not entry.size and entry.value is None:
                     return None
-        inner = LoweringContext(outputs, self.depth, self.threads, self.weights)
+        inner = LoweringContext(outputs, self.settings, self.weights)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
         self.epilogue = inner.epilogue
@@ -93,17 +99,22 @@ def _lowering_of(node_class: type[Node]) -> Callable[..., Lowered] | None:
 
 
 def lowers(
-    *classes: type[Node], takes_empty: bool = False, with_subclasses: bool = False
+    *classes: type[Node],
+    takes_empty: bool = False,
+    takes_objects: bool = False,
+    with_subclasses: bool = False,
 ) -> Callable[[Lowering], Lowering]:
     """Register `function(node, context, *input_entries)` for these classes.
 
-    It returns the calls that do the node's step, or None to leave the step to NumPy. It meets no
-    text, no value that is no tensor, and unless it `takes_empty`, no empty input but a constant.
+    It returns the calls that do the node's step, or None to leave the step to NumPy. Unless it
+    `takes_empty`, it meets no empty input but a constant. Unless it `takes_objects`, it meets no
+    text, which a kernel gets as its PyObject pointers, and no other value, whose `Holder` it gets.
     """
 
     def decorate(function: Lowering) -> Lowering:
         _lowerings.update(dict.fromkeys(classes, function))
         _taking_empty.update(classes if takes_empty else ())
+        _taking_objects.update(classes if takes_objects else ())
         _inherited.update(classes if with_subclasses else ())
         return function
 

@@ -1,1 +1,1 @@
-"""From a graph and concrete input shapes to stages: operations on entries with arena offsets."""
+"""From a graph and its inputs' shapes to stages: operations on entries, with a layout."""

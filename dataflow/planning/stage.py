@@ -1,81 +1,73 @@
-"""What a plan is made of."""
+"""A stage: the part of a chain whose sizes are known at one time, as a function on values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any
 
 from dataflow.graph.graph import Graph
+from dataflow.planning.actions import Action
+from dataflow.planning.arena import ArenaPlan
 from nodes.node import Node
+from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
-from tensor_map.layout import Layout
-
-if TYPE_CHECKING:
-    from dataflow.native.jit.calls import Call
-    from dataflow.native.runtime.tables import Table
+from tensor_map.recording import Recording
+from tensor_map.specs import Spec
 
 
-@dataclass(slots=True, eq=False)
-class Operation:
-    """A node that costs a step. It has `calls` where that step is native."""
+@dataclass(eq=False)
+class Start:
+    """Where stages begin: at `node`, with a value for each of `inputs`.
 
-    node: Node
-    inputs: Sequence[Entry | None]
-    outputs: Sequence[Entry | None]
-    calls: Sequence[Call] | None = None
-    scratch: Sequence[Entry] = ()
+    In those specs, a plain integer is a size that is not expected to change.
+    """
 
-    @property
-    def is_native(self) -> bool:
-        return self.calls is not None
-
-
-@dataclass(slots=True, eq=False)
-class Branch:
-    """An If whose arms are planned in place, and write the same outputs."""
-
-    node: Node
-    condition: Entry
-    arms: tuple[list[Action], list[Action]]
-
-    @property
-    def is_native(self) -> bool:
-        return all(action.is_native for arm in self.arms for action in arm)
-
-
-Action: TypeAlias = Operation | Branch
-
-
-def flatten(actions: Sequence[Action]) -> Iterator[Action]:
-    for action in actions:
-        yield action
-        if isinstance(action, Branch):
-            for arm in action.arms:
-                yield from flatten(arm)
+    graph: Graph
+    node: Node | None
+    inputs: Mapping[str, Spec]
+    depth: int = 0  # how many stages come before
+    constants: Mapping[str, Entry] = field(default_factory=dict)  # that those have folded
+    sizes: frozenset[str] = frozenset()  # the inputs that hold sizes, whose elements plans follow
+    owned: frozenset[str] = frozenset()  # the inputs that are new arrays, and so may be returned
+    #: The positions of the inputs whose elements a plan reads. It grows as plans ask for them.
+    read: tuple[int, ...] = ()
+    #: Until it is set, the next plan from here is exact: most models only ever see one shape.
+    sizes_vary: bool = False
 
 
 @dataclass(eq=False)
 class Stage:
-    """The part of a chain whose sizes are known at one time.
+    """It takes a value for each of its `inputs`, and makes one for each of its `results`.
 
-    It ends with the graph, or at `barrier`: a node whose output sizes only running it can tell.
-    The next stage takes that node's outputs as its `inputs`.
+    It ends with the graph, or before a node whose output sizes depend on data. That node either
+    begins the `following` stage, which reads the sizes, or is the `barrier`, which runs between
+    the two. `barrier_inputs` and `handed_on` count through the inputs, then the results, then the
+    barrier's outputs. What is handed on is the following stage's inputs, or the graph's outputs.
+
+    A stage with recorded sizes is a template: it serves all inputs that meet its guards.
     """
 
+    start: Start
     graph: Graph
-    depth: int
-    inputs: list[Entry | None]
-    fed: dict[str, Entry]  # the graph's own inputs
+    recording: Recording
     entries: dict[str, Entry]
+    inputs: list[Entry]
     actions: list[Action]
-    barrier: Node | None
-    outputs: list[Entry]  # the graph's, where there is no barrier
-    layout: Layout
-    #: Each run of native actions, by the first of them.
-    tables: dict[Action, Table] = field(default_factory=dict)
+    results: list[Entry]
+    handed_on: list[int]
+    arena: ArenaPlan
+    external_bytes: int  # of the inputs and results
+    following: Start | None = None
+    barrier: Node | None = None
+    barrier_inputs: list[int | Array | None] = field(default_factory=list)
+    #: The nodes that make each new size plan again.
+    pinned_by: list[Node] = field(default_factory=list)
+    encoding: Any = None  # what the engine has made of the actions
 
     @property
-    def cost(self) -> int:
-        """About how many bytes the plan itself takes."""
-        return 2000 + 500 * len(self.entries) + 1500 * len(self.actions)
+    def gives_outputs(self) -> bool:
+        """Whether its results are the graph's outputs, in order."""
+        first = len(self.inputs)
+        in_order = list(range(first, first + len(self.results)))
+        return self.following is None and self.handed_on == in_order

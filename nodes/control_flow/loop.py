@@ -17,6 +17,7 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
+from nodes.control_flow.stopping import check_not_stopped
 from nodes.registry import implements
 from nodes.support.partial_specs import require_scalar
 from nodes.support.subgraphs import Subgraph
@@ -41,11 +42,16 @@ class Loop(Iteration):
             raise ModelError("a carried value has no initial value")
         self.require_counts("body", 2 + len(carried), 1 + max(len(self.outputs), len(carried)))
 
+    @property
+    def has_scan_outputs(self) -> bool:
+        carried = len(self.body.inputs) - self.captured - 2
+        return len(self.body.outputs) > 1 + carried
+
     def subgraph_inputs(self, subgraph: Subgraph, inputs: Sequence[Spec | None]) -> list[Spec]:
-        return self._body_specs(*self._parts(inputs)[2:]).inputs
+        return self._body_specs(*self.parts(inputs)[2:]).inputs
 
     def determine_output_shape(self, *inputs: Spec | None) -> tuple[Spec, ...]:
-        limit, condition, initial, captures = self._parts(inputs)
+        limit, condition, initial, captures = self.parts(inputs)
         require_scalar(limit, "the trip count", INT64)
         check_condition(condition)
         specs = self._body_specs(initial, captures)
@@ -55,16 +61,17 @@ class Loop(Iteration):
         return (*specs.carried, *[stacked_spec(spec, count) for spec in scanned])
 
     def compute(self, *inputs: Any) -> tuple[Any, ...]:
-        limit, condition, carried, captures = self._parts(inputs)
+        limit, condition, carried, captures = self.parts(inputs)
         first_scanned = 1 + len(carried)
         scanned = Scanned(len(self.body.outputs) - first_scanned, self._memory_limit)
-        run, (counter, true) = self.runner(self.body), self._leading()
+        run, (counter, true) = self.runner(self.body), self.leading_inputs()
         most = sys.maxsize if limit is None else limit.item()
         goes_on, count = condition is None or condition.item(), 0
         next_check = -1 if all(isinstance(one, np.ndarray) for one in carried) else 0
         while goes_on and count < most:
             counter.fill(count)
-            results = run([counter, true, *carried], captures)
+            check_not_stopped()
+            results = run([counter, true, *carried, *captures])
             goes_on, carried = _truth(results[0]), results[1:first_scanned]
             if scanned.items:
                 scanned.add(results[first_scanned:])
@@ -79,13 +86,13 @@ class Loop(Iteration):
         positions = range(first_scanned, len(self.body.outputs))
         return (*carried, *[self.nothing_scanned(position, specs) for position in positions])
 
-    def _parts(self, inputs: Sequence[Any]) -> tuple[Any, Any, list[Any], list[Any]]:
+    def parts(self, inputs: Sequence[Any]) -> tuple[Any, Any, list[Any], list[Any]]:
         """The trip count, the condition, the carried values and the captured ones."""
         own, captures = self.split_captures(inputs)
         limit, condition = [*own, None, None][:2]
         return limit, condition, own[2:], captures
 
-    def _leading(self) -> tuple[Array, Array]:
+    def leading_inputs(self) -> tuple[Array, Array]:
         """The iteration's number and its condition: scalars, unless the body declares vectors."""
         counter, condition = (
             (1,) if isinstance(spec, TensorSpec) and spec.rank == 1 else ()
@@ -94,7 +101,7 @@ class Loop(Iteration):
         return np.zeros(counter, INT64), freeze(np.ones(condition, BOOL))
 
     def _body_specs(self, initial: list[Spec], captures: list[Spec]) -> BodySpecs:
-        counter, true = self._leading()
+        counter, true = self.leading_inputs()
         return self.settle([spec_of(counter), TensorSpec.of(true)], initial, captures, 1)
 
     def _check_sequences(self, carried: list[Any]) -> int:

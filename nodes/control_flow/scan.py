@@ -16,6 +16,7 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
+from nodes.control_flow.stopping import check_not_stopped
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import tensor_dtype
@@ -47,7 +48,7 @@ class Scanning(Iteration):
             raise ModelError(f"attribute {name!r} has {len(numbers)} entries; expected {count}")
         return numbers
 
-    def _parts(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def parts(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """The states, the scan inputs and the captured values."""
         own, captures = self.split_captures(inputs)
         return own[: -self.num_scan_inputs], own[-self.num_scan_inputs :], captures
@@ -58,7 +59,8 @@ class Scanning(Iteration):
         """Go along the sources' first axis. Returns the last states."""
         run, count = self.runner(self.body), len(states)
         for index in range(len(sources[0])):
-            results = run([*states, *[source[index, ...] for source in sources]], captures)
+            check_not_stopped()
+            results = run([*states, *[source[index, ...] for source in sources], *captures])
             states = results[:count]
             if scanned.items:
                 scanned.add(results[count:])
@@ -73,29 +75,29 @@ class Scan(Scanning):
     scan_output_directions: tuple[Literal[0, 1], ...] = ()
 
     def check_subgraphs(self, inputs: Sequence[str]) -> None:
-        self._output_walks(self._count_states(inputs))
-        self._input_walks()
+        self.output_walks(self._count_states(inputs))
+        self.input_walks()
 
     def subgraph_inputs(self, subgraph: Subgraph, inputs: Sequence[Spec | None]) -> list[Spec]:
         try:
-            return self._body_specs(*self._parts(inputs)).inputs
+            return self._body_specs(*self.parts(inputs)).inputs
         except DataflowError:  # the shape rule reports it
             return super().subgraph_inputs(subgraph, inputs)
 
     def determine_output_shape(self, *inputs: Spec) -> tuple[Spec, ...]:
-        states, sources, captures = self._parts(inputs)
-        axes = [axis for axis, _ in self._input_walks()]
+        states, sources, captures = self.parts(inputs)
+        axes = [axis for axis, _ in self.input_walks()]
         length = _common_size(zip(sources, axes, strict=True), "the scan inputs' lengths")
         specs = self._body_specs(states, sources, captures)
-        walks = zip(specs.outputs[len(states) :], self._output_walks(len(states)), strict=True)
+        walks = zip(specs.outputs[len(states) :], self.output_walks(len(states)), strict=True)
         return (*specs.carried, *[stacked_spec(spec, length, axis) for spec, (axis, _) in walks])
 
     def compute(self, *inputs: Any) -> tuple[Any, ...]:
-        states, sources, captures = self._parts(inputs)
-        walks = self._output_walks(len(states))
+        states, sources, captures = self.parts(inputs)
+        walks = self.output_walks(len(states))
         ordered = [
             np.moveaxis(source, axis, 0)[::step]
-            for source, (axis, step) in zip(sources, self._input_walks(), strict=True)
+            for source, (axis, step) in zip(sources, self.input_walks(), strict=True)
         ]
         if not len(ordered[0]):
             given = (list(map(spec_of, states)), list(map(spec_of, sources)))
@@ -107,10 +109,10 @@ class Scan(Scanning):
         made = zip(scanned.items, walks, strict=True)
         return (*states, *[stack(items[::step], axis) for items, (axis, step) in made])
 
-    def _input_walks(self) -> list[tuple[int, int]]:
+    def input_walks(self) -> list[tuple[int, int]]:
         return self._walks("input", self.num_scan_inputs)
 
-    def _output_walks(self, states: int) -> list[tuple[int, int]]:
+    def output_walks(self, states: int) -> list[tuple[int, int]]:
         return self._walks("output", len(self.body.outputs) - states)
 
     def _walks(self, side: str, count: int) -> list[tuple[int, int]]:
@@ -121,7 +123,7 @@ class Scan(Scanning):
     def _body_specs(
         self, states: list[Spec], sources: list[Spec], captures: list[Spec]
     ) -> BodySpecs:
-        walks = zip(sources, self._input_walks(), strict=True)
+        walks = zip(sources, self.input_walks(), strict=True)
         items = [_without_axis(source, axis) for source, (axis, _) in walks]
         return self.settle([], states, items + captures, 0)
 
@@ -137,7 +139,7 @@ class BatchedScan(Scanning):
         self._per_value("directions", self.num_scan_inputs)
 
     def determine_output_shape(self, *inputs: Any) -> tuple[Spec, ...]:
-        lengths, (states, sources, captures) = inputs[0], self._parts(inputs[1:])
+        lengths, (states, sources, captures) = inputs[0], self.parts(inputs[1:])
         if isinstance(lengths, TensorSpec):
             require_rank(lengths, "sequence_lens", 1)
             require_integers(lengths, "sequence_lens")
@@ -149,7 +151,7 @@ class BatchedScan(Scanning):
         return tuple(stacked_spec(spec, batch) for spec in specs.carried + scanned)
 
     def compute(self, *inputs: Any) -> tuple[Any, ...]:
-        states, sources, captures = self._parts(inputs[1:])
+        states, sources, captures = self.parts(inputs[1:])
         batch, longest = sources[0].shape[:2]
         lengths = [longest] * batch if inputs[0] is None else inputs[0].tolist()
         if not all(0 <= length <= longest for length in lengths):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nodes.custom import is_custom
 from nodes.node import Node, Step
 from nodes.support.input_types import check_types
 from nodes.support.signature import signature_of
@@ -17,6 +18,7 @@ from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import read
 from tensor_map.memory import check_memory
+from tensor_map.recording import is_recorded
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, is_plannable, spec_of
 
@@ -31,7 +33,7 @@ def output_specs(node: Node, inputs: Sequence[Spec | None]) -> tuple[Spec, ...]:
         return (UnknownSpec(),) * len(node.outputs)
     try:
         check_types(node.input_types, inputs)
-        result = node.determine_output_shape(*inputs)
+        result = node.determine_output_shape(*as_shown_to(node, inputs))
         specs: tuple[Spec, ...] = result if isinstance(result, tuple) else (result,)
         if any(node.outputs[len(specs) :]):
             raise ShapeError(f"it has {len(node.outputs)} outputs but makes {len(specs)}")
@@ -46,6 +48,24 @@ def output_specs(node: Node, inputs: Sequence[Spec | None]) -> tuple[Spec, ...]:
         kind = _kind_of(error, ShapeError)
         raise kind(f"{node}: {error}" + (f" (inputs: {given})" if given else "")) from error
     return specs
+
+
+def as_shown_to(node: Node, specs: Sequence[Spec | None]) -> Sequence[Spec | None]:
+    """A user's node is promised plain integers, so recorded sizes are pinned for it."""
+    return list(map(_pinned, specs)) if is_custom(type(node)) else specs
+
+
+def _pinned(spec: Spec | None) -> Spec | None:
+    if not isinstance(spec, TensorSpec) or spec.value is not None:
+        return spec
+    if spec.symbols is not None:
+        sizes = np.array(_pinned_sizes(spec.symbols.flat), object)
+        return TensorSpec.of_sizes(sizes.reshape(spec.symbols.shape), spec.dtype)
+    return spec.with_shape(_pinned_sizes(spec.shape))
+
+
+def _pinned_sizes(sizes: Iterable[Any]) -> list[Any]:
+    return [int(size) if is_recorded(size) else size for size in sizes]
 
 
 def bind_step(node: Node, inputs: Sequence[Any], outputs: Sequence[Any], scratch: Scratch) -> Step:

@@ -5,19 +5,14 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, TypeAlias
 
 from nodes.node import Node
 from tensor_map.errors import ModelError
 from tensor_map.specs import Spec, UnknownSpec
 
-
-class Runner(Protocol):
-    def __call__(self, values: Sequence[Any], fixed: Sequence[Any] = (), /) -> list[Any]:
-        """Run a subgraph on `values`, then `fixed`, and return its outputs in new memory.
-
-        Passing the same `fixed` object as last time says that its contents are the same too.
-        """
+#: Runs a subgraph on its inputs, and returns its outputs in new memory.
+Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
 
 class Subgraph(ABC):

@@ -209,7 +209,7 @@ class SequenceMap(SubgraphNode):
         run, held = self.runner(self.body), 0
         sequences: tuple[list[Array], ...] = tuple([] for _ in self.outputs)
         for index in range(len(own[0])):
-            items = run([one[index] if isinstance(one, list) else one for one in own], captures)
+            items = run([*[one[index] if isinstance(one, list) else one for one in own], *captures])
             held += bytes_held(items)
             check_memory(held, self._memory_limit, "holding its outputs")
             for sequence, item in zip(sequences, items, strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from nodes.node import Node, Step
 from nodes.registry import implements
-from nodes.support.axes import normalize_axes, require_integers
+from nodes.support.axes import normalize_axes, normalize_axis, require_integers
 from nodes.support.steps import copy
 from tensor_map.assumptions import assume_at_least, same_size
 from tensor_map.dimensions import (
@@ -115,7 +115,7 @@ class Squeeze(View):
             if not x.is_concrete:
                 return UnknownSpec(x.dtype)
             return x.with_shape([size for size in x.shape if size != 1])
-        dropped = normalize_axes(chosen, x.rank)
+        dropped = {normalize_axis(axis, x.rank) for axis in chosen}  # one may be named twice
         for axis in dropped:
             if is_number(x.shape[axis]) and x.shape[axis] != 1:
                 raise ShapeError(f"axis {axis} has size {x.shape[axis]}, so it cannot be squeezed")

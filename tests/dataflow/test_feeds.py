@@ -235,7 +235,8 @@ def test_a_clean_feed_is_not_converted_and_no_feed_is_written(engine, monkeypatc
     session = dataflow.InferenceSession(model(node("Neg", "x"), {"x": ["n"]}), engine=engine)
     x = normal(5)
     (first,) = session.run(None, {"x": pickle.loads(pickle.dumps(x))})
-    monkeypatch.setattr(type(session._main), "run", None)
+    if engine == "native":
+        monkeypatch.setattr(type(session._main), "run", None)
     for feed in (x, pickle.loads(pickle.dumps(x))):
         assert not np.shares_memory(session.run(None, {"x": feed})[0], first)
     assert_same([x, first], [normal(5), -normal(5)])

@@ -8,7 +8,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import dataflow
-from dataflow.execution import bound_stage as program
 from dataflow.loading.graphs import DEEPEST_NESTING
 from tensor_map import layout
 from tensor_map.memory import process_memory
@@ -92,16 +91,16 @@ def test_a_size_from_a_feed_meets_the_limit_and_the_session_goes_on(engine):
         assert_same(session.run(None, {"count": 3}), [np.arange(3)])
 
 
-def test_the_stages_of_a_run_count_together(engine):
-    nodes = [node("Expand", f"y{i} shape", f"y{i + 1}") for i in range(8)]
-    proto = model(nodes, {"y0": [1], "shape": (np.int64, [1])}, "y8")
+def test_the_values_that_earlier_stages_made_count_too(engine):
+    nodes = [node("Compress", f"y{i} all", f"y{i + 1}") for i in range(8)]
+    nodes.append(node("Sum", " ".join(f"y{i}" for i in range(9))))
+    proto = model(nodes, {"y0": ["n"], "all": (bool, ["n"])})
     session = dataflow.InferenceSession(proto, engine=engine, memory_limit=4 * MIB)
     with pytest.raises(dataflow.MemoryLimitError, match="arena"):
-        session.run(None, {"y0": [1], "shape": [MIB // 4]})
+        session.run(None, {"y0": normal(MIB // 4), "all": np.ones(MIB // 4, bool)})
 
 
-def test_ever_new_sizes_in_a_late_stage_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(program, "PLAN_BUDGET", 50_000)
+def test_ever_new_sizes_in_a_late_stage_do_not_pile_up():
     nodes = [node("NonZero", "one", "a"), node("NonZero", "x", "b"), node("Add", "a b")]
     session = dataflow.InferenceSession(model(nodes, {"one": [1], "x": [200]}))
     for count in range(200, 0, -1):

@@ -85,14 +85,14 @@ def _ways(case, oracle):
 
 
 def _separate(session, side):
-    planner = session._main.planner
-    apart = dataclasses.replace(planner.settings, reuse_memory=False)
-    executor = Executor(planner.graph, apart, planner.fallback_graph)
+    request = session._main.request
+    apart = request.engine.with_settings(reuse_memory=False)
+    executor = Executor(dataclasses.replace(request, engine=apart))
 
     def run(feeds):
         with pytest.MonkeyPatch.context() as patch:
             guards.guard_buffers(patch, side)
-            return executor.run([feeds[name] for name in planner.graph.inputs])
+            return executor.run([feeds[name] for name in request.graph.inputs])
 
     return run
 

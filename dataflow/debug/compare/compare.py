@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataflow.debug.compare.references import numpy_values, onnxruntime_values
 from dataflow.debug.text import RED, Page, Report, count_of, name_of, names_of
-from dataflow.debug.watching import Watcher
+from dataflow.debug.watching import Collector
 from dataflow.execution.executor import Executor
 from dataflow.graph.graph import Graph
 from dataflow.loading.model import Model
@@ -18,7 +18,6 @@ from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import FLOAT16, FLOAT32, FLOAT64, STRING, Array, DType, is_float
 from tensor_map.errors import FeedError
-from tensor_map.mapping import read
 from tensor_map.specs import spec_of
 
 _CHANNELS_LAST = ".last"  # how that pass names the twin that it makes of a value
@@ -131,11 +130,9 @@ def _our_values(
     raw: Graph, executor: Executor, feeds: list[Any]
 ) -> tuple[Graph, list[tuple[Node | None, str, Any]]]:
     """The chain that ran, and each of the model's own values that it made, with its node."""
-    planner = executor.planner
-    stages, tensors = Watcher(planner, replace(planner.settings, reuse_memory=False)).run(feeds)
-    graph = stages[0].graph
-    entries = {name: entry for stage in stages for name, entry in stage.entries.items()}
-    values = {name: read(tensors.place(entry)) for name, entry in entries.items()}
+    collector = Collector(executor.request)
+    collector.run(feeds)
+    graph, values = collector.stages[0].graph, collector.values
     values |= zip(graph.outputs, executor.run(feeds), strict=True)  # as `run` really gives them
     found: list[tuple[Node | None, str, Any]] = []
     for node in graph:

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from dataflow.engines import make_engine
 from dataflow.execution.executor import Executor
 from dataflow.execution.variants import make_executor
 from dataflow.loading.model import Model
@@ -24,9 +25,9 @@ _LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
 def numpy_values(
     model: Model, ours: Executor, feeds: Mapping[str, Any], names: Sequence[str]
 ) -> dict[str, Any]:
-    settings = replace(ours.planner.settings, engine="numpy", optimize=False)
+    engine = make_engine(replace(ours.request.engine.settings, engine="numpy", optimize=False))
     inputs = {name: (model.graph.inputs | model.overridable_specs)[name] for name in feeds}
-    results = make_executor(model.graph, inputs, names, settings).run(list(feeds.values()))
+    results = make_executor(model.graph, inputs, names, engine).run(list(feeds.values()))
     return dict(zip(names, results, strict=True))
 
 

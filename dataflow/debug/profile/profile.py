@@ -27,8 +27,10 @@ from dataflow.debug.text import (
     format_table,
     name_cell,
     name_of,
+    printable,
 )
-from dataflow.planning.planner import Planner
+from dataflow.debug.watching import causes_of_replanning, describe_replanning
+from dataflow.planning.drafting import Request
 from tensor_map.errors import FeedError
 
 Kind = TypeVar("Kind", bound="Cost")
@@ -73,9 +75,13 @@ class Profile(Report):
     """`nodes` are in the order that they run, and `operators` slowest first. Times are medians.
 
     `seconds` is the sum over the nodes, and `call_seconds` is a whole `run` that is not timed.
+    `plans_again_for` names the nodes that make each new input size cost a new plan.
     """
 
-    def __init__(self, timings: Sequence[Timing], call_seconds: float, runs: int) -> None:
+    def __init__(
+        self, timings: Sequence[Timing], call_seconds: float, runs: int, plans_again_for: list[str]
+    ) -> None:
+        self.plans_again_for = plans_again_for
         self.runs = runs
         self.call_seconds = call_seconds
         self.seconds = sum(timing.seconds for timing in timings)
@@ -90,6 +96,7 @@ class Profile(Report):
             "runs": self.runs,
             "seconds": self.seconds,
             "call_seconds": self.call_seconds,
+            "plans_again_for": self.plans_again_for,
             "operators": [asdict(one) for one in self.operators],
             "nodes": [asdict(one) for one in self.nodes],
         }
@@ -146,7 +153,10 @@ class Profile(Report):
             f"of run takes {format_seconds(self.call_seconds)}. "
             f"Medians of {count_of(self.runs, 'run')}."
         )
-        return "\n".join([*by_node, "", *by_operator, "", total]).lstrip("\n")
+        notes = [total]
+        if self.plans_again_for:
+            notes += page.wrap(printable(describe_replanning(self.plans_again_for)), "Note: ")
+        return "\n".join([*by_node, "", *by_operator, "", *notes]).lstrip("\n")
 
     def _node_cost(self, timing: Timing) -> NodeCost:
         node, operation = timing.node, timing.operation
@@ -178,20 +188,22 @@ class Profile(Report):
 
 
 def profile(
-    planner: Planner, values: Sequence[Any], call: Callable[[], object], runs: int | None
+    request: Request, values: Sequence[Any], call: Callable[[], object], runs: int | None
 ) -> Profile:
     """`call` is the same run, as its caller makes it."""
     if runs is not None and runs < 1:
         raise FeedError(f"runs is {runs}; expected at least 1")
-    stopwatch = Stopwatch(planner)
+    stopwatch = Stopwatch(request)
     stopwatch.run(values)
+    stopwatch.forget_laps()
     call()
     if runs is None:
         runs = min(max(int(_SECONDS / (_seconds_of(call) or 1e-9)), _FEWEST_RUNS), _MOST_RUNS)
     for _ in range(runs):
-        stopwatch.lap(values)
+        stopwatch.run(values)
     whole = statistics.median(_seconds_of(call) for _ in range(runs))
-    return Profile(list(stopwatch.timings()), whole, runs)
+    causes = [str(node) for node in causes_of_replanning(request, values)]
+    return Profile(list(stopwatch.timings()), whole, runs, causes)
 
 
 def _seconds_of(call: Callable[[], object]) -> float:

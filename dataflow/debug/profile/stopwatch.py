@@ -6,7 +6,6 @@ code for them, and a plan that is not timed pays nothing.
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,12 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.debug.watching import Watcher
-from dataflow.planning.planner import Planner
-from dataflow.planning.stage import Action, Branch, Operation, Stage, flatten
+from dataflow.execution.workspace import BoundStage
+from dataflow.planning.actions import Action, Branch, Operation, Repeat, flatten, operations_in
+from dataflow.planning.drafting import Request
+from dataflow.planning.own_nodes import Transfer
+from dataflow.planning.stage import Stage
 from nodes.node import Node, Step
+from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import INT64, Array
 
 _NANOSECONDS = 1e9
+_ORIGIN = time.perf_counter_ns()  # so that a long loop's readings do not overflow
 
 
 class Timing(NamedTuple):
@@ -34,96 +38,105 @@ class Timing(NamedTuple):
 
 
 class _Reading(Node):
-    def __init__(self, slot: Array) -> None:
+    """Adds the time to `total`, so that the readings in a loop's body add up."""
+
+    def __init__(self, total: Array) -> None:
         super().__init__("Reading", (), ())
-        self.slot = slot
+        self.total = total
 
     def bind(self) -> Step:
-        slot, now = self.slot.data, time.perf_counter_ns
+        total, now = self.total.data, time.perf_counter_ns
 
         def step() -> None:
-            slot[0] = now()
+            total[0] += now() - _ORIGIN
 
         return step
 
 
 class Stopwatch(Watcher):
-    """A step has three readings: two before it, whose gap is what a reading costs, and one after.
+    """A step has three readings: two before it, whose gap is a reading's cost, and one after."""
 
-    The last row of a stage's readings holds when it was entered and left.
-    """
-
-    def __init__(self, planner: Planner) -> None:
-        super().__init__(planner)
+    def __init__(self, request: Request) -> None:
+        super().__init__(replace(request, adapt=self._add_readings))
         self._operations: dict[Stage, list[Operation]] = {}
         self._readings: dict[Stage, Array] = {}
+        self._ticks: dict[Operation, float] = {}  # in a second
         self._laps: dict[Stage, list[Array]] = defaultdict(list)
-        self._barriers: dict[Node, list[int]] = defaultdict(list)
-        self._last_lap: list[Stage] = []
+        self._barriers: dict[Node | None, list[float]] = defaultdict(list)
 
-    def adapt(self, stage: Stage) -> None:
-        operations = [one for one in flatten(stage.actions) if isinstance(one, Operation)]
-        readings = np.zeros((len(operations) + 1, 3, 1), INT64)
-        self._operations[stage], self._readings[stage] = operations, readings
-        timed = list(_timed(stage.actions, dict(zip(operations, readings, strict=False))))
-        entered = [_reading(readings[-1, 0], native=False)] if stage.depth else []
-        left = [_reading(readings[-1, 1], native=False)] if stage.barrier else []
-        stage.actions = [*entered, *timed, *left]
-        if self.settings.engine == "native":
-            from dataflow.native.runtime.tables import tables_for
+    def run_stage(self, bound: BoundStage, values: Sequence[Any]) -> list[Any]:
+        readings = self._readings[bound.stage]
+        readings.fill(0)
+        results = super().run_stage(bound, values)
+        self._laps[bound.stage].append(readings[:, :, 0].copy())
+        return results
 
-            stage.tables = tables_for(stage.actions)
+    def run_barrier(self, bound: BoundStage, inputs: Sequence[Any]) -> list[Any]:
+        start = time.perf_counter()
+        outputs = super().run_barrier(bound, inputs)
+        self._barriers[bound.stage.barrier].append(time.perf_counter() - start)
+        return outputs
 
-    def lap(self, values: Sequence[Any]) -> None:
-        self._last_lap = self.run(values)[0]
-        for stage, following in itertools.pairwise(self._last_lap):
-            assert stage.barrier is not None
-            gap = self._readings[following][-1, 0] - self._readings[stage][-1, 1]
-            self._barriers[stage.barrier].append(gap.item())
-        for stage in self._last_lap:
-            self._laps[stage].append(self._readings[stage][:-1, :, 0].copy())
-            self._readings[stage].fill(0)
+    def forget_laps(self) -> None:
+        self._laps.clear()
+        self._barriers.clear()
 
     def timings(self) -> Iterator[Timing]:
-        """The median over the laps, for each step that the last lap took."""
-        for stage in self._last_lap:
-            positions, laps = stage.graph.positions, np.array(self._laps[stage])
-            owners = {one: action.node for action in stage.actions for one in flatten([action])}
+        """The median over the laps, for each step that the last lap took inside the model."""
+        for stage in self.stages:
+            laps, positions = np.array(self._laps[stage]), _positions(stage)
             for index, operation in enumerate(self._operations[stage]):
-                readings = laps[laps[:, index, 2] > 0, index]
-                if len(readings):
+                readings = laps[laps[:, index, 2] != 0, index]
+                if len(readings) and not isinstance(operation.node, Transfer):
                     cost, gross = np.median(np.diff(readings), axis=0)
-                    seconds = max(float(gross - cost), 0.0) / _ticks_per_second(operation)
-                    yield Timing(
-                        positions.get(owners[operation]), operation.node, operation, seconds
-                    )
+                    seconds = max(float(gross - cost), 0.0) / self._ticks[operation]
+                    yield Timing(positions.get(operation), operation.node, operation, seconds)
             if stage.barrier is not None:
-                seconds = float(np.median(self._barriers[stage.barrier])) / _NANOSECONDS
-                yield Timing(positions[stage.barrier], stage.barrier, None, seconds)
+                seconds = float(np.median(self._barriers[stage.barrier]))
+                yield Timing(stage.graph.positions[stage.barrier], stage.barrier, None, seconds)
+
+    def _add_readings(self, stage: Stage) -> None:
+        operations = self._operations[stage] = operations_in(stage.actions)
+        readings = self._readings[stage] = np.zeros((len(operations), 3, 1), INT64)
+        stage.actions = self._timed(stage.actions, dict(zip(operations, readings, strict=True)))
+
+    def _timed(self, actions: Sequence[Action], rows: dict[Operation, Array]) -> list[Action]:
+        timed: list[Action] = []
+        for action in actions:
+            if isinstance(action, Branch):
+                first, second = (self._timed(arm, rows) for arm in action.arms)
+                timed.append(replace(action, arms=(first, second)))
+            elif isinstance(action, Repeat):
+                timed.append(replace(action, body=self._timed(action.body, rows)))
+            else:
+                blank, start, end = (self._reading(action, total) for total in rows[action])
+                timed += (blank, start, action, end)
+        return timed
+
+    def _reading(self, timed: Operation, total: Array) -> Operation:
+        reading, ticks = Operation(_Reading(total), (), (None,)), _NANOSECONDS
+        if timed.is_native:
+            ticks = self.request.engine.lower_reading(reading, total)
+        self._ticks[timed] = ticks
+        return reading
 
 
-def _timed(actions: Sequence[Action], rows: dict[Operation, Array]) -> Iterator[Action]:
-    for action in actions:
-        if isinstance(action, Branch):
-            first, second = (list(_timed(arm, rows)) for arm in action.arms)
-            yield replace(action, arms=(first, second))
-        else:
-            blank, start, end = (_reading(slot, action.is_native) for slot in rows[action])
-            yield from (blank, start, action, end)
+def _positions(stage: Stage) -> dict[Action, int]:
+    """A step inside a subgraph has the position of the outermost node around it."""
+    positions = dict(stage.graph.positions)
+    for node, position in stage.graph.positions.items():
+        positions |= dict.fromkeys(_nodes_inside(node), position)
+    return {
+        inner: positions[action.node]
+        for action in stage.actions
+        if action.node in positions
+        for inner in flatten([action])
+    }
 
 
-def _reading(slot: Array, native: bool) -> Operation:
-    operation = Operation(_Reading(slot), (), (None,))
-    if native:
-        from dataflow.native.runtime.clock import read_clock
-
-        operation.calls = [read_clock()(slot)]
-    return operation
-
-
-def _ticks_per_second(operation: Operation) -> float:
-    if not operation.is_native:
-        return _NANOSECONDS
-    from dataflow.native.runtime.clock import ticks_per_second
-
-    return ticks_per_second()
+def _nodes_inside(node: Node) -> Iterator[Node]:
+    subgraphs: Any = node.subgraphs.values() if isinstance(node, SubgraphNode) else ()
+    for graph in subgraphs:
+        for inner in graph:
+            yield inner
+            yield from _nodes_inside(inner)

@@ -11,10 +11,12 @@ from typing import Any
 
 from dataflow.debug.show import rows
 from dataflow.debug.show.listing import format_listing
-from dataflow.debug.show.rows import Plan, Section
+from dataflow.debug.show.rows import Plan, Section, layout_of
 from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable, shorten
+from dataflow.debug.watching import describe_replanning
 from dataflow.graph.graph import Graph
 from dataflow.planning.stage import Stage
+from nodes.node import Node
 from tensor_map.memory import format_bytes
 
 _FILLS = {rows.NATIVE: "#d9ecd0", rows.NUMPY: "#fde3c0", rows.SIZED_BY_DATA: "#f6c9c9"}
@@ -24,10 +26,19 @@ _LONGEST_LABEL = 40
 class Chain(Report):
     """`stages` is a plan of `graph`, or the start of one. The file has `raw_count` nodes."""
 
-    def __init__(self, graph: Graph, raw_count: int, stages: Sequence[Stage] = ()) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        raw_count: int,
+        stages: Sequence[Stage] = (),
+        pinned_by: Sequence[Node] = (),
+    ) -> None:
         self._raw_count = raw_count
         self._stages = stages
-        inputs = {name: one.spec for name, one in stages[0].fed.items()} if stages else graph.inputs
+        self._pinned_by = [str(node) for node in pinned_by]
+        inputs = graph.inputs
+        if stages:
+            inputs = {name: stages[0].entries[name].spec for name in inputs}
         self._top = Section(graph, inputs, Plan(stages) if stages else None)
 
     def format(self, page: Page) -> str:
@@ -49,7 +60,9 @@ class Chain(Report):
         titles = ["#", "operator", "name", "inputs", "outputs", "next"]
         titles += ["plan", "replaces"] if self._stages else []
         lines = [_html_row("th", titles), *_html_rows(self._top, 0, len(titles))]
-        totals = "".join(f"<p>{label}: {text}</p>" for label, text in self._totals_in_words())
+        totals = "".join(
+            f"<p>{label}: {html.escape(text)}</p>" for label, text in self._totals_in_words()
+        )
         return f"<table>{''.join(lines)}</table>{totals}"
 
     def _totals(self) -> dict[str, Any]:
@@ -66,7 +79,8 @@ class Chain(Report):
                 "kinds": dict(kinds.most_common()),
                 "in_place": sum(row.placement.in_place for row in self._top.rows if row.placement),
                 "stages": len(self._stages),
-                "arena_bytes": sum(stage.layout.nbytes for stage in self._stages),
+                "arena_bytes": max(layout_of(stage).nbytes for stage in self._stages),
+                "plans_again_for": self._pinned_by,
             }
         return totals
 
@@ -79,9 +93,11 @@ class Chain(Report):
         if not self._stages:
             return
         kinds = ", ".join(f"{count} {kind}" for kind, count in totals["kinds"].items())
-        stages = f" in {totals['stages']} blocks" if totals["stages"] > 1 else ""
+        stages = f" in {totals['stages']} stages" if totals["stages"] > 1 else ""
         arena = f"arena of {format_bytes(totals['arena_bytes'])}{stages}"
         yield "plan", "; ".join(filter(None, [kinds, f"{totals['in_place']} in place", arena]))
+        if self._pinned_by:
+            yield "", printable(describe_replanning(self._pinned_by))
         last = self._stages[-1]
         if last.barrier is not None:
             position = last.graph.positions[last.barrier]

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
-from dataflow.planning.stage import Action, Stage, flatten
+from dataflow.planning.actions import Action, flatten, operations_in
+from dataflow.planning.stage import Stage
 from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
-from tensor_map.entries import Entry
+from tensor_map.entries import Buffer, Entry, Home
 from tensor_map.errors import DataflowError
+from tensor_map.layout import Layout
 from tensor_map.specs import Spec, UnknownSpec
 
 NATIVE, NUMPY, VIEW, SIZED_BY_DATA = "native", "numpy", "view", "sized by data"
@@ -22,7 +24,7 @@ KNOWN, INLINED, EMPTY, UNPLANNED = "known before the run", "inlined", "empty", "
 
 @dataclass(frozen=True)
 class Placement:
-    """`offsets` has the arena offset of each output, or None; `stage` says in which block."""
+    """`offsets` has the arena offset of each output, or None, during the stage `stage`."""
 
     kind: str
     in_place: bool = False
@@ -32,8 +34,8 @@ class Placement:
     def __str__(self) -> str:
         words = [self.kind, *["in place"] * self.in_place]
         if offsets := [str(offset) for offset in self.offsets if offset is not None]:
-            block = f" of block {self.stage}" if self.stage else ""
-            words.append(f"offset {' '.join(offsets)}{block}")
+            stage = f" in stage {self.stage}" if self.stage else ""
+            words.append(f"offset {' '.join(offsets)}{stage}")
         return ", ".join(words)
 
 
@@ -104,7 +106,14 @@ class Plan:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
         self.graph = stages[0].graph
-        self.entries = {name: one for stage in stages for name, one in stage.entries.items()}
+        self.entries: dict[str, Entry] = {}
+        self._stage_of: dict[Buffer, Stage] = {}
+        for stage in reversed(stages):  # a value is described by the stage that makes it
+            self.entries |= stage.entries
+            made = [entry for one in operations_in(stage.actions) for entry in one.entries]
+            buffers = [entry.buffer for entry in (*stage.entries.values(), *made)]
+            self._stage_of |= dict.fromkeys(filter(None, buffers), stage)
+        self._layouts = {stage: layout_of(stage) for stage in stages}
         self.barriers = {stage.barrier for stage in stages}
         self.actions: dict[Node, Action] = {
             action.node: action for stage in stages for action in flatten(stage.actions)
@@ -134,9 +143,20 @@ class Plan:
         return Placement(
             kind,
             action is not None and buffer is not None and buffer.overwrites is not None,
-            buffer.stage if buffer else 0,
-            tuple(one.offset if one.buffer and one.buffer.in_arena else None for one in made),
+            self._stage_of[buffer].start.depth if buffer else 0,
+            tuple(map(self._offset, made)),
         )
+
+    def _offset(self, entry: Entry) -> int | None:
+        buffer = entry.buffer
+        if buffer is None or buffer.home is not Home.ARENA or buffer.index < 0:
+            return None
+        offsets = self._layouts[self._stage_of[buffer]].offsets
+        return offsets[buffer.index] + entry.start * entry.dtype.itemsize
+
+
+def layout_of(stage: Stage) -> Layout:
+    return stage.arena.exact_layout(stage.recording.as_recorded())
 
 
 def _specs(graph: Graph, inputs: Mapping[str, Spec], plan: Plan | None) -> dict[str, Spec]:

@@ -13,14 +13,15 @@ import numpy as np
 from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.execution.executor import Executor
 from dataflow.graph.graph import Graph
-from dataflow.settings import Settings
+from dataflow.planning.drafting import Request
+from dataflow.planning.engine import Engine
 from nodes.node import Node
 from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import Array
 from tensor_map.mapping import detach
 from tensor_map.specs import UnknownSpec, freeze
-from tensor_map.weights import is_constant
+from tensor_map.weights import WeightStore, is_constant
 
 _STATE_A_VALUE = ("Constant", "ConstantOfShape")  # an infinity from these is the author's choice
 _READ_NO_ELEMENTS = ("Shape", "Size")
@@ -71,8 +72,9 @@ class TracedStep:
 
 
 class Stepper:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, engine: Engine) -> None:
+        self.settings = engine.settings
+        self._engine_class = type(engine)
         self._executors: dict[Node, tuple[dict[str, Array], Executor]] = {}
 
     def run(
@@ -102,7 +104,9 @@ class Stepper:
         outputs = [name for name in node.outputs if name]
         if node not in self._executors or not _are_same(known, self._executors[node][0]):
             alone = Graph([node], dict.fromkeys(fed, UnknownSpec()), outputs, known)
-            self._executors[node] = (known, Executor(alone, self.settings))
+            # What it packs is of no use to the session, and dies with this executor.
+            engine = self._engine_class(self.settings, WeightStore(self.settings.memory_limit))
+            self._executors[node] = (known, Executor(Request(alone, engine)))
         made = self._executors[node][1].run(list(fed.values()))
         if node.op_type in _READ_NO_ELEMENTS or (node.deterministic and not fed):
             made = [freeze(one) if isinstance(one, np.ndarray) else one for one in made]
@@ -121,7 +125,7 @@ class Stepper:
         faults: set[tuple[bool, bool]] = set()
         count = 0
 
-        def run(graph: Subgraph, values: Sequence[Any], fixed: Sequence[Any] = ()) -> list[Any]:
+        def run(graph: Subgraph, values: Sequence[Any]) -> list[Any]:
             nonlocal count
             assert isinstance(graph, Graph)
             found = {(step.makes_non_finite, step.makes_nan) for step in latest} - {(False, False)}
@@ -131,7 +135,7 @@ class Stepper:
             latest.clear()
             part = attributes[graph] if node.op_type == "If" else f"iteration {count}"
             count += 1
-            kept = [value if _is_known(value) else detach(value) for value in (*values, *fixed)]
+            kept = [value if _is_known(value) else detach(value) for value in values]
             feeds = dict(zip(graph.inputs, kept, strict=True))
             return list(map(detach, self.run(graph, feeds, latest, (*within, f"{part} of {node}"))))
 

@@ -26,7 +26,7 @@ from dataflow.debug.text import (
 from dataflow.debug.trace.stepping import Stepper, TracedStep
 from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.graph.graph import Graph
-from dataflow.settings import Settings
+from dataflow.planning.engine import Engine
 from tensor_map.errors import DataflowError
 from tensor_map.mapping import detach
 from tensor_map.specs import spec_of
@@ -138,12 +138,12 @@ class Trace(Report, Mapping[str, Any]):
             yield page.paint("The trace ends here, because the next node failed.", RED)
 
 
-def trace(graph: Graph, feeds: Mapping[str, Any], settings: Settings) -> Trace:
+def trace(graph: Graph, feeds: Mapping[str, Any], engine: Engine) -> Trace:
     kept = {name: detach(value) for name, value in feeds.items()}
     stored = {name: graph.constants[name] for name in graph.outputs if name in graph.constants}
     steps: list[TracedStep] = []
     try:
-        Stepper(settings).run(graph, kept, steps)
+        Stepper(engine).run(graph, kept, steps)
     except DataflowError as error:
         return Trace(kept, stored, steps, error)
     return Trace(kept, stored, steps, None)

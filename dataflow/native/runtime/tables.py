@@ -1,109 +1,138 @@
-"""Runs of native actions, encoded once for each plan as tables for the walk."""
+"""A stage's table, and the copy of it that each binding fills in with its sizes and addresses."""
 
 from __future__ import annotations
 
-import itertools
-import struct
+import ctypes
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from dataflow.native.jit.calls import Argument, CompiledKernel, Inside
-from dataflow.native.runtime.walk import FAILED_AT, HEADER, JUMP, JUMP_UNLESS, RELEASES_LOCK, walker
-from dataflow.planning.stage import Action, Branch, Operation
+from dataflow.native.jit.calls import Call
+from dataflow.native.runtime.arrays import new_array_function
+from dataflow.native.runtime.encoding import Encoder, plain_word
+from dataflow.native.runtime.entry import builtin_run, builtin_walk, make_builtin
+from dataflow.native.runtime.walk import Header
+from dataflow.planning.actions import Operation, operations_in
+from dataflow.planning.engine import Runnable, StepSource
+from dataflow.planning.stage import Stage
+from nodes.control_flow.stopping import check_not_stopped
 from nodes.node import Step
-from tensor_map import memory
 from tensor_map.dtypes import INT64, Array
-from tensor_map.entries import Entry
+from tensor_map.entries import Entry, Home
+from tensor_map.errors import ExecutionError
 from tensor_map.mapping import TensorMap
-
-_LONG = 1_000_000  # multiply-adds; handing the interpreter's lock over costs more than shorter runs
-_WORK_PER_ELEMENT = 8
+from tensor_map.memory import address_of
+from tensor_map.recording import value_of
 
 
 class Table:
-    """Addresses in a stage's block are kept as offsets, and completed by `bind`."""
+    """It must be made while the stage's recording is active."""
 
-    def __init__(self, actions: Sequence[Action]) -> None:
-        self.operations: dict[int, Operation] = {}  # by the position of each of their records
-        self._words = [0] * HEADER
-        self._relocated: list[int] = []
-        self._stages: list[int] = []
-        self._work = 0
-        self._add(actions)
-        self._words[RELEASES_LOCK] = self._work > _LONG
-        self.words = np.array([*self._words, 0], INT64)
-        self.relocated, self.stages = np.array([self._relocated, self._stages], INT64)
-        del self._words, self._relocated, self._stages
+    def __init__(self, stage: Stage, releases_objects: bool) -> None:
+        self.has_slots = all(entry.home is Home.EXTERNAL for entry in stage.inputs + stage.results)
+        slots = (stage.inputs, stage.results) if self.has_slots else ([], [])
+        encoder = Encoder(stage.actions, *slots)
+        self.arrays = encoder.arrays
+        self._operations, self._python_steps = encoder.operations, encoder.python_steps
+        self._inputs, self._slots = stage.inputs, len(stage.inputs) + len(stage.results)
+        self._names, self._positions = tuple(stage.start.inputs), tuple(range(len(stage.inputs)))
+        self._releases = releases_objects and self.has_slots and _holds_objects(stage)
 
-    def bind(self, tensors: TensorMap, explain: Callable[[Operation], object]) -> Step:
-        words = self.words.copy()
-        words[self.relocated] += np.array(tensors.addresses(), INT64)[self.stages]
-        alive = (self, tensors)
-        return walker(words, lambda: explain(alive[0].operations[int(words[FAILED_AT])]))
+        indices = [stage.recording.index_of(word) for word in encoder.words]
+        recorded = [position for position, index in enumerate(indices) if index is not None]
+        self._recorded = np.array(recorded, np.intp)
+        used, self._which = np.unique([indices[at] for at in recorded], return_inverse=True)
+        self._used: list[int] = used.tolist()
+        self._in_arena = np.array([position for position, _ in encoder.in_arena], np.intp)
+        self._buffers = np.array([buffer.index for _, buffer in encoder.in_arena], np.intp)
+        self._in_table = np.array(encoder.in_table, np.intp)
+        self._in_objects = encoder.in_objects
 
-    def _add(self, actions: Sequence[Action]) -> None:
-        for action in actions:
-            if isinstance(action, Branch):
-                self._add_branch(action)
-                continue
-            for call in action.calls or ():
-                self.operations[len(self._words)] = action
-                self._record(call.kernel.address, call.arguments)
-                self._work += call.work
-            if action.outputs[0] is not None:
-                self._work += action.outputs[0].size * _WORK_PER_ELEMENT
+        self._words = np.array(list(map(value_of, encoder.words)), INT64)
+        self._words[[Header.NAMES, Header.POSITIONS]] = id(self._names), id(self._positions)
+        self._words[[Header.ARRAY_TYPE, Header.NEW_ARRAY]] = id(np.ndarray), new_array_function()
 
-    def _add_branch(self, branch: Branch) -> None:
-        test = self._record(JUMP_UNLESS, [branch.condition])
-        self._add(branch.arms[0])
-        leave = self._record(JUMP, [])
-        self._words[test + 1] = len(self._words) - test
-        self._add(branch.arms[1])
-        self._words[leave + 1] = len(self._words) - leave
+    def bind(self, stage: Stage, source: StepSource) -> Runnable:
+        tensors = source.tensors
+        words = self._filled_in(tensors)
+        steps = [check_not_stopped, *map(source.steps, self._python_steps)]
+        on_failure: Step = functools.partial(_explain, source, self._operations, words)
+        release = tensors.release_objects
+        if self._releases:
+            steps = [functools.partial(_or_else, step, release) for step in steps]
+            on_failure = functools.partial(_or_else, on_failure, release)
+            words[Header.RELEASE] = id(release)
+        tensors.external[:] = [None] * self._slots
+        words[Header.STEPS], words[Header.ON_FAILURE] = id(steps), id(on_failure)
+        words[Header.EXTERNAL] = id(tensors.external)
+        held = (words, stage, tensors, steps, on_failure, release)  # all that the words point to
+        if not self.has_slots:
+            return Runnable(walk=make_builtin(builtin_walk, held))
+        run = functools.partial(_run, make_builtin(builtin_run, held), self._inputs)
+        return Runnable(run=run, address=address_of(words))
 
-    def _record(self, address: int, arguments: Sequence[Argument]) -> int:
-        words = self._words
-        position = len(words)
-        words += (address, 2 + len(arguments))
-        words += arguments  # type: ignore[arg-type]
-        for index, argument in enumerate(arguments, position + 2):
-            if type(argument) is not int:
-                words[index] = self._encode(argument, index)
-        return position
-
-    def _encode(self, argument: Argument, position: int) -> int:
-        if isinstance(argument, Entry):
-            if argument.value is not None:
-                return address_of(argument.value)
-            assert argument.buffer is not None and argument.buffer.in_arena
-            self._relocated.append(position)
-            self._stages.append(argument.buffer.stage)
-            return argument.offset
-        if isinstance(argument, Inside):
-            entry, element, _ = argument
-            return self._encode(entry, position) + element * entry.dtype.itemsize
-        if isinstance(argument, CompiledKernel):
-            return argument.address
-        if isinstance(argument, np.ndarray):
-            return address_of(argument)
-        if isinstance(argument, float):
-            return int(struct.unpack("q", struct.pack("d", argument))[0])
-        return int(argument or 0)
+    def _filled_in(self, tensors: TensorMap) -> Array:
+        words = self._words.copy()
+        if self._used:
+            values = tensors.sizes.values
+            sizes = np.array([values[index] for index in self._used], INT64)
+            words[self._recorded] = sizes[self._which]
+        if self._in_arena.size:
+            offsets = np.array(tensors.offsets, INT64) + address_of(tensors.block)
+            words[self._in_arena] += offsets[self._buffers]
+        if self._in_table.size:
+            words[self._in_table] += address_of(words)
+        for position, entry in self._in_objects:
+            place = tensors.place(entry)
+            words[position] += address_of(place) if entry.is_tensor else id(place)
+        return words
 
 
-def address_of(constant: Array) -> int:
-    return memory.address_of(constant)
+def run_at_once(call: Call) -> None:
+    """For a kernel that packs weights. Its arguments are numbers, arrays and code."""
+    words = np.array([plain_word(argument) for argument in call.arguments], INT64)
+    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(call.kernel.address)
+    if function(address_of(words), 0, 1):
+        raise ExecutionError(f"the kernel {call.kernel.name} refused its arguments")
 
 
-def tables_for(actions: Sequence[Action]) -> dict[Action, Table]:
-    tables = {}
-    for is_native, group in itertools.groupby(actions, lambda action: action.is_native):
-        run = list(group)
-        if is_native:
-            tables[run[0]] = Table(run)
-            continue
-        for branch in run:
-            for arm in branch.arms if isinstance(branch, Branch) else ():
-                tables |= tables_for(arm)
-    return tables
+def _holds_objects(stage: Stage) -> bool:
+    entries = [entry for one in operations_in(stage.actions) for entry in one.entries]
+    return any(entry.home is Home.OBJECTS for entry in entries)
+
+
+def _explain(source: StepSource, operations: dict[int, Operation], words: Array) -> None:
+    source.explain(operations[int(words[Header.FAILED_AT])])
+
+
+def _or_else(step: Step, on_error: Step) -> None:
+    try:
+        step()
+    except BaseException:
+        on_error()
+        raise
+
+
+def _run(
+    builtin: Callable[[Sequence[Any]], Any], inputs: Sequence[Entry], values: Sequence[Any]
+) -> Any:
+    """The values have the right shapes and dtypes, but may be strided or of an array's subclass."""
+    results = builtin(values)
+    if results is None:
+        results = builtin(list(map(_cleaned, values, inputs)))
+        if results is None:
+            raise ExecutionError("an input changed its shape while the model was being run")
+    return results
+
+
+def _cleaned(value: Any, entry: Entry) -> Any:
+    if not entry.is_tensor:
+        return value
+    is_plain = type(value) is np.ndarray and value.dtype is entry.dtype
+    if is_plain and value.flags.c_contiguous and value.flags.aligned:
+        return value
+    copy = np.empty(value.shape, entry.dtype)
+    copy[...] = value
+    return copy

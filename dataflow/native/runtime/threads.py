@@ -7,25 +7,31 @@ start with the first step that wants them, spin briefly after each, and then sle
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Annotated
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import Code, Int, Out, Words
+from dataflow.native.codegen.symbols import has_c_function
 from dataflow.native.codegen.values import WORD, Operand, Pointer, Value, intrinsic, word
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.planning.stage import Action, Operation, flatten
+from dataflow.native.jit.kernel import kernel
+from dataflow.planning.actions import Action, operations_in
+from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.memory import address_of, aligned_zeros
+from tensor_map.memory import aligned_zeros
+from tensor_map.recording import is_recorded, value_of
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
 _WORK_PER_PART = 20_000  # once the workers are awake
+_SOON_SHARED = WORK_PER_THREAD // 64  # a somewhat larger input will be shared
 _MOST_THREADS = 256
 _SPINS = 6000
 _MASK_WORDS = 16  # of a C cpu_set_t
@@ -35,7 +41,7 @@ _BUSY, STARTED = 0, 1
 _UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS, _CALLER_CORE = 8, 9, 10, 11, 12
 _DONE, _FAILED = 16, 17
 _WORKERS, _WORKER_WORDS = 24, 8
-_ASLEEP, _LOCK = 0, 1
+_ASLEEP, _LOCK, _POOL = 0, 1, 2
 
 pool = aligned_zeros((_WORKERS + _MOST_THREADS * _WORKER_WORDS,), INT64)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))  # workers read it until the process ends
@@ -46,40 +52,54 @@ if hasattr(os, "register_at_fork"):
 
 def share_between_threads(actions: Sequence[Action], threads: int) -> None:
     """The largest step decides how many threads a stage uses. Small steps then use them too, so
-    that each core keeps the values that it made."""
-    operations = [one for one in flatten(actions) if isinstance(one, Operation) and one.calls]
-    most = max((call.work for one in operations for call in one.calls or ()), default=0)
-    team = min(threads, _MOST_THREADS, most // WORK_PER_THREAD)
-    if threads > 1 and most > WORK_PER_THREAD // 64:
-        dispatch()  # so that a larger input compiles nothing
-    for operation in operations if team > 1 else ():
+    that each core keeps the values that it made. All is arithmetic, so it adds no guard."""
+    if threads == 1:
+        return
+    operations = [operation for operation in operations_in(actions) if operation.calls]
+    works = [call.work for operation in operations for call in operation.calls or ()]
+    most: int = functools.reduce(maximum, works, 0)
+    team = minimum(most // WORK_PER_THREAD, min(threads, _MOST_THREADS))
+    if value_of(most) > _SOON_SHARED:
+        dispatch.compile_ahead()
+    for operation in operations:
         operation.calls = [_shared(call, team) for call in operation.calls or ()]
 
 
 def _shared(call: Call, team: int) -> Call:
-    parts = min(team, call.work // min(_WORK_PER_PART, WORK_PER_THREAD))
-    if parts < 2:
+    parts = minimum(team, call.work // min(_WORK_PER_PART, WORK_PER_THREAD))
+    if call.kernel.needs_lock or _is_under(call.work, 1) or _is_under(parts, 2):
         return call
-    return dispatch()(call.kernel.address, parts, *call.arguments, work=call.work)
+    return dispatch(
+        shared=pool, inner=call.kernel, parts=parts, given=call.arguments, work=call.work
+    )
 
 
-@legacy_kernel
-def dispatch(k: Builder) -> None:
-    inner, parts = k.integers(2)
-    shared = _pool(k)
+def _is_under(size: int, bound: int) -> bool:
+    """Whatever the inputs."""
+    return not is_recorded(size) and size < bound
+
+
+@kernel
+def dispatch(
+    k: Builder, shared: Annotated[Out, INT64], inner: Code, parts: Int, given: Words
+) -> None:
+    """Runs `inner` on `given` in `parts` parts. It runs alone if they are few, or the pool busy."""
+    with k.when(parts < 2):
+        k.return_(k.call_address(inner, given, 0, 1))
     with k.when(_exchange(k, shared + _BUSY, 1) != 0):
-        k.return_(k.call_address(inner, k.rest(), 0, 1))
+        k.return_(k.call_address(inner, given, 0, 1))
     with k.loop(shared[STARTED], parts - 1) as index:
         state = _worker(shared, index)
+        state[_POOL] = shared.address
         state[_LOCK] = k.call_python("PyThread_allocate_lock")
         with k.when(state[_LOCK] != 0):
             k.call_python("PyThread_acquire_lock", state[_LOCK], 1)
-            k.call_python("PyThread_start_new_thread", work().address, state)
+            k.call_python("PyThread_start_new_thread", k.address_of_kernel(work.compiled()), state)
         shared[STARTED] = index + 1
-    shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, k.rest().address, parts
+    shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, given.address, parts
     shared[_DONE] = shared[_FAILED] = 0
     if _can_choose_cores():
-        shared[_CALLER_CORE] = k.call_address(llvm.address_of_symbol("sched_getcpu"))
+        shared[_CALLER_CORE] = k.call_address(k.address_of_c("sched_getcpu"))
     _exchange(k, shared + _UNCLAIMED, parts - 1)
     with k.loop(parts - 1) as index:
         state = _worker(shared, index)
@@ -91,17 +111,18 @@ def dispatch(k: Builder) -> None:
     with k.while_(lambda: _load(k, shared + _DONE) < parts):
         _pause(k)
         spins.value += 1
-        if give_way := llvm.address_of_symbol("sched_yield"):
+        if has_c_function("sched_yield"):
             with k.when(spins.value > _SPINS):  # the worker may be waiting for this core
-                k.call_address(give_way)
+                k.call_address(k.address_of_c("sched_yield"))
     failed = shared[_FAILED]
     _exchange(k, shared + _BUSY, 0)
     k.fail_if(failed != 0)
 
 
-@legacy_kernel
-def work(k: Builder) -> None:
-    shared, state, spins = _pool(k), k.arguments, k.variable(0)
+@kernel
+def work(k: Builder, state: Words) -> None:
+    """A worker's whole life: it runs unclaimed parts, spins for more, and sleeps."""
+    shared, spins = Pointer.at(state[_POOL], INT64), k.variable(0)
     with k.while_(lambda: k.constant(1) > 0):
         for has_work in k.either(_load(k, shared + _UNCLAIMED) > 0):
             if has_work:
@@ -119,7 +140,7 @@ def work(k: Builder) -> None:
 
 def _can_choose_cores() -> bool:
     names = ("sched_getcpu", "sched_getaffinity", "sched_setaffinity")
-    return sys.platform == "linux" and all(map(llvm.address_of_symbol, names))
+    return sys.platform == "linux" and all(map(has_c_function, names))
 
 
 @contextmanager
@@ -127,7 +148,7 @@ def _away_from(k: Builder, core: Value) -> Iterator[None]:
     """In a virtual machine, Linux wakes a thread on its waker's core even when others are idle."""
 
     def affinity(verb: str, mask: Pointer) -> Value:
-        function = llvm.address_of_symbol(f"sched_{verb}affinity")
+        function = k.address_of_c(f"sched_{verb}affinity")
         return k.call_address(function, 0, 8 * _MASK_WORDS, mask).astype(INT32) == 0
 
     allowed, others, found = (k.local(INT64, _MASK_WORDS) for _ in range(3))
@@ -157,10 +178,6 @@ def _run_part(k: Builder, shared: Pointer, part: Value) -> None:
     with k.when(k.call_address(shared[_KERNEL], shared[_ARGUMENTS], part, shared[_PARTS]) != 0):
         _exchange(k, shared + _FAILED, 1)
     k.emit.atomic_rmw("add", (shared + _DONE).raw, k.constant(1).raw, "seq_cst")
-
-
-def _pool(k: Builder) -> Pointer:
-    return Pointer.at(k.constant(address_of(pool)), INT64)
 
 
 def _worker(shared: Pointer, index: Value) -> Pointer:

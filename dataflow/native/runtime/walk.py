@@ -1,93 +1,113 @@
-"""The native loop over a table of calls, and the way into it from Python.
+"""The native loop over a table of calls.
 
-A table is a header, then records of (kernel, length, arguments), then a zero. In place of a
-kernel, `JUMP` and `JUMP_UNLESS` skip `length` words; the second only if the bool it names is false.
+A table is a header, then records of (kernel, length, arguments), then a zero. The walk begins and
+ends holding the GIL. In place of a kernel, a record may have one of the `Instruction`s.
 """
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import sys
-from collections.abc import Callable
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.values import Pointer
-from dataflow.native.jit.compiler import legacy_kernel
-from nodes.node import Step
-from tensor_map.dtypes import BOOL, INT64, Array
-from tensor_map.memory import address_of
-
-JUMP, JUMP_UNLESS = 1, 2
-RELEASES_LOCK, FAILED_AT, HEADER = 0, 1, 2  # positions in the table
-
-_TAKES_NO_ARGUMENTS = 0x0004
+from dataflow.native.codegen.builder import Builder, Variable
+from dataflow.native.codegen.parameters import Words
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.jit.kernel import python_kernel
+from tensor_map.dtypes import BOOL
 
 
-@legacy_kernel
-def walk(k: Builder) -> None:
-    table, position = k.arguments, k.variable(HEADER)
-    with k.while_(lambda: table[position.value] != 0):
+class Header(enum.IntEnum):
+    """Positions at the start of a table. Whoever owns the table keeps the objects alive."""
+
+    FAILED_AT = 0  # the position of the record that ran last
+    STEPS = 1  # a list of Python callables
+    ON_FAILURE = 2  # a callable that raises the error for the kernel at FAILED_AT
+    # The rest are for `entry.py`.
+    EXTERNAL = 3  # a list, with a slot for each input and result
+    RELEASE = 4  # a callable for after each run, or zero
+    NAMES = 5  # a tuple of the inputs' names
+    POSITIONS = 6  # a tuple of their positions
+    INPUT_COUNT = 7
+    RESULT_COUNT = 8
+    SLOTS = 9  # the position of the first slot's description
+    ARRAY_TYPE = 10
+    NEW_ARRAY = 11  # NumPy's PyArray_NewFromDescr
+
+
+class Instruction(enum.IntEnum):
+    """`length` is how far to go on, and may be negative."""
+
+    END = 0
+    JUMP = 1
+    JUMP_UNLESS = 2  # (the address of a bool): if that is true, goes to the next record instead
+    JUMP_BACK = 3  # (period, countdown): every `period` times, also calls the first Python step
+    RELEASE_LOCK = 4  # (worthwhile): gives up the GIL, unless that is zero
+    TAKE_LOCK = 5
+    PYTHON = 6  # (index): calls one of the Python steps
+
+
+RECORD_HEADER = 2  # words before a record's arguments
+
+
+@python_kernel
+def walk(k: Builder, table: Words) -> None:
+    """Does each record of the table. It fails with a Python exception set."""
+    position = k.variable(len(Header))
+    thread = k.variable(0)  # what giving up the GIL returned; zero while it is held
+    with k.while_(lambda: table[position.value] != Instruction.END):
         record = table + position.value
-        address, length = record[0], k.variable(record[1])
-        for is_kernel in k.either(address > JUMP_UNLESS):
+        kind, length, arguments = record[0], k.variable(record[1]), record + RECORD_HEADER
+        for is_kernel in k.either(kind > max(Instruction)):
             if is_kernel:
-                failed = k.call_address(address, record + 2, 0, 1) != 0
-                table[FAILED_AT] = position.value
-                k.fail_if(failed)
+                with k.when(k.call_address(kind, arguments, 0, 1) != 0):
+                    table[Header.FAILED_AT] = position.value
+                    _take_lock(k, thread)
+                    call_object(k, table[Header.ON_FAILURE])
+                    k.fail()
             else:
-                with k.when(address == JUMP_UNLESS):
-                    length.value = Pointer.at(record[2], BOOL)[0].where(3, length.value)
+                _obey(k, table, kind, length, arguments, thread)
         position.value += length.value
 
 
-@legacy_kernel
-def builtin_walk(k: Builder) -> None:
-    """A CPython function whose `self` is (the table's address, what to call on failure, ...)."""
+def _obey(
+    k: Builder, table: Pointer, kind: Value, length: Variable, arguments: Pointer, thread: Variable
+) -> None:
+    def call_step(index: Value | int) -> None:
+        k.fail_if(~call_object(k, k.call_python("PyList_GetItem", table[Header.STEPS], index)))
 
-    address = k.call_python("PyTuple_GetItem", k.arguments, 0)
-    table = Pointer.at(k.call_python("PyLong_AsVoidPtr", address), INT64)
-    status = k.variable(0)
-    for releases in k.either(table[RELEASES_LOCK] != 0):
-        state = k.call_python("PyEval_SaveThread") if releases else None
-        status.value = k.call_address(walk().address, table, 0, 1)
-        if state is not None:
-            k.call_python("PyEval_RestoreThread", state)
-    with k.when(status.value != 0):
-        explain = k.call_python("PyTuple_GetItem", k.arguments, 1)
-        k.return_(k.call_python("PyObject_CallNoArgs", explain))
-    k.call_python("Py_IncRef", id(None))
-    k.return_(id(None))
-
-
-def walker(table: Array, on_failure: Callable[[], object]) -> Step:
-    """Walks the table when called. `on_failure` must keep alive all that the table points to."""
-    address = address_of(table)
-    if sys.implementation.name == "cpython":
-        step: Step = _new_builtin()(_definition(), (address, on_failure, table), None)
-        return step
-    word = ctypes.c_int64
-    function = ctypes.CFUNCTYPE(word, word, word, word)(walk().address)
-    return lambda: on_failure() if function(address_of(table), 0, 1) else None
+    with k.when(kind == Instruction.JUMP_UNLESS):
+        length.value = Pointer.at(arguments[0], BOOL)[0].where(RECORD_HEADER + 1, length.value)
+    with k.when(kind == Instruction.JUMP_BACK):
+        arguments[1] -= 1
+        with k.when(arguments[1] <= 0), _holding_lock(k, thread):
+            arguments[1] = arguments[0]
+            call_step(0)  # any Python code also runs the signal handlers
+    with k.when(kind == Instruction.RELEASE_LOCK), k.when(arguments[0] != 0):
+        thread.value = k.call_python("PyEval_SaveThread")
+    with k.when(kind == Instruction.TAKE_LOCK):
+        _take_lock(k, thread)
+    with k.when(kind == Instruction.PYTHON):
+        call_step(arguments[0])
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+def call_object(k: Builder, function: Value) -> Value:
+    """Calls a Python callable with no argument, and says whether it returned."""
+    result = k.call_python("PyObject_CallNoArgs", function)
+    k.call_python("Py_DecRef", result)
+    return result != 0
 
 
-@functools.cache
-def _definition() -> int:
-    definition = _MethodDefinition(b"walk", builtin_walk().address, _TAKES_NO_ARGUMENTS, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # builtins point to it until exit
-    return ctypes.addressof(definition)
+def _take_lock(k: Builder, thread: Variable) -> None:
+    with k.when(thread.value != 0):
+        k.call_python("PyEval_RestoreThread", thread.value)
+        thread.value = 0
 
 
-@functools.cache
-def _new_builtin() -> Callable[..., Step]:
-    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return kind(("PyCFunction_NewEx", ctypes.pythonapi))
+@contextmanager
+def _holding_lock(k: Builder, thread: Variable) -> Iterator[None]:
+    was_released = thread.value != 0
+    _take_lock(k, thread)
+    yield
+    with k.when(was_released):
+        thread.value = k.call_python("PyEval_SaveThread")

@@ -38,10 +38,10 @@ def test_nodes_and_operators_add_up(engine):
 def test_a_timed_plan_is_still_one_native_call_and_the_sessions_own_is_untouched():
     session = layers("native")
     want = session.run(None, X)
-    (stage,), tensors = Stopwatch(session._main.planner).run([X["x"]])
-    assert len(stage.tables) == 1 and all(action.is_native for action in stage.actions)
-    assert_same([tensors["y"]], want)
-    assert [len(one.actions) for one in session._main.planner._stages.values()] == [3]
+    stopwatch = Stopwatch(session._main.request)
+    assert_same(stopwatch.run([X["x"]]), want)
+    assert all(action.is_native for action in stopwatch.stages[0].actions)
+    assert len(session._main._idle[0]._offered[0].stage.actions) == 3
 
 
 @pytest.mark.parametrize(("condition", "taken"), [(True, "Exp"), (False, "Tanh")])

@@ -50,9 +50,15 @@ def test_sizes_add_the_plan_up_to_the_first_size_from_data():
     kinds = [found[name]["kind"] for name in ("project", "flatten", "find", "negate")]
     assert kinds == ["native", "view", "sized by data", "not planned yet"]
     assert found["flatten"]["offsets"] == found["project"]["offsets"]
-    assert found["grow"]["in_place"] and not found["flatten"]["in_place"]
+    assert not found["flatten"]["in_place"]
     assert "replaces MatMul project, Relu relu" in str(chain)
     assert "[3,8]" in str(chain) and "give feeds" in str(chain)
+
+
+def test_a_node_that_writes_over_its_input_is_marked():
+    nodes = [node("Softmax", "x", "a"), node("Exp", "a", "b", name="grow"), node("Softmax", "b")]
+    chain = dataflow.InferenceSession(model(nodes, {"x": [3, 4]})).show(dims={})
+    assert plans(chain)["grow"]["in_place"]
 
 
 def test_feeds_plan_every_stage(engine):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import dataflow
-from dataflow.planning import planner
 from tests.support import (
     assert_same,
     check,
@@ -42,17 +41,19 @@ def test_two_live_values_never_share_arena_bytes(seed, engine):
     proto, feeds = random_model(seed), {"x": normal(4, 4, seed=seed)}
     check(proto, feeds, tolerance=1e-4)
     session = dataflow.InferenceSession(proto, engine=engine, optimize=False)
-    stage = session.bind(feeds)._program.stage
+    bound = session.bind(feeds)._bound
+    stage, offsets = bound.stage, bound.layout.offsets
     spans = {}
     for position, step in enumerate(stage.actions):
         for entry in filter(None, (*step.inputs, *step.outputs, *step.scratch)):
             if entry.buffer is not None:
                 spans.setdefault(entry.buffer, [position, position])[1] = position
-    for entry in (*stage.inputs, *stage.outputs):
+    for entry in (*stage.inputs, *stage.results):
         spans[entry.buffer][1] = len(stage.actions)
     for (a, (_, a_last)), (b, (b_first, _)) in itertools.combinations(spans.items(), 2):
-        if a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes:
-            in_place = b.overwrites is not None and a.offset == b.offset
+        a_offset, b_offset = offsets[a.index], offsets[b.index]
+        if a_offset < b_offset + b.nbytes and b_offset < a_offset + a.nbytes:
+            in_place = b.overwrites is not None and a_offset == b_offset
             assert a_last < b_first or (a_last == b_first and in_place)
 
 
@@ -120,14 +121,6 @@ def test_a_branch_that_cannot_run_fails_only_when_taken(engine):
     assert_same(session.run(None, {"x": x, "flag": True}), [np.exp(x)])
     with pytest.raises(dataflow.ShapeError, match="halve"):
         session.run(None, {"x": x, "flag": False})
-
-
-def test_the_plan_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(planner, "PLAN_BUDGET", 50_000)
-    session = dataflow.InferenceSession(model(node("Neg", "x"), {"x": ["n"]}))
-    for size in range(1, 100):
-        assert_same(session.run(None, {"x": normal(size)}), [-normal(size)])
-    assert len(session._main.planner._stages) < 20
 
 
 def test_all_folds_together_keep_to_the_memory_limit():

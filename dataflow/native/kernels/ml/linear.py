@@ -70,7 +70,7 @@ def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: E
             work=work_by_rows(raw.shape[0], 4 * weights.size),
         )
         return [call]
-    inner = LoweringContext([raw], context.depth, context.threads, context.weights)
+    inner = LoweringContext([raw], context.settings, context.weights)
     inner.temporaries = context.temporaries
     matrix, bias = (Entry(TensorSpec.of(array)) for array in (weights, intercepts))
     return product_calls(inner, x, matrix, True, bias, Epilogue())

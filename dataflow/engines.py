@@ -1,0 +1,35 @@
+"""Chooses a session's engine. Only this module knows of both."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from dataclasses import replace
+
+from dataflow.execution.numpy_engine import NumpyEngine
+from dataflow.planning.engine import Engine
+from dataflow.settings import Settings
+from tensor_map.weights import WeightStore
+
+
+def make_engine(settings: Settings) -> Engine:
+    """With a new store of weights. Where LLVM cannot load, it is the NumPy engine."""
+    engine_class = _native_engine() if settings.engine == "native" else None
+    weights = WeightStore(settings.memory_limit)
+    if engine_class is None:
+        return NumpyEngine(replace(settings, engine="numpy"), weights)
+    return engine_class(settings, weights)
+
+
+@functools.cache  # so that a process is warned once
+def _native_engine() -> type[Engine] | None:
+    try:
+        from dataflow.native.jit import compiler
+
+        compiler.start()
+    except Exception as error:  # a broken llvmlite fails in many ways
+        warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 5)
+        return None
+    from dataflow.native.engine import NativeEngine
+
+    return NativeEngine

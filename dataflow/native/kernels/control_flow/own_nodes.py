@@ -1,0 +1,105 @@
+"""The nodes that only plans add: transfers, refusals, and the parts of a loop."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.calls import Inside
+from dataflow.native.jit.kernel import kernel
+from dataflow.planning.own_nodes import CopyItem, CountIteration, Refusal, Transfer
+from tensor_map.dtypes import BOOL, INT64, UINT8
+from tensor_map.entries import Entry
+
+
+@kernel
+def refuse(k: Builder) -> None:
+    """Fails, so that the NumPy step is run to say why."""
+    k.fail()
+
+
+@lowers(Refusal)
+def lower_refusal(node: Refusal, context: LoweringContext) -> Lowered:
+    return refuse()
+
+
+@kernel
+def transfer(
+    k: Builder, source: Annotated[In, UINT8], target: Annotated[Out, UINT8], nbytes: Int
+) -> None:
+    """target[:nbytes] = source[:nbytes]"""
+    k.copy(target, source, nbytes)
+
+
+@lowers(Transfer)
+def lower_transfer(node: Transfer, context: LoweringContext, x: Entry) -> Lowered:
+    return transfer(source=_bytes(x), target=_bytes(context.out), nbytes=x.tensor.nbytes)
+
+
+@kernel
+def count_iteration(
+    k: Builder,
+    limit: Annotated[In, INT64],
+    condition: Annotated[In, BOOL],
+    counter: Annotated[Out, INT64],
+    goes_on: Annotated[Out, BOOL],
+    is_first: Int,
+) -> None:
+    """counter = 0 if is_first else counter + 1; goes_on = condition and counter < limit"""
+    counter[0] = (is_first != 0).where(0, counter[0] + 1)
+    goes_on[0] = condition[0] & (counter[0] < limit[0])
+
+
+@lowers(CountIteration)
+def lower_count(
+    node: CountIteration, context: LoweringContext, limit: Entry, condition: Entry
+) -> Lowered:
+    counter, goes_on = context.outputs
+    return count_iteration(
+        limit=limit, condition=condition, counter=counter, goes_on=goes_on, is_first=node.is_first
+    )
+
+
+@kernel
+def copy_item(
+    k: Builder,
+    source: Annotated[In, UINT8],
+    target: Annotated[Out, UINT8],
+    counter: Annotated[In, INT64],
+    outer: Int,
+    length: Int,
+    nbytes: Int,
+    backward: Int,
+    puts: Int,
+) -> None:
+    """Between an item, [outer, nbytes], and its place in the whole, [outer, length, nbytes].
+
+    The whole is the target if it `puts`, and else the source. The counter is below `length`.
+    """
+    index = (backward != 0).where(length - 1 - counter[0], counter[0])
+    with k.loop(outer) as row:
+        in_whole, in_item = (row * length + index) * nbytes, row * nbytes
+        read, written = (puts != 0).where(in_item, in_whole), (puts != 0).where(in_whole, in_item)
+        k.copy(target + written, source + read, nbytes)
+
+
+@lowers(CopyItem, takes_empty=True)
+def lower_copy_item(node: CopyItem, context: LoweringContext, x: Entry, counter: Entry) -> Lowered:
+    shape = context.out.shape if node.puts else x.shape
+    return copy_item(
+        source=_bytes(x),
+        target=_bytes(context.out),
+        counter=counter,
+        outer=math.prod(shape[: node.axis]),
+        length=shape[node.axis],
+        nbytes=math.prod(shape[node.axis + 1 :]) * x.dtype.itemsize,
+        backward=node.backward,
+        puts=node.puts,
+    )
+
+
+def _bytes(entry: Entry) -> Inside:
+    return Inside(entry, seen_as=UINT8)

@@ -7,9 +7,9 @@ from typing import Any
 
 from dataflow.debug.methods import DebuggingCalls
 from dataflow.engines import make_engine
-from dataflow.execution.bound_step import BoundStep, bind
+from dataflow.execution.binding import BindingCalls
 from dataflow.execution.variants import ExecutorVariants
-from dataflow.feeds import convert_feeds, suggestion
+from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
@@ -17,12 +17,12 @@ from dataflow.loading.model import Metadata, load_model
 from dataflow.loading.outline import filled_in
 from dataflow.settings import choose_settings
 from dataflow.stand_in import OnnxruntimeCalls, check_providers, completed, read_options
-from tensor_map.errors import FeedError, ModelError
+from tensor_map.errors import ModelError
 
 _PICKLE_FORMAT = 1
 
 
-class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
+class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
     """Loads a model from a path, bytes or a ModelProto. `run` is safe from many threads.
 
     `engine` is "native" or "numpy" (by default `DATAFLOW_ENGINE`, or else "native"). `threads`
@@ -103,23 +103,6 @@ class InferenceSession(DebuggingCalls, OnnxruntimeCalls):
         except TypeError:  # they are no names
             return None
         return None if known is None else known.repeat(input_feed)
-
-    def bind(
-        self, input_feed: Mapping[str, Any], carry: Mapping[str, str] | None = None
-    ) -> BoundStep:
-        """A step over arrays shaped like these. `carry` maps outputs to the inputs they become."""
-        executor, inputs = self._executors.choose(None, input_feed)
-        carry = dict(carry or {})
-        for output, name in carry.items():
-            if output not in self._output_names:
-                raise FeedError(
-                    f"carry names no output {output!r}{suggestion(output, self._output_names)}"
-                )
-            if name not in inputs:
-                raise FeedError(f"carry names no input {name!r}{suggestion(name, inputs)}")
-            if list(carry.values()).count(name) > 1:
-                raise FeedError(f"carry sends two outputs to input {name!r}")
-        return bind(executor, convert_feeds(inputs, input_feed), carry)
 
     def __getstate__(self) -> dict[str, Any]:
         """The model and the choices made. Defaults and kernels are left to the next machine."""

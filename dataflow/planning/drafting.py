@@ -65,9 +65,11 @@ class Draft:
         may_read = request.purpose in (Purpose.RUN, Purpose.SUBGRAPH)
         inputs = Inputs(start, signature, recording if is_template else None, may_read)
         self.graph, self.first = start.graph, start.node
-        if not start.depth and request.fallback_graph and not fits(self.graph, inputs.specs):
-            self.graph = request.fallback_graph()
-            self.first = self.graph.first
+        if not start.depth and request.fallback_graph:
+            names = list(start.inputs)
+            if not fits(self.graph, inputs.specs, lambda name: inputs.truth_of(names.index(name))):
+                self.graph = request.fallback_graph()
+                self.first = self.graph.first
         self.inputs = inputs.entries(start, self.graph.specs)
         self.entries: Entries = {**start.constants, **self.inputs}
         self.actions: list[Action] = []

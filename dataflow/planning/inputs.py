@@ -75,6 +75,14 @@ class Inputs:
         spec = TensorSpec.of_sizes(elements.reshape(entry.shape), entry.dtype)
         return Entry(spec, entry.symbolic_spec)
 
+    def truth_of(self, position: int) -> bool | None:
+        """The one element of a boolean input; None where the plan must serve both."""
+        if not self._may_read:
+            return None
+        if position not in self._elements:
+            raise NeedsElements(position)
+        return bool(self._elements[position].item())
+
     def _tensor_spec(self, expected: Spec, dtype: DType, shape: tuple[int, ...]) -> TensorSpec:
         hints: tuple[object, ...] = (None,) * len(shape)
         if isinstance(expected, TensorSpec) and expected.rank == len(shape):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dataflow.collection import collector_paused
 from dataflow.planning.actions import flatten
 from dataflow.planning.drafting import Draft, Request
 from dataflow.planning.inputs import NeedsElements
@@ -76,7 +77,8 @@ class Planner:
 
     def _plan(self, start: Start, signature: Signature, template: Recording | None = None) -> _Kept:
         recording = template or Recording()
-        with recording.active(), np.errstate(all="ignore"):  # weights may hold anything
+        # Weights that are packed may hold anything, so NumPy is kept quiet.
+        with recording.active(), np.errstate(all="ignore"), collector_paused():
             stage = Draft(self.request, start, signature, recording, template is not None).finish()
             causes = [guard.cause for guard in recording.guards if guard.pins]
             stage.pinned_by = [cause for cause in dict.fromkeys(causes) if isinstance(cause, Node)]

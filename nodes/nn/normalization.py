@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -163,8 +163,7 @@ class LpNormalization(Node):
 
 @implements("MeanVarianceNormalization")
 class MeanVarianceNormalization(Node):
-    EPSILON: ClassVar[float] = 1e-9  # added to the deviation, not to the variance
-
+    epsilon: float = 1e-9  # added to the deviation, not to the variance
     axes: tuple[int, ...] = (0, 2, 3)
     across_channels: bool = False  # this and the next are from before opset 9
     normalize_variance: bool = True
@@ -192,7 +191,7 @@ class MeanVarianceNormalization(Node):
             centring,
             bind_mean_square(out, axes, statistic, scratch),
             call(np.sqrt, statistic, statistic),
-            call(np.add, statistic, self.EPSILON, statistic),
+            call(np.add, statistic, self.epsilon, statistic),
             call(np.divide, out, statistic, out),
         )
 

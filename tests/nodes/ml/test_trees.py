@@ -125,7 +125,7 @@ def test_batches_are_swept_through_small_trees_and_walk_through_large(depth, swe
     trees = {"n_targets": 2, **full_trees("target", 3, depth, 2)}
     for rows in (17, 150, 200):
         feeds = {"x": halves(rows)}
-        proto = ml_model("TreeEnsembleRegressor", feeds["x"], **trees)
+        proto = ml_model("TreeEnsembleRegressor", feeds, **trees)
         oracle = dataflow.InferenceSession(proto, engine="numpy")
         check(proto, feeds, want=oracle.run(None, feeds), native=True)
     (node,) = oracle.graph

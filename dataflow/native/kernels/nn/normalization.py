@@ -221,7 +221,7 @@ def lower_mean_variance_normalization(
         calls += reduction_calls("ReduceMean", context, source, axes, statistic)
         calls.append(elementwise_call((Term("Sub", (0, 1)),), [source, statistic], out))
     if node.normalize_variance:
-        epsilon = context.constant(np.array(node.EPSILON, x.dtype))
+        epsilon = context.constant(np.array(node.epsilon, x.dtype))
         formula = (Term("Add", (1, 2)), Term("Div", (0, 3)))
         calls += reduction_calls("RootMeanSquare", context, out, axes, statistic)
         calls.append(elementwise_call(formula, [out, statistic, epsilon], out))

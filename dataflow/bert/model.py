@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from dataflow.bert.pretrained import Pretrained, import_extra
 from dataflow.bert.tokens import IDS, MASK, fixed_size, match_inputs, padded, read_rows
 from dataflow.loading.files import Source
+from dataflow.pretrained import Pretrained, import_extra
 from dataflow.session import InferenceSession
 from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.errors import DataflowError, ExecutionError, FeedError, ModelError, ShapeError

@@ -10,12 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from dataflow.bert.pooling import Pooling, read_pooling
 from dataflow.bert.tokens import IDS, MASK, fixed_size, match_inputs, padded, read_rows
+from dataflow.bert.truncation import truncation_rule
 from dataflow.loading.files import Source
 from dataflow.pretrained import Pretrained, import_extra
 from dataflow.session import InferenceSession
 from tensor_map.dtypes import FLOAT32, Array
-from tensor_map.errors import DataflowError, ExecutionError, FeedError, ModelError, ShapeError
+from tensor_map.errors import DataflowError, ExecutionError, FeedError, ShapeError
 
 _BATCH_TOKENS = 512  # enough to amortise reading the weights; more only spills the caches
 _TEXTS_AT_A_TIME = 4096  # tokenised and sorted together
@@ -24,6 +26,9 @@ _QUIET_SECONDS = 2  # before a progress bar appears
 
 class BertModel:
     """An encoder that takes token ids, and at most an attention mask and token types besides."""
+
+    _pooling = Pooling()
+    _lowers_case = False
 
     def __init__(self, path_or_session: Source | InferenceSession) -> None:
         self.session = (
@@ -51,7 +56,9 @@ class BertModel:
         import_extra("tokenizers")
         files = Pretrained(folder_or_hub_id, revision)
         model = cls(InferenceSession(files.model_file(file), **session_options))
-        model._tokenizer = files.tokenizer(model._fixed_length)
+        model._tokenizer = files.tokenizer(truncation_rule(files, model._fixed_length))
+        model._pooling = read_pooling(files)
+        model._lowers_case = bool(files.read_json("sentence_bert_config.json").get("do_lower_case"))
         return model
 
     def run(
@@ -73,7 +80,7 @@ class BertModel:
         return dict(zip(self._output_names, outputs, strict=True))
 
     def embed(self, texts: str | Iterable[str], *, progress: bool = True) -> Array:
-        """A unit vector for each text: the mean of its tokens' states. Long texts are truncated."""
+        """A unit vector for each text, pooled and truncated as the model's files say."""
         if self._tokenizer is None:
             raise DataflowError("embed needs a tokenizer: load with BertModel.from_pretrained")
         if isinstance(texts, str):
@@ -85,11 +92,13 @@ class BertModel:
                 raise FeedError(f"text {position} is {type(text).__name__}; expected str")
         if not texts:
             return self.embed(["a"], progress=False)[:0]
+        if self._lowers_case:
+            texts = [text.lower() for text in texts]
         vectors = None
         bar = import_extra("tqdm.auto").tqdm
         with bar(total=len(texts), unit="text", delay=_QUIET_SECONDS, disable=not progress) as done:
             for positions, sequences in self._batches(texts):
-                pooled = self._pool(sequences)
+                pooled = self._pooling.unit_vectors(self.run(sequences), list(map(len, sequences)))
                 if vectors is None:
                     vectors = np.empty((len(texts), pooled.shape[1]), FLOAT32)
                 vectors[positions] = pooled
@@ -154,16 +163,3 @@ class BertModel:
                 batch = [position for position in batch if len(sequences[position]) >= shortest]
                 del waiting[-len(batch) :]
                 yield batch, [sequences[position] for position in batch]
-
-    def _pool(self, sequences: list[list[int]]) -> Array:
-        outputs = self.run(sequences)
-        names = ("last_hidden_state", "token_embeddings", *outputs)
-        by_token = (n for n in names if n != "logits" and np.ndim(outputs.get(n, 0)) == 3)
-        name = next(by_token, None)
-        if name is None:
-            raise ModelError(f"none of the outputs {list(outputs)} holds a state for each token")
-        states = outputs[name].astype(FLOAT32, copy=False)
-        is_token = np.arange(states.shape[1]) < np.array(list(map(len, sequences)))[:, None]
-        sums = states.sum(1, where=is_token[..., None])  # normalised, a sum is its mean
-        unit: Array = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-        return unit

@@ -129,6 +129,69 @@ def test_embedding_from_a_folder(folder, monkeypatch, capsys):
     assert "4/4" in capsys.readouterr().err
 
 
+def write(folder, name, content):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(json.dumps(content))
+
+
+def describe_modules(folder, pooling, *later):
+    kinds = ["Transformer", "Pooling", *later]
+    modules = [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
+    write(folder, "modules.json", modules)
+    write(folder, "Pooling/config.json", pooling)
+
+
+def assert_embeds(folder, texts, vectors):
+    want = [vector / np.linalg.norm(vector) for vector in vectors]
+    got = BertModel.from_pretrained(folder, engine="numpy").embed(texts)
+    np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda x: x[0]),
+        ({"pooling_mode": "lasttoken"}, lambda x: x[-1]),
+        ({"pooling_mode": "weightedmean"}, lambda x: np.arange(1, len(x) + 1) @ x),
+        (
+            {"pooling_mode_mean_sqrt_len_tokens": True, "pooling_mode_max_tokens": True},
+            lambda x: np.hstack([x.max(0), x.mean(0), x.sum(0) / len(x) ** 0.5]),
+        ),
+    ],
+)
+def test_embed_pools_as_the_files_say(folder, pooling, pool):
+    describe_modules(folder, pooling, "Normalize")
+    ids = [[1, 2] * 5, [3] * 9]  # near enough in length to share a padded batch
+    assert_embeds(folder, ["a b " * 5, "c " * 9], [pool(states(one)) for one in ids])
+
+
+def test_a_module_that_is_not_run_is_refused_unless_the_graph_holds_it(folder):
+    describe_modules(folder, {"pooling_mode": "cls"}, "Dense")
+    bert = BertModel.from_pretrained(folder)
+    assert bert.run([1])["states"].shape == (1, 1, 4)
+    with pytest.raises(dataflow.ModelError, match=r"sentence_transformers\.models\.Dense"):
+        bert.embed("a")
+    proto = encoder()
+    proto.graph.node.append(node("ReduceMin", "states one", "sentence_embedding", keepdims=0))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1]), "one"))
+    proto.graph.output.add(name="sentence_embedding")
+    onnx.save(proto, folder / "model.onnx")
+    assert_embeds(folder, ["a b"], [states([1, 2]).min(0)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "ids"),
+    [
+        ("tokenizer_config.json", {"model_max_length": 2, "truncation_side": "left"}, [3, 0]),
+        ("config.json", {"max_position_embeddings": 5, "model_type": "mpnet"}, [1, 2, 3]),
+        ("sentence_bert_config.json", {"do_lower_case": True}, [1, 2, 3, 1]),
+    ],
+)
+def test_texts_are_prepared_as_the_files_say(folder, name, content, ids):
+    write(folder, name, content)
+    assert_embeds(folder, ["a b c A"], [states(ids).mean(0)])
+
+
 def test_what_is_missing_is_named(folder, monkeypatch):
     with pytest.raises(dataflow.DataflowError, match="from_pretrained"):
         BertModel(folder / "model.onnx").embed(["a"])

@@ -10,6 +10,8 @@ The model's own file is never mapped, since its owner may overwrite it.
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import mmap
 import os
 import sys
@@ -28,6 +30,7 @@ from tensor_map.memory import aligned
 LEAST_PAGED = 1 << 14
 _UNPAGED_ALLOWANCE = 4 << 20
 _LEAST_SEGMENT = 16 << 20
+_ROOM_LEFT = 1 << 30  # on the disk, for whatever else the program writes there
 _CHUNK = 1 << 20  # what is copied at a time, so that it stays in the processor's cache
 
 
@@ -35,11 +38,31 @@ class Readable(Protocol):
     def readinto(self, buffer: Any, /) -> int: ...
 
 
-class _Segment(mmap.mmap):
-    """One mapped file. It vanishes with the last array that lies in it."""
+class _Segment:
+    """One mapped file, which vanishes with the last array that lies in it.
 
-    #: The segments of the same `Pager`, this one included.
-    family: weakref.WeakSet[_Segment]
+    Python's own `mmap` would hold a file descriptor, of which a process may have only a thousand.
+    """
+
+    def __init__(self, file: IO[bytes], capacity: int, family: weakref.WeakSet[_Segment]) -> None:
+        file.truncate(capacity)  # it takes no room until it is written
+        library = _c_library()
+        address = library.mmap(None, capacity, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError("the file cannot be mapped")
+        unmapping = weakref.finalize(self, library.munmap, address, capacity)
+        unmapping.atexit = False  # a session may still run then
+        self.address, self.capacity = address, capacity
+        self.family = family  # the segments of the same `Pager`, this one included
+        family.add(self)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        read_only = (self.address, True)
+        return {"data": read_only, "shape": (self.capacity,), "typestr": "|u1", "version": 3}
+
+    def release(self) -> None:
+        _c_library().madvise(self.address, self.capacity, mmap.MADV_DONTNEED)
 
 
 class Pager:
@@ -107,25 +130,21 @@ class Pager:
     def _reserve(self, nbytes: int) -> tuple[IO[bytes], Array]:
         """A file, at the position to write to, and the array that will show what is written."""
         start = aligned(self._end)
-        if self._open is None or start + nbytes > len(self._open[1]):
+        if self._open is None or start + nbytes > self._open[1].capacity:
             self._close()
             self._open, start = self._new_segment(max(nbytes, _LEAST_SEGMENT, self._total // 2)), 0
         file, segment = self._open
         file.seek(start)
         self._end = start + nbytes
-        return file, np.frombuffer(segment, UINT8, nbytes, start)
+        return file, np.asarray(segment)[start : self._end]
 
     def _new_segment(self, capacity: int) -> tuple[IO[bytes], _Segment]:
-        file = _file_on_disk(self._folders)
+        file = _file_on_disk(self._folders, capacity)
         try:
-            file.truncate(capacity)  # it takes no room until it is written
-            segment = _Segment(file.fileno(), capacity, access=mmap.ACCESS_READ)
+            return file, _Segment(file, capacity, self._family)
         except BaseException:
             file.close()
             raise
-        segment.family = self._family
-        self._family.add(segment)
-        return file, segment
 
     def _stop(self) -> None:
         self._folders = []
@@ -144,20 +163,29 @@ def is_paged(array: Array) -> bool:
 def release(arrays: Iterable[Array]) -> None:
     """Give back the memory of those that are paged, and of all that was paged with them.
 
-    It is safe at any time, even while another thread reads them.
+    It is safe at any time, even while another thread reads them: they are never written.
     """
     segments = {segment for segment in map(_segment_of, arrays) if segment is not None}
     for segment in {relative for one in segments for relative in one.family}:
-        with suppress(OSError):  # the process has locked its memory
-            segment.madvise(mmap.MADV_DONTNEED)
+        segment.release()
 
 
 def _segment_of(array: Array) -> _Segment | None:
     base: object = array
     while isinstance(base, np.ndarray):
         base = base.base
-    exporter = base.obj if isinstance(base, memoryview) else base
-    return exporter if isinstance(exporter, _Segment) else None
+    return base if isinstance(base, _Segment) else None
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    library = ctypes.CDLL(None)
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
+    library.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+    library.mmap.restype = ctypes.c_void_p
+    library.munmap.argtypes = span
+    library.madvise.argtypes = [*span, ctypes.c_int]
+    return library
 
 
 def _folders() -> list[str | None]:
@@ -168,14 +196,15 @@ def _folders() -> list[str | None]:
     return [chosen] if chosen else [None, "/var/tmp"]
 
 
-def _file_on_disk(folders: Iterable[str | None]) -> IO[bytes]:
+def _file_on_disk(folders: Iterable[str | None], nbytes: int) -> IO[bytes]:
     for folder in folders:
         with suppress(OSError):
             file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
-            if not _is_in_memory(file):
+            disk = os.fstatvfs(file.fileno())
+            if disk.f_bavail * disk.f_frsize >= nbytes + _ROOM_LEFT and not _is_in_memory(file):
                 return file
             file.close()
-    raise OSError("no temporary folder is on a disk")
+    raise OSError("no temporary folder is on a disk with room")
 
 
 def _is_in_memory(file: IO[bytes]) -> bool:

@@ -1,4 +1,6 @@
+import gc
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -80,3 +82,19 @@ def test_a_disk_that_fills_up_loses_nothing(writes, monkeypatch):
     with Pager() as pager:
         source = io.BytesIO(data * 2)
         assert [pager.read(source, len(data)).tobytes() for _ in range(2)] == [data, data]
+
+
+@needs_paging
+def test_paged_arrays_hold_no_descriptor_and_take_their_file_with_them():
+    def unnamed_files():
+        return Path("/proc/self/maps").read_text().count("(deleted)")
+
+    gc.collect()
+    descriptors, files = os.listdir("/proc/self/fd"), unnamed_files()
+    with Pager() as pager:
+        row = pager.keep(numbers(5))[7]
+    del pager
+    assert (os.listdir("/proc/self/fd"), unnamed_files()) == (descriptors, files + 1)
+    assert row[0] == 7 * 512
+    del row
+    assert unnamed_files() == files

@@ -6,11 +6,11 @@ Only floats have fast products in NumPy, so the sums are taken in floats that ho
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from nodes.fused.members import Fused
+from nodes.fused.channels_last import TakesChannelsLast
+from nodes.fused.quantized import ChannelsLastCodes
 from nodes.linalg.products import product_shape
 from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
@@ -52,13 +52,6 @@ class MatMulInteger(Node):
     ) -> Step:
         a, b, out = _as_matrices(a, b, out)
         return _multiply(a, b, None if a_zero is None else _by_row(a_zero), b_zero, out, scratch)
-
-
-class ScaledProduct(Fused):
-    """MatMulInteger, then elementwise nodes: a cast, the scales, a bias, an activation."""
-
-    def __init__(self, members: Sequence[Node]) -> None:
-        super().__init__("ScaledProduct", members)
 
 
 @implements("QLinearMatMul")
@@ -130,7 +123,12 @@ class IntegerConvolution(Convolution):
 
 
 @implements("ConvInteger")
-class ConvInteger(IntegerConvolution):
+class ConvInteger(IntegerConvolution, TakesChannelsLast):
+    prefers_channels_last = True
+
+    def with_channels_last(self, rank: int) -> Node | None:
+        return ChannelsLastCodes(self) if rank <= 4 else None
+
     def determine_output_shape(
         self,
         x: TensorSpec,

@@ -26,6 +26,11 @@ def has_byte_dot(target: Target) -> bool:
     return target.has("avxvnni") or (target.has("avx512vnni") and target.has("avx512vl"))
 
 
+def has_signed_byte_dot(target: Target) -> bool:
+    """The same on AArch64, where both factors are signed."""
+    return target.triple.startswith(("aarch64", "arm64")) and target.has("dotprod")
+
+
 def has_byte_pairs(target: Target) -> bool:
     return _instruction(target, _BYTE_PAIRS) is not None
 
@@ -47,19 +52,32 @@ def dot_halves(target: Target, a: Value, b: Value) -> Value:
     return products.shuffle(lanes_used[::2]) + products.shuffle(lanes_used[1::2])
 
 
+def dot_byte_pairs(target: Target, unsigned: Value, signed: Value) -> Value:
+    """Two products in each int16, saturating, on a target that `has_byte_pairs`."""
+    name, halves = _instruction(target, _BYTE_PAIRS), unsigned.view(INT16)
+    assert name is not None
+    raws = (unsigned.view(UINT8).raw, signed.view(INT8).raw)
+    return halves.like(intrinsic(halves.emit, name, halves.raw.type, *raws))
+
+
 def add_byte_dot(target: Target, total: Value, unsigned: Value, signed: Value) -> Value:
     """Adds four products in each lane. Without `has_byte_dot`, each two must fit in an int16."""
-    raws = (unsigned.view(UINT8).raw, signed.view(INT8).raw)
     if has_byte_dot(target):
+        raws = (unsigned.view(UINT8).raw, signed.view(INT8).raw)
         name = f"llvm.x86.avx512.vpdpbusd.{8 * target.vector_bytes}"
         return total.like(intrinsic(total.emit, name, total.raw.type, total.raw, *raws))
-    if pairs := _instruction(target, _BYTE_PAIRS):
-        halves = total.view(INT16)
-        sums = halves.like(intrinsic(total.emit, pairs, halves.raw.type, *raws))
+    if has_byte_pairs(target):
+        sums = dot_byte_pairs(target, unsigned, signed)
         return total + dot_halves(target, sums, sums * 0 + 1)
     for a, b in zip(split_bytes(unsigned, False), split_bytes(signed, True), strict=True):
         total += dot_halves(target, a, b)
     return total
+
+
+def add_signed_byte_dot(total: Value, a: Value, b: Value) -> Value:
+    """Adds four products in each lane, on a target that `has_signed_byte_dot`."""
+    name, raws = "llvm.aarch64.neon.sdot.v4i32.v16i8", (a.view(INT8).raw, b.view(INT8).raw)
+    return total.like(intrinsic(total.emit, name, total.raw.type, total.raw, *raws))
 
 
 def _instruction(target: Target, forms: dict[int, tuple[str, str]]) -> str | None:

@@ -165,6 +165,7 @@ RULES: dict[str, Rule] = {
     "Reciprocal": Rule(lambda x: 1 / x, work=4),
     "Relu": Rule(lambda x: x.at_least(0), _ARITHMETIC),
     "Round": _applying("rint"),
+    "RoundSteps": Rule(quantization.round_steps, NUMBERS, work=4),
     "Selu": Rule(lambda x, alpha, gamma: _elu(x, alpha) * gamma, FLOATS, ("alpha", "gamma"), 20),
     "Sigmoid": Rule(sigmoid, work=18),
     "Sign": Rule(lambda x: (x > 0).where(1, (x < 0).where(-1, x)), _ARITHMETIC),

@@ -10,11 +10,13 @@ from tensor_map.dtypes import FLOAT32, INT32
 
 def encode(steps: Value, zero_point: Value) -> Value:
     """Rounds, shifts and saturates into the zero point's type. NaN gives the least integer."""
-    zero = zero_point.astype(INT32)
-    least, most = (bound - zero.astype(FLOAT32) for bound in finite_range(zero_point.dtype))
-    steps = (steps > least).where(steps, least)
-    steps = (steps < most).where(steps, most)
-    return ((steps + ROUNDER).view(INT32) + zero).astype(zero_point.dtype)
+    rounded = (_saturated(steps, zero_point) + ROUNDER).view(INT32)
+    return rounded.astype(zero_point.dtype) + zero_point
+
+
+def round_steps(steps: Value, zero_point: Value) -> Value:
+    """`encode`'s code less the zero point, as a float."""
+    return _saturated(steps, zero_point) + ROUNDER - ROUNDER
 
 
 def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
@@ -23,3 +25,9 @@ def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
 
 def dequantize(x: Value, scale: Value, zero_point: Value) -> Value:
     return (x.astype(FLOAT32) - zero_point.astype(FLOAT32)) * scale
+
+
+def _saturated(steps: Value, zero_point: Value) -> Value:
+    least, most = (bound - zero_point.astype(FLOAT32) for bound in finite_range(zero_point.dtype))
+    steps = (steps > least).where(steps, least)
+    return (steps < most).where(steps, most)

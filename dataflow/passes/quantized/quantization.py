@@ -14,7 +14,7 @@ from tensor_map.dtypes import Array
 from tensor_map.specs import TensorSpec
 
 
-def fuse(editor: Editor) -> None:
+def make_elementwise(editor: Editor) -> None:
     for node in editor.each(Linear):
         if (parameters := _parameters(editor, node)) is not None:
             names = [

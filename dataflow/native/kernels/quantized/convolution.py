@@ -1,46 +1,62 @@
-"""ConvInteger and QLinearConv, on the direct convolution kernels, in floats that hold the sums.
-
-Winograd's form is not used, because it would round them.
-"""
+"""ConvInteger, QLinearConv and MaxPool of bytes, along one or two axes. Weights are constant."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.kernels.convolution.depthwise import depthwise_call
-from dataflow.native.kernels.convolution.direct import direct_call
-from dataflow.native.kernels.convolution.epilogues import plan_epilogue
-from dataflow.native.kernels.elementwise.loops import elementwise_call
-from dataflow.native.kernels.tensor.transposition import transpose_matrices
+from dataflow.native.kernels.quantized.blocks import block_calls, packed_constant
+from dataflow.native.kernels.quantized.depthwise import (
+    MOST_TAPS_ACROSS,
+    depthwise_calls,
+    maxima_calls,
+    pack_filters,
+)
+from dataflow.native.kernels.quantized.images import Images, zero_point_or_zero
+from dataflow.native.kernels.quantized.methods import choose_method
+from dataflow.native.kernels.quantized.panels import Panels
+from dataflow.native.kernels.tensor.transposition import transposition_call
 from nodes.fused.channels_last import channels_last
+from nodes.fused.quantized import ChannelsLastCodes, MaxPoolOfCodes
 from nodes.quantized.products import ConvInteger, IntegerConvolution, QLinearConv
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, Array
+from nodes.support.windows import Slide, Windowed
+from tensor_map.dtypes import FLOAT32, INT32, Array
 from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.specs import TensorSpec
 
-_WIDEST_CODE = 255  # less its zero point
-_DEEP = 16  # channels, from which a transposed copy is read faster than as many planes
+# Of the sums, the bias, the scales of the input, weights and output, and the output's zero point.
+_REQUANTIZE = (
+    Term("Add", (0, 1)),
+    Term("Cast", (6,), (FLOAT32,)),
+    Term("Mul", (2, 3)),
+    Term("Div", (8, 4)),
+    Term("Mul", (7, 9)),
+    Term("Encode", (10, 5)),
+)
+
+
+@lowers(ChannelsLastCodes)
+def lower_channels_last(
+    node: ChannelsLastCodes, context: LoweringContext, x: Entry, *others: Entry | None
+) -> Lowered:
+    if isinstance(node.planar, ConvInteger):
+        epilogue = context.take_epilogue()
+        return _convolution(
+            node.planar, context, context.out, epilogue, node.reads_planes, x, *others
+        )
+    return _maxima(node.planar, context, context.out, node.reads_planes, x)
 
 
 @lowers(ConvInteger)
-def lower_conv_integer(
-    node: ConvInteger,
-    context: LoweringContext,
-    x: Entry,
-    weights: Entry,
-    x_zero: Entry | None = None,
-    weights_zero: Entry | None = None,
-) -> Lowered:
-    calls: list[Call] = []
-    sums = _sums(node, context, x, weights, x_zero, weights_zero, calls)
-    if sums is None:
-        return None
-    return [*calls, elementwise_call((Term("Cast", (0,), (INT32,)),), [sums], context.out)]
+def lower_conv_integer(node: ConvInteger, context: LoweringContext, *inputs: Entry) -> Lowered:
+    last = _scratch_for_channels_last(context)
+    return _then_planes(context, last, _convolution(node, context, last, Epilogue(), True, *inputs))
 
 
 @lowers(QLinearConv)
@@ -48,85 +64,84 @@ def lower_qlinear_conv(node: QLinearConv, context: LoweringContext, *inputs: Ent
     x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *given = inputs
     if any(one.dtype != FLOAT32 for one in (x_scale, weights_scale, scale)):
         return None
-    calls: list[Call] = []
-    sums = _sums(node, context, x, weights, x_zero, weights_zero, calls)
-    if sums is None:
+    bias = (given and given[0]) or context.constant(np.zeros((), INT32))
+    parameters = (bias, x_scale, weights_scale, scale, zero)
+    rows = [one.view(TensorSpec(one.dtype, (one.size,))) for one in parameters]
+    last, epilogue = _scratch_for_channels_last(context), Epilogue(_REQUANTIZE, rows)
+    calls = _convolution(node, context, last, epilogue, True, x, weights, x_zero, weights_zero)
+    return _then_planes(context, last, calls)
+
+
+@lowers(MaxPoolOfCodes)
+def lower_max_pool(node: MaxPoolOfCodes, context: LoweringContext, x: Entry) -> Lowered:
+    last = _scratch_for_channels_last(context)
+    return _then_planes(context, last, _maxima(node, context, last, True, x))
+
+
+def _scratch_for_channels_last(context: LoweringContext) -> Entry:
+    return context.scratch(channels_last(context.out.shape), context.out.dtype)
+
+
+def _then_planes(context: LoweringContext, last: Entry, calls: list[Call] | None) -> Lowered:
+    if calls is None:
         return None
-    bias = (given and given[0]) or _constant(np.zeros((), INT32))
-    parameters = [_by_channel(one, x.rank) for one in (bias, x_scale, weights_scale, scale, zero)]
-    formula = (
-        Term("Cast", (0,), (INT32,)),
-        Term("Add", (6, 1)),
-        Term("Cast", (7,), (FLOAT32,)),
-        Term("Mul", (2, 3)),
-        Term("Div", (9, 4)),
-        Term("Mul", (8, 10)),
-        Term("Encode", (11, 5)),
-    )
-    return [*calls, elementwise_call(formula, [sums, *parameters], context.out)]
+    images, *sizes, channels = last.shape
+    return [*calls, transposition_call(last, context.out, images, math.prod(sizes), channels)]
 
 
-def _sums(
+def _images(
+    node: Windowed, x: Entry, zero_point: Entry, window: Sequence[int], is_planar: bool
+) -> Images:
+    count, *sizes, channels = channels_last(x.shape) if is_planar else x.shape
+    down, across = (Slide.pointwise(1), *node.slides(sizes, window))[-2:]
+    return Images(x, zero_point, count, down, across, channels, is_planar)
+
+
+def _maxima(
+    node: Windowed, context: LoweringContext, out: Entry, is_planar: bool, x: Entry
+) -> list[Call] | None:
+    if x.rank > 4 or not x.size:
+        return None
+    least = context.constant(np.array(np.iinfo(x.dtype).min, x.dtype))
+    return maxima_calls(context, _images(node, x, least, node.kernel_shape, is_planar), out)
+
+
+def _convolution(
     node: IntegerConvolution,
     context: LoweringContext,
+    out: Entry,
+    epilogue: Epilogue,
+    is_planar: bool,
     x: Entry,
-    weights: Entry,
-    x_zero: Entry | None,
-    weights_zero: Entry | None,
-    calls: list[Call],
-) -> Entry | None:
-    """The convolution of the centred codes, as floats, once `calls` have run."""
-    filters = _centred_filters(context, weights, weights_zero) if x.rank <= 4 and x.size else None
-    if filters is None:
+    weights: Entry | None,
+    x_zero: Entry | None = None,
+    weights_zero: Entry | None = None,
+) -> list[Call] | None:
+    """`out` has its channels last."""
+    assert weights is not None
+    codes, zeros = weights.value, zero_point_or_zero(context, weights_zero, weights).value
+    if codes is None or zeros is None or x.rank > 4 or not x.size or not codes.size:
         return None
-    dtype, out = filters.dtype, context.out
-    zero = _by_channel(x_zero or _constant(np.zeros((), x.dtype)), x.rank)
-    centring = (Term("Cast", (0,), (dtype,)), Term("Cast", (1,), (dtype,)), Term("Sub", (2, 3)))
-    image, sums = context.scratch(x.shape, dtype), context.scratch(out.shape, dtype)
-    last = context.scratch(channels_last(out.shape), dtype)
-    if isinstance(out.symbolic_spec, TensorSpec):
-        last.symbolic_spec = TensorSpec(dtype, channels_last(out.symbolic_spec.shape))
-    calls.append(elementwise_call(centring, [x, zero], image))
-    (images, channels), transpose = x.shape[:2], transpose_matrices(dtype)
-    is_depthwise = filters.shape[:2] == (channels, 1) and channels > 1
-    is_planar = not is_depthwise and channels < _DEEP
-    if not is_planar:
-        planes, image = image, context.scratch(channels_last(x.shape), dtype)
-        pixels = math.prod(x.shape[2:])
-        calls.append(transpose(planes, image, images, channels, pixels, work=4 * x.size))
-    slides, finish = node.slides(x.shape[2:], filters.shape[2:]), plan_epilogue(Epilogue(), last)
-    call: Call | None
-    if is_depthwise:
-        call = depthwise_call(context, "weighted", image, slides, filters, None, last, finish)
-    else:
-        call = direct_call(context, image, is_planar, slides, filters, None, last, finish)
-    if call is None:
-        return None
-    sizes = (images, math.prod(out.shape[2:]), out.shape[1])
-    calls += [call, *finish.calls, transpose(last, sums, *sizes, work=4 * out.size)]
-    return sums
+    images = _images(node, x, zero_point_or_zero(context, x_zero, x), codes.shape[2:], is_planar)
+    filters, depth = codes.shape[:2]
+    down, across = images.down.taps, images.across.taps
+    if depth == 1 and 1 < node.group == filters and across <= MOST_TAPS_ACROSS:
+        packed = context.weights.derived(
+            codes,
+            ("stacked filters", zeros.dtype, zeros.tobytes()),
+            lambda: pack_filters(codes.reshape(filters, down, across), zeros),
+        )
+        return depthwise_calls(context, images, packed, out, epilogue)
 
+    def as_matrices(codes: Array) -> Array:
+        """[groups, taps down, taps across, channels of a group, filters of a group]"""
+        grouped = codes.reshape(node.group, -1, depth, down, across)
+        return np.ascontiguousarray(grouped.transpose(0, 3, 4, 2, 1))
 
-def _centred_filters(context: LoweringContext, weights: Entry, zero: Entry | None) -> Array | None:
-    """In the narrowest float that holds every partial sum; None if int32 might not hold one."""
-    codes, zeros = weights.value, np.zeros((), INT32) if zero is None else zero.value
-    if codes is None or zeros is None or not codes.size:
-        return None
-
-    def centre() -> Array | None:
-        filters = codes.astype(INT32) - zeros.reshape(-1, *[1] * (codes.ndim - 1))
-        sums = np.abs(filters).reshape(len(filters), -1).sum(1, np.int64)
-        largest = _WIDEST_CODE * int(sums.max())
-        if largest >= 2**31:
-            return None
-        return freeze(filters.astype(FLOAT32 if largest <= 2**24 else FLOAT64))
-
-    return context.weights.derived(codes, ("centred", zeros.dtype, zeros.tobytes()), centre)
-
-
-def _by_channel(parameter: Entry, rank: int) -> Entry:
-    return parameter.view(TensorSpec(parameter.dtype, (parameter.size, *[1] * (rank - 2))))
-
-
-def _constant(value: Array) -> Entry:
-    return Entry(TensorSpec.of(freeze(value)))
+    # Where the taps across are neighbours in memory, they make one run.
+    in_run = across if node.group == images.across.dilation == 1 else 1
+    method = choose_method(host(), codes, context.weights)
+    runs, columns = down * across // in_run, filters // node.group
+    panels = Panels.of(method, node.group, runs, depth * in_run, columns, fixed=True)
+    right = packed_constant(context, panels, codes, zeros, as_matrices, is_grouped=True)
+    return block_calls(context, images, right, out, epilogue)

@@ -1,167 +1,149 @@
-"""The exact, register-tiled product of two matrices of bytes, and the layouts that it reads.
+"""The register tiles of a product of bytes, and the sums along its left rows.
 
-Both layouts are of int32 words, each holding a group of four bytes along the depth. The left
-bytes are made unsigned and the right ones signed, and their zero points move to match.
-
-Where the processor cannot multiply such bytes without saturating, they are widened, and the
-product is `paired`. Winograd's identity then wins back the multiplications that widening costs:
-
-    a0*b0 + a1*b1 = (a0 + b1) * (a1 + b0) - a0*a1 - b0*b1
-
-The last two terms belong to one row and to one column, so each is summed once, when packing.
+A left row need not be contiguous, so that it can be a convolution's window. It is made of runs,
+which lie at the same offsets from the start of every row. A run's last group is read whole.
 """
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.byte_products import add_byte_dot, dot_halves, split_bytes
+from dataflow.native.codegen.byte_products import (
+    add_byte_dot,
+    add_signed_byte_dot,
+    dot_halves,
+    split_bytes,
+)
+from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
-from dataflow.native.jit.compiler import legacy_kernel
-from tensor_map.dtypes import INT8, INT16, INT32, UINT8, DType
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.quantized.methods import GROUP, Method
+from tensor_map.dimensions import ceiling_divide
+from tensor_map.dtypes import INT16, INT32, INT64, UINT8
 
-#: A packed row or column starts with these words. A column's sum is of its centred bytes.
-SUM, ZERO_POINT, EXCESS, HEADER = 0, 1, 2, 4
-_UNROLL = 2
-
-
-def panel_width(target: Target) -> int:
-    return 2 * target.lanes(INT32)
+_CACHE_LINE = 64
 
 
-def tile_rows(target: Target) -> int:
-    return target.registers // 4
+class Rows(Record):
+    """`starts` has each row's address, and repeats the last to fill a tile.
+
+    `offsets` has each run's, in bytes. `run` counts codes.
+    """
+
+    starts: Annotated[In, INT64]
+    count: Int
+    offsets: Annotated[In, INT64]
+    runs: Int
+    run: Int
 
 
-def row_words(depth: int, paired: bool, target: Target) -> int:
-    return HEADER + -(-depth // target.vector_bytes) * target.lanes(INT32) * (1 + paired)
+def words_of(rows: Rows) -> list[Value | Pointer]:
+    """For a call through `Code`."""
+    return [rows.starts, rows.count, rows.offsets, rows.runs, rows.run]
 
 
-def column_words(depth: int) -> int:
-    return HEADER + -(-depth // 4)
+@kernel
+def multiply_tiles(
+    k: Builder,
+    rows: Rows,
+    lines: Annotated[In, INT32],
+    initial: Annotated[In, INT32],
+    sums: Annotated[Out, INT32],
+    upcoming: Int,
+    *,
+    method: Method,
+    vectors: int,
+) -> None:
+    """sums[row, :] = initial + the row times a panel's `lines`, wrapping at 32 bits.
+
+    `sums` has the method's panel width, and room for whole tiles. The tiles fetch the next panel,
+    at the address `upcoming`, into the cache.
+    """
+    target, lanes = k.target, k.target.lanes(INT32)
+    tallest, width = method.tile_rows(target), method.panel_width(target)
+    group_bytes, line_bytes = GROUP * method.left_dtype.itemsize, vectors * target.vector_bytes
+    run_bytes = ceiling_divide(rows.run, GROUP) * group_bytes
+    ahead, share = k.variable(upcoming), line_bytes // ceiling_divide(rows.count, tallest)
+
+    def tile(first: Value, height: int) -> None:
+        starts = [Pointer.at(rows.starts[first + row], UINT8) for row in range(height)]
+        firsts = [(initial + vector * lanes).load(lanes) for vector in range(vectors)]
+        totals = [[k.variable(one) for one in firsts] for _ in starts]
+        fetches = ceiling_divide(line_bytes, _CACHE_LINE * (2 if height == tallest else 1))
+        step, line = ceiling_divide(share, fetches).at_most(_CACHE_LINE), k.variable(0)
+        with k.loop(rows.runs) as which:
+            offset = rows.offsets[which]
+            with k.loop(offset, offset + run_bytes, group_bytes) as place:
+                for fetch in range(fetches):
+                    Pointer.at(ahead.value + step * fetch, UINT8).prefetch(2)
+                ahead.value += step * fetches
+                rights = [(lines + line.value + j * lanes).load(lanes) for j in range(vectors)]
+                line.value += vectors * lanes
+                for start, row_totals in zip(starts, totals, strict=True):
+                    group = (start + place).view(INT32)
+                    left = [group[word].splat(lanes) for word in range(group_bytes // 4)]
+                    for total, right in zip(row_totals, rights, strict=True):
+                        total.value = _add_products(target, method, total.value, left, right)
+        for row, row_totals in enumerate(totals):
+            for vector, total in enumerate(row_totals):
+                (sums + first * width + (row * width + vector * lanes)).store(total.value)
+
+    # A shorter tile takes the last rows if they fit in it.
+    done = k.variable(0)
+    for height, shorter in ((tallest, tallest - 2), (tallest - 2, 1), (1, 0)):
+        with k.while_(lambda shorter=shorter: rows.count - done.value > shorter):  # type: ignore[misc]
+            tile(done.value, height)
+            done.value += height
 
 
-@legacy_kernel
-def pack_rows(k: Builder, dtype: DType, paired: bool) -> None:
-    """When `paired`, each group takes two words: its even bytes, then its odd ones."""
-    a, zero_points, packed = k.pointer(UINT8), k.pointer(dtype), k.pointer(INT32)
-    rows, depth, zero_stride, stride = k.integers(4)
-    nbytes, lanes, flip = k.target.vector_bytes, k.target.lanes(INT32), 128 * (dtype == INT8)
-    ones = k.constant(1, INT16, 2 * lanes)
-    with k.loop(*k.share(rows)) as row:
-        line = packed + row * stride
-        total, excess = (k.variable(k.constant(0, INT32, lanes)) for _ in range(2))
-        with k.loop(0, depth, nbytes) as first:
-            words = _load_bytes(k, a + (row * depth + first), depth - first, nbytes, flip)
-            even, odd = split_bytes(words, signed=False)
-            total.value += dot_halves(k.target, even + odd, ones)
-            if paired:
-                excess.value += dot_halves(k.target, even, odd)
-                in_turn = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
-                both = even.view(INT32).shuffle(in_turn, odd.view(INT32))
-                (line + (HEADER + (first >> 1))).store(both)
-            else:
-                (line + (HEADER + (first >> 2))).store(words.view(INT32))
-        line[SUM], line[EXCESS] = across(total.value), across(excess.value)
-        line[ZERO_POINT] = zero_points[row * zero_stride].astype(INT32) + flip
+def _add_products(
+    target: Target, method: Method, total: Value, left: list[Value], right: Value
+) -> Value:
+    if method is Method.SIGNED_DOT:
+        return add_signed_byte_dot(total, left[0], right)
+    if method is not Method.PAIRED:
+        return add_byte_dot(target, total, left[0], right)
+    even, odd = split_bytes(right, signed=True)
+    return total + dot_halves(target, left[0].view(INT16) + odd, left[1].view(INT16) + even)
 
 
-@legacy_kernel
-def pack_columns(k: Builder, dtype: DType, paired: bool) -> None:
-    """Into panels of [column_words, panel_width]. Columns past the last hold anything."""
-    b, packed, zero_points = k.pointer(UINT8), k.pointer(INT32), k.pointer(dtype)
-    depth, columns, zero_stride = k.integers(3)
-    lanes, width, flip = k.target.lanes(INT32), panel_width(k.target), 128 * (dtype == UINT8)
-    groups, ones = (depth + 3) >> 2, k.constant(1, INT16, 2 * lanes)
-    with k.loop(*k.share(columns, width), lanes) as column:
-        top = packed + (column // width * width * (HEADER + groups) + column % width)
-        total, excess = (k.variable(k.constant(0, INT32, lanes)) for _ in range(2))
-        with k.loop(groups) as group:
-            words = k.variable(k.constant(0, INT32, lanes))
-            with k.loop((depth - 4 * group).at_most(4)) as place:
-                source = b + ((4 * group + place) * columns + column)
-                run = _load_bytes(k, source, columns - column, lanes, flip).astype(INT32)
-                words.value |= run << 8 * place.astype(INT32)
-            (top + (HEADER + group) * width).store(words.value)
-            even, odd = split_bytes(words.value, signed=True)
-            total.value += dot_halves(k.target, even + odd, ones)
-            if paired:
-                excess.value += dot_halves(k.target, even, odd)
-        zero = top + ZERO_POINT * width
-        with k.loop((columns - column).at_most(lanes)) as lane:
-            zero[lane] = zero_points[(column + lane) * zero_stride].astype(INT32) - flip
-        (top + SUM * width).store(total.value - zero.load(lanes) * depth.astype(INT32))
-        (top + EXCESS * width).store(excess.value)
+@kernel
+def sum_rows(
+    k: Builder,
+    rows: Rows,
+    sums: Annotated[Out, INT32],
+    excesses: Annotated[Out, INT32],
+    *,
+    method: Method,
+) -> None:
+    """The sum of each row's codes, and for `PAIRED` its excess. It reads a vector past each run."""
+    target, dtype = k.target, method.left_dtype
+    lanes, words = target.lanes(dtype), target.lanes(INT32)
+    positions = k.constant(list(range(lanes)), dtype, lanes)
+    whole = (rows.run - 1) // lanes * lanes  # what follows is from one code to a whole vector
+    rest = (rows.run - whole).astype(dtype)
+    in_run, in_groups = positions < rest, positions < (rest + (GROUP - 1) & -GROUP)
+    ones = k.constant(1, dtype, lanes)
 
+    with k.loop(rows.count) as row:
+        total, excess = (k.variable(k.constant(0, INT32, words)) for _ in range(2))
 
-@legacy_kernel
-def integer_multiply(k: Builder, paired: bool) -> None:
-    """out = (a - its zero points) @ (b - its zero points), wrapping at 32 bits."""
-    a, b, out = k.pointers(INT32, 3)
-    rows, groups, columns, a_row, out_row = k.integers(5)
-    target, most_rows = k.target, tile_rows(k.target)
-    lanes, width = target.lanes(INT32), panel_width(target)
-    spill, ahead = k.local(INT32, most_rows * width), k.variable(0)
-    # While one panel is in use, its tiles each fetch a share of the next.
-    share = (4 * width * _UNROLL) // ((rows + most_rows - 1) // most_rows)
+        def include(counted: Value, multiplied: Value) -> None:
+            if method is not Method.PAIRED:
+                total.value = _add_products(target, method, total.value, [counted], ones)
+                return
+            total.value += dot_halves(target, counted, ones)
+            partners = (multiplied.view(INT64) << 32).view(INT16)  # of each group's last two codes
+            excess.value += dot_halves(target, multiplied, partners)
 
-    def tile(left: Pointer, panel: Pointer, height: int, to: Pointer, to_row: Value) -> None:
-        lefts = [left + i * a_row for i in range(height)]
-        sums = [[k.variable(k.constant(0, INT32, lanes)) for _ in range(2)] for _ in lefts]
-
-        def accumulate(group: Value) -> None:
-            at = panel + (HEADER + group) * width
-            rights = [(at + j * lanes).load(lanes) for j in range(2)]
-            halves = [split_bytes(right, signed=True) for right in rights] if paired else []
-            for row, totals in zip(lefts, sums, strict=True):
-                if paired:
-                    words = (row[HEADER + 2 * group + parity] for parity in range(2))
-                    even, odd = (word.splat(lanes).view(INT16) for word in words)
-                    for total, (b_even, b_odd) in zip(totals, halves, strict=True):
-                        total.value += dot_halves(target, even + b_odd, odd + b_even)
-                else:
-                    word = row[HEADER + group].splat(lanes)
-                    for total, right in zip(totals, rights, strict=True):
-                        total.value = add_byte_dot(target, total.value, word, right)
-
-        unrolled = groups & -_UNROLL
-        with k.loop(0, unrolled, _UNROLL) as group:
-            for step in range(_UNROLL):
-                Pointer.at(ahead.value, UINT8).prefetch(2)
-                ahead.value += share >> 1
-                accumulate(group + step)
-        with k.loop(unrolled, groups) as group:
-            accumulate(group)
-        for j in range(2):
-            total, zero, excess = (
-                (panel + (word * width + j * lanes)).load(lanes)
-                for word in (SUM, ZERO_POINT, EXCESS)
-            )
-            for i, row in enumerate(lefts):
-                result = sums[i][j].value - total * row[ZERO_POINT] - zero * row[SUM]
-                result = result - excess - row[EXCESS] if paired else result
-                (to + (i * to_row + j * lanes)).store(result)
-
-    with k.loop(0, columns, width) as column:
-        count, panel = columns - column, b + column * (HEADER + groups)
-        ahead.value = (panel + width * (HEADER + groups)).address
-        first = k.constant(0)
-        for height in (one for one in (8, 4, 2, 1) if one <= most_rows):
-            with k.loop(first, rows & -height, height) as row:
-                corner = out + (row * out_row + column)
-                to = Pointer.at((count < width).where(spill.address, corner.address), INT32)
-                tile(a + row * a_row, panel, height, to, (count < width).where(width, out_row))
-                with k.when(count < width), k.loop(height) as i:
-                    k.copy(corner + i * out_row, spill + i * width, count)
-            first = rows & -height
-
-
-def _load_bytes(k: Builder, source: Pointer, count: Value, lanes: int, flip: int) -> Value:
-    """Up to `count` bytes with the bits of `flip` inverted, and zeros after them."""
-    tail, address = k.local(UINT8, lanes), k.variable(source.address)
-    with k.when(count < lanes):
-        tail.store(k.constant(flip, UINT8, lanes))
-        k.copy(tail, source, count)
-        address.value = tail.address
-    return Pointer.at(address.value, UINT8).load(lanes) ^ flip
+        with k.loop(rows.runs) as which:
+            run = Pointer.at(rows.starts[row] + rows.offsets[which], dtype)
+            with k.loop(0, whole, lanes) as first:
+                codes = (run + first).load(lanes)
+                include(codes, codes)
+            codes = (run + whole).load(lanes)
+            include(in_run.where(codes, 0), in_groups.where(codes, 0))
+        sums[row], excesses[row] = across(total.value), across(excess.value)

@@ -7,7 +7,7 @@ import numpy as np
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard
 from nodes.node import Node
-from nodes.quantized.linear import DequantizeLinear, Linear
+from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear
 from nodes.registry import make
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import Array
@@ -22,6 +22,18 @@ def make_elementwise(editor: Editor) -> None:
                 for one in parameters
             ]
             editor.replace([node], node.elementwise([node.inputs[0], *names], node.outputs))
+
+
+def share_dynamic_quantization(editor: Editor) -> None:
+    """Products that each quantise the same value, as fused operators do, get one set of codes."""
+    first: dict[str, Node] = {}
+    for node in editor.each(DynamicQuantizeLinear):
+        if len(node.outputs) < 3 or not all(node.outputs):
+            continue
+        earlier = first.setdefault(node.inputs[0], node)
+        if earlier is not node:
+            for name, shared in zip(node.outputs, earlier.outputs, strict=True):
+                editor.redirect(name, shared)
 
 
 def keep_tables_quantized(editor: Editor) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
@@ -12,11 +13,14 @@ from nodes.nn.pooling import MaxPool, Pool
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step
 from nodes.support.steps import copy, in_order
-from tensor_map.dtypes import Array
+from nodes.vision.conv_transpose import ConvTranspose
+from tensor_map.dtypes import FLOAT32, FLOAT64, Array
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 Item = TypeVar("Item")
+
+_MOST_PHASES = 64
 
 
 def channels_last(axes: Sequence[Item]) -> tuple[Item, ...]:
@@ -25,6 +29,13 @@ def channels_last(axes: Sequence[Item]) -> tuple[Item, ...]:
 
 def channels_first(axes: Sequence[Item]) -> tuple[Item, ...]:
     return (axes[0], axes[-1], *axes[1:-1])
+
+
+def suits_channels_last(node: Conv | ConvTranspose | Pool, x: TensorSpec) -> bool:
+    """Whether kernels can run it in that layout, given constant weights."""
+    if isinstance(node, ConvTranspose) and (x.rank > 4 or math.prod(node.strides) > _MOST_PHASES):
+        return False
+    return x.dtype in (FLOAT32, FLOAT64) and x.rank <= 5
 
 
 class TakesChannelsLast(Node):
@@ -51,7 +62,9 @@ class ChannelsLast(Node):
 
     takes_epilogue: ClassVar[bool] = True
 
-    def __init__(self, planar: Conv | Pool, x: str, output: str, reads_planes: bool) -> None:
+    def __init__(
+        self, planar: Conv | ConvTranspose | Pool, x: str, output: str, reads_planes: bool
+    ) -> None:
         super().__init__(f"ChannelsLast{planar.op_type}", [x, *planar.inputs[1:]], [output])
         self.planar = planar.copy()
         self.reads_planes = reads_planes

@@ -13,7 +13,7 @@ from nodes.registry import implements
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed, bind_windows
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, is_number
+from tensor_map.dimensions import Shape, ceiling_divide, is_number
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.scratch import Scratch
@@ -92,7 +92,7 @@ def _bind_bands(
     groups, _, depth = filters.shape
     rows, row_length = slides[0].outputs, math.prod(slide.outputs for slide in slides[1:])
     row_size = groups * depth * row_length
-    fitting = max(_BAND_BYTES // (row_size * x.itemsize), -(-256 // row_length))
+    fitting = max(_BAND_BYTES // (row_size * x.itemsize), ceiling_divide(256, row_length))
     images, height = min(max(fitting // rows, 1), len(x)), min(fitting, rows)
     space = scratch((images * height * row_size,), x.dtype)
     whole = [slice(None)] * (1 + len(slides))

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from nodes.node import Node, Step
 from nodes.support.steps import copy
-from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, minimum
+from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, maximum, minimum
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.scratch import Scratch
@@ -98,7 +98,7 @@ class Windowed(Node):
             stride, dilation, before, after = self._along(axis)
             count = cast("int", self._count(axis, size, taps))
             if self.auto_pad.startswith("SAME"):
-                padding = max((count - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
+                padding = maximum((count - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
                 before = (padding + (self.auto_pad == "SAME_LOWER")) // 2
                 after = padding - before
             slides.append(Slide(size, taps, stride, dilation, before, after, count))

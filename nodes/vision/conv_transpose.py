@@ -18,7 +18,7 @@ from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed
 from nodes.tensor.generators import shape_from
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, is_number, product_of, size_from_data
+from tensor_map.dimensions import Shape, Size, is_number, maximum, product_of, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.scratch import Scratch
@@ -76,7 +76,7 @@ class ConvTranspose(Convolution, Transposed):
         for axis, padded in enumerate(self._padded_sizes(tuple(counts), tuple(kernel))):
             stride, dilation, before, after = self._along(axis)
             if self.output_shape or self.auto_pad.startswith("SAME"):
-                padding = max(cast("int", padded) - sizes[axis], 0)
+                padding = maximum(cast("int", padded) - sizes[axis], 0)
                 before = (padding + (self.auto_pad != "SAME_UPPER")) // 2
                 after = padding - before
             geometry = (stride, dilation, before, after)

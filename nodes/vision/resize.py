@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -15,31 +14,36 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axes, require_integers
 from nodes.support.steps import call, copy, in_order
 from nodes.vision.interpolation import cubic_filter, linear_filter
-from tensor_map.dimensions import Shape, Size, is_number, size_from_data
+from nodes.vision.resampling import Resampling, Sampling
+from tensor_map.dimensions import (
+    Shape,
+    Size,
+    ceiling_divide,
+    is_number,
+    maximum,
+    minimum,
+    size_from_data,
+)
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
+from tensor_map.recording import allows_shortcut, value_of
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
-
-@dataclass(frozen=True)
-class Resampling:
-    """On `axis`, output `i` is the sum of `weights[tap, i] * input[indices[tap, i]]`."""
-
-    axis: int
-    indices: Array  # int64 [taps, output size], all in range
-    weights: Array | None  # float64, shaped like `indices`; None for one tap that is copied
-    outside: Array | None  # bool [output size]: where `extrapolation_value` stands instead
+_WHOLE = (0.0, 1.0)
+_FLOAT32_BITS = 24
 
 
 @dataclass(frozen=True)
 class _Stretch:
-    """What is asked of one axis. `scale` is None while a size is symbolic."""
+    """What is asked of one axis: a `size`, and a ratio of `scale * outputs / inputs`."""
 
     axis: int
     size: Size
-    scale: float | None
-    crop: tuple[float, float] = (0.0, 1.0)
+    scale: float | None = None  # None where sizes were given
+    outputs: Size = 1
+    inputs: Size = 1
+    crop: tuple[float, float] = _WHOLE
 
 
 @implements("Resize", since=11)
@@ -80,18 +84,32 @@ class Resize(Node):
             shape[stretch.axis] = stretch.size
         return x.with_shape(shape)
 
-    def resamplings(self, x: TensorSpec, *arguments: TensorSpec | None) -> list[Resampling]:
-        """A table for each axis that changes, from the node's input specs in a plan."""
-        tables = []
+    def samplings(self, x: TensorSpec, *arguments: TensorSpec | None) -> list[Sampling]:
+        """One for each axis that changes, from the node's input specs in a plan."""
+        found = []
         for stretch in self._stretches(x.shape, *arguments):
             length = x.concrete_shape[stretch.axis]
-            if (stretch.size, stretch.scale, stretch.crop) != (length, 1, (0, 1)):
-                tables.append(self._resampling(stretch, length))
-        return tables
+            sizes = cast("tuple[int, int]", (stretch.size, stretch.outputs))
+            stays = stretch.scale in (None, 1) and stretch.crop == _WHOLE
+            if not (stays and allows_shortcut(sizes, (length, cast("int", stretch.inputs)))):
+                found.append(self._sampling(stretch, length))
+        return found
+
+    def rounding(self, sampling: Sampling) -> str:
+        """How the nearest input is chosen."""
+        return self.nearest_mode
+
+    def taps(self, sampling: Sampling) -> int:
+        """The inputs that each output is made from."""
+        reach = {"nearest": 0, "linear": 1, "cubic": 2}[self.mode]
+        if reach and self.antialias:
+            inputs = math.ceil(reach / sampling.scale) * sampling.inputs
+            reach = maximum(ceiling_divide(inputs, sampling.outputs), reach)
+        return 2 * reach if self.mode != "nearest" else 1
 
     def bind(self, x: Array, *arguments: Array | None, out: Array, scratch: Scratch) -> Step:
         specs = [None if one is None else TensorSpec.of(one) for one in arguments]
-        tables = self.resamplings(TensorSpec(x.dtype, x.shape), *specs)
+        tables = list(map(self._resampling, self.samplings(TensorSpec(x.dtype, x.shape), *specs)))
         if not tables:
             return copy(x, out)
         # Shrinking comes first, and the slow last axis before the others have grown.
@@ -105,18 +123,18 @@ class Resize(Node):
             shape = list(source.shape)
             shape[table.axis] = out.shape[table.axis]
             target = out if table is tables[-1] and dtype == out.dtype else scratch(shape, dtype)
-            steps += _resample(source, table, target, scratch)
+            steps += table.bind(source, target, scratch)
             source = target
         for table in tables:
             if table.outside is not None:
                 where = (*[slice(None)] * table.axis, table.outside)
                 steps.append(call(source.__setitem__, where, self.extrapolation_value))
         if source is not out:
-            steps += self._rounding(source, out) if is_integer(out.dtype) else []
+            steps += self._to_integers(source, out) if is_integer(out.dtype) else []
             steps.append(copy(source, out))
         return in_order(*steps)
 
-    def _rounding(self, values: Array, out: Array) -> list[Step]:
+    def _to_integers(self, values: Array, out: Array) -> list[Step]:
         """As in onnxruntime, plain linear interpolation truncates and the other filters round."""
         decimals = 6 if self.mode == "linear" and not self.antialias else 0
         limits = np.iinfo(out.dtype)
@@ -134,7 +152,7 @@ class Resize(Node):
         if not given or (len(given) == 2 and all(one.is_concrete for one in given)):
             raise ShapeError("exactly one of scales and sizes must be given")
         crops = self._crops(roi, len(axes))
-        targets: Sequence[tuple[Size, float | None]] | None = None
+        targets: Sequence[tuple[Size, float | None, Size, Size]] | None = None
         if len(given) == 1 and given[0] is sizes:
             _require_length(sizes, "sizes", len(axes))
             targets = self._fit(lengths, sizes)
@@ -142,9 +160,9 @@ class Resize(Node):
             _require_length(given[0], "scales", len(axes))
             if given[0].value is not None:
                 factors = given[0].value.ravel().tolist()
-                targets = list(zip(map(_scaled, lengths, factors), factors, strict=True))
+                targets = [(_scaled(n, f), f, 1, 1) for n, f in zip(lengths, factors, strict=True)]
         if targets is None or crops is None:
-            return [_Stretch(axis, size_from_data(), None) for axis in axes]
+            return [_Stretch(axis, size_from_data()) for axis in axes]
         return [
             _Stretch(axis, *target, crop)
             for axis, target, crop in zip(axes, targets, crops, strict=True)
@@ -153,7 +171,7 @@ class Resize(Node):
     def _crops(self, roi: TensorSpec | None, count: int) -> list[tuple[float, float]] | None:
         cropping = self.coordinate_transformation_mode == "tf_crop_and_resize"
         if not cropping or roi is None or roi.size == 0:
-            return [(0.0, 1.0)] * count
+            return [_WHOLE] * count
         _require_length(roi, "roi", 2 * count)
         if roi.value is None:
             return None
@@ -163,77 +181,67 @@ class Resize(Node):
 
     def _fit(
         self, lengths: list[Size], sizes: TensorSpec
-    ) -> Sequence[tuple[Size, float | None]] | None:
-        """Each axis's output size and scale."""
+    ) -> Sequence[tuple[Size, None, Size, Size]] | None:
+        """Each axis's output size, no scale, and the two sizes whose ratio it is stretched by."""
         require_integers(sizes, "sizes")
         wanted = sizes.sizes()
         if wanted is None:
             return None
-        ratios = [
-            Fraction(size, length or 1)
-            for size, length in zip(wanted, lengths, strict=True)
-            if is_number(size) and is_number(length)
+        pairs = list(zip(wanted, lengths, strict=True))
+        if self.keep_aspect_ratio_policy == "stretch":
+            return [(size, None, size, length) for size, length in pairs]
+        if not all(map(is_number, (*wanted, *lengths))):
+            return None
+        (outputs, inputs), *others = [(size, length or 1) for size, length in pairs]
+        for size, length in others:
+            if (size * inputs < outputs * length) == (
+                self.keep_aspect_ratio_policy == "not_larger"
+            ):
+                outputs, inputs = size, length
+        return [
+            ((2 * outputs * n + inputs) // (2 * inputs), None, outputs, inputs) for n in lengths
         ]
-        stretching = self.keep_aspect_ratio_policy == "stretch"
-        if len(ratios) < len(lengths):
-            return [(size, None) for size in wanted] if stretching else None
-        if stretching:
-            return list(zip(wanted, map(float, ratios), strict=True))
-        ratio = min(ratios) if self.keep_aspect_ratio_policy == "not_larger" else max(ratios)
-        return [(math.floor(ratio * int(n) + Fraction(1, 2)), float(ratio)) for n in lengths]
 
-    def _resampling(self, stretch: _Stretch, length: int) -> Resampling:
-        assert stretch.scale is not None
-        # Which neighbour is nearest at a tie depends on rounding, and other runtimes use float32.
-        real = np.float32 if self.mode == "nearest" else np.float64
-        points = self._source_points(stretch, length, real)
-        outside = None
-        if self.coordinate_transformation_mode == "tf_crop_and_resize":
-            beyond = (points < 0) | (points > length - 1)
-            outside = beyond if beyond.any() else None
-            points = np.clip(points, 0, length - 1)
-        if self.mode == "nearest":
-            indices, weights = self._nearest(points, stretch.scale)[None], None
-        else:
-            indices, weights = self._filter(points, stretch.scale, length)
-        indices = np.clip(indices, 0, length - 1).astype(INT64)
-        return Resampling(stretch.axis, indices, weights, outside)
-
-    def _source_points(self, stretch: _Stretch, length: int, real: Any) -> Array:
-        size, scale = int(stretch.size), real(stretch.scale)
-        positions: Array = np.arange(size, dtype=real)
-        points: Array
-        match self.coordinate_transformation_mode:
+    def _sampling(self, stretch: _Stretch, length: int) -> Sampling:
+        size, outputs, inputs = cast("list[int]", (stretch.size, stretch.outputs, stretch.inputs))
+        mode, steps, is_scaled = self.coordinate_transformation_mode, (inputs, outputs), True
+        twice: tuple[int, int]  # the shift and the offset
+        match mode:
             case "asymmetric":
-                points = positions / scale
-            case "align_corners":
-                points = positions * (length - 1) / max(size - 1, 1)
+                twice = (0, 0)
+            case "align_corners" | "tf_crop_and_resize":
+                twice, steps, is_scaled = (0, 0), (length - 1, maximum(size - 1, 1)), False
             case "tf_half_pixel_for_nn":
-                points = (positions + 0.5) / scale
-            case "tf_crop_and_resize":
-                start, end = map(real, stretch.crop)
-                travelled = positions if size > 1 else positions + 0.5
-                span = travelled * (end - start) * (length - 1) / max(size - 1, 1)
-                points = start * (length - 1) + span
-            case "pytorch_half_pixel" if size == 1:
-                points = positions
+                twice = (1, 0)
+            case "pytorch_half_pixel":  # a single output lies on the first input
+                twice = (minimum(size - 1, 1), -minimum(size - 1, 1))
             case "half_pixel_symmetric":
-                offset = length / 2 * (1 - size / (scale * length))
-                points = (offset + (np.arange(size) + 0.5) / scale - 0.5).astype(real)
+                twice = (1 - size, length - 1)
             case _:
-                points = (positions + 0.5) / scale - 0.5
-        return points
+                twice = (1, -1)
+        # A scale such as 0.6 is itself rounded, and only float32 finds the ties that it stands for.
+        is_rounded = self.mode == "nearest" and is_scaled and stretch.scale is not None
+        crops = mode == "tf_crop_and_resize" and (stretch.crop != _WHOLE or size == 1)
+        crop = stretch.crop if crops else None
+        real = FLOAT32 if is_rounded or (crop and self.mode == "nearest") else FLOAT64
+        ratio, line = (stretch.scale or 1.0, outputs, inputs), (*twice, *steps)
+        return Sampling(stretch.axis, length, size, *line, is_scaled, *ratio, real, crop)
 
-    def _nearest(self, points: Array, scale: float) -> Array:
-        points = points.astype(FLOAT64)
-        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(self.nearest_mode, 0)
-        upwards = self.nearest_mode in ("ceil", "round_prefer_floor")
-        rounded: Array = np.ceil(points + shift) if upwards else np.floor(points + shift)
-        return rounded
+    def _resampling(self, sampling: Sampling) -> Resampling:
+        points, last, outside = sampling.points(), sampling.length - 1, None
+        if sampling.crop is not None:
+            beyond = (points < 0) | (points > last)
+            outside = beyond if beyond.any() else None
+            points = np.clip(points, 0, last)
+        if self.mode == "nearest":
+            indices, weights = _nearest(points, self.rounding(sampling))[None], None
+        else:
+            indices, weights = self._filter(points, sampling)
+        return Resampling(sampling.axis, np.clip(indices, 0, last).astype(INT64), weights, outside)
 
-    def _filter(self, points: Array, scale: float, length: int) -> tuple[Array, Array]:
-        narrowing = min(scale, 1.0) if self.antialias else 1.0
-        reach = math.ceil((1 if self.mode == "linear" else 2) / narrowing)
+    def _filter(self, points: Array, sampling: Sampling) -> tuple[Array, Array]:
+        narrowing = min(sampling.ratio, 1.0) if self.antialias else 1.0
+        reach, length = self.taps(sampling) // 2, sampling.length
         indices = np.floor(points) + np.arange(1 - reach, 1 + reach)[:, None]
         distances = (indices - points) * narrowing
         if self.mode == "linear":
@@ -264,9 +272,15 @@ class Upsample(Resize):
         given = arguments if self.scales is None else [TensorSpec.of(self.scales)]
         return super()._stretches(shape, None, *given[:1])
 
-    def _nearest(self, points: Array, scale: float) -> Array:
-        rounded: Array = np.ceil(points) if scale < 1 else np.floor(points)
-        return rounded
+    def rounding(self, sampling: Sampling) -> str:
+        return "ceil" if sampling.scale < 1 else "floor"
+
+
+def _nearest(points: Array, rounding: str) -> Array:
+    shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+    upwards = rounding in ("ceil", "round_prefer_floor")
+    rounded: Array = np.ceil(points + shift) if upwards else np.floor(points + shift)
+    return rounded
 
 
 def _require_length(spec: TensorSpec, what: str, count: int) -> None:
@@ -282,18 +296,10 @@ def _scaled(length: Size, scale: float) -> Size:
         return length * numerator // denominator
     if not is_number(length):
         return size_from_data()
-    return int(np.float32(scale) * np.float32(length))  # in float64, 0.7f * 10 would give 6
-
-
-def _resample(source: Array, table: Resampling, target: Array, scratch: Scratch) -> list[Step]:
-    axis = table.axis
-    if table.weights is None:
-        return [call(source.take, table.indices[0], axis, target, "clip")]
-    after = source.shape[axis + 1 :]
-    taps = scratch((*source.shape[:axis], *table.indices.shape, *after), source.dtype)
-    weights = table.weights.astype(source.dtype).reshape(*table.weights.shape, *[1] * len(after))
-    return [
-        call(source.take, table.indices, axis, taps, "clip"),
-        call(np.multiply, taps, weights, taps),
-        call(np.add.reduce, taps, axis, out=target),
-    ]
+    # The product is rounded to float32 first: exactly, 0.7f * 10 would give 6.
+    exact = length * numerator // denominator
+    power = 1 << max(value_of(exact).bit_length() - 1, 0)
+    if power <= exact < 2 * power or not exact:  # always so, but it guards a recorded size
+        half_step = denominator * power >> _FLOAT32_BITS
+        exact = (length * numerator + (half_step if exact else half_step // 2)) // denominator
+    return exact

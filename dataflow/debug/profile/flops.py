@@ -59,5 +59,5 @@ _MULTIPLY_ADDS: dict[str, Rule] = {
     "GroupedMatMul": _product,
     "Attention": _attention,
     "QLinearConv": _convolution(3),
-    "ConvTranspose": _transposed_convolution,
+    **dict.fromkeys(("ConvTranspose", "ChannelsLastConvTranspose"), _transposed_convolution),
 }

@@ -13,7 +13,13 @@ import numpy as np
 
 from dataflow.passes.editor import Editor
 from nodes.elementwise.arithmetic import Elementwise
-from nodes.fused.channels_last import ChannelsLast, TakesChannelsLast, channels_first, channels_last
+from nodes.fused.channels_last import (
+    ChannelsLast,
+    TakesChannelsLast,
+    channels_first,
+    channels_last,
+    suits_channels_last,
+)
 from nodes.nn.convolution import Conv
 from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
 from nodes.node import Node
@@ -22,8 +28,9 @@ from nodes.registry import make
 from nodes.tensor.generators import ShapeOf
 from nodes.tensor.movement import Concat, Slice, Split, Transpose
 from nodes.tensor.padding import Pad
+from nodes.vision.conv_transpose import ConvTranspose
 from nodes.vision.resize import Resize
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT64
+from tensor_map.dtypes import INT64
 from tensor_map.specs import TensorSpec
 
 _GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
@@ -44,7 +51,7 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         self.added = []
-        if type(node) in (Conv, MaxPool, AveragePool):
+        if type(node) in (Conv, ConvTranspose, MaxPool, AveragePool):
             self._window(node)
         elif isinstance(node, TakesChannelsLast):
             self._declared(node)
@@ -60,11 +67,11 @@ class _Rewriter:
 
     def _window(self, node: Any) -> None:
         name, x = node.inputs[0], self._spec(node.inputs[0])
-        if x.dtype not in (FLOAT32, FLOAT64) or x.rank > 4:
+        if not suits_channels_last(node, x):
             return
         if not node.outputs[0] or any(node.outputs[1:]):
             return
-        if isinstance(node, Conv) and node.inputs[1] not in self.editor.constants:
+        if node.inputs[1:] and node.inputs[1] not in self.editor.constants:
             return
         twin = self._free_twin(name)
         self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))

@@ -1,7 +1,13 @@
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
 import dataflow
+from nodes.registry import make
+from tensor_map.dtypes import FLOAT32
+from tensor_map.specs import TensorSpec
 from tests.support import check, check_node, model, node, normal
 
 TRANSFORMS = [
@@ -32,10 +38,44 @@ def resize(x, inputs, constants, opset=19, **attributes):
 @pytest.mark.parametrize("attributes", FILTERS, ids=str)
 def test_modes(transform, attributes):
     x, attributes = normal(2, 3, 7, 10), attributes | {"coordinate_transformation_mode": transform}
+    # In some modes, a point falls exactly on a pixel, and onnxruntime's float32 just before it.
+    if attributes.get("nearest_mode") == "floor" and transform.startswith("half_pixel"):
+        x = normal(2, 3, 8, 10)
     for scales in [(2, 2), (1.7, 0.7), (0.45, 3.1)]:
         resize(x, "x - scales", {"scales": floats(1, 1, *scales)}, **attributes)
     for sizes in [(9, 13), (3, 25), (1, 4)]:
         resize(x, "x - - sizes", {"sizes": [2, 3, *sizes]}, **attributes)
+
+
+ROUNDINGS = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "round_prefer_floor": lambda point: math.ceil(point - Fraction(1, 2)),
+    "round_prefer_ceil": lambda point: math.floor(point + Fraction(1, 2)),
+}
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("transform", ["half_pixel", "half_pixel_symmetric", "asymmetric"])
+def test_nearest_keeps_exact_ties(transform, rounding):
+    shift = Fraction(transform != "asymmetric", 2)
+    one = node(
+        "Resize", "x - - sizes", coordinate_transformation_mode=transform, nearest_mode=rounding
+    )
+    for length, size in [(26, 7), (28, 2), (20, 6), (7, 1), (14, 46), (6, 74)]:
+        points = [(i + shift) * Fraction(length, size) - shift for i in range(size)]
+        want = np.clip([ROUNDINGS[rounding](point) for point in points], 0, length - 1)
+        x = np.arange(length, dtype=np.float32)
+        check(model(one, {"x": x}, "y", {"sizes": [size]}), {"x": x}, want=[floats(*want)])
+
+
+@pytest.mark.parametrize("scale", [0.7, 0.1, 1 / 3, 1.7, 2.3, 0.999])
+def test_a_scaled_size_is_rounded_to_float32_first(scale):
+    resize = make("Resize", ["x", "", "scales"], ["y"])
+    scales = TensorSpec.of(floats(scale))
+    for length in range(1, 700):
+        spec = resize.determine_output_shape(TensorSpec(FLOAT32, (length,)), None, scales)
+        assert spec.shape == (int(np.float32(scale) * np.float32(length)),)
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])

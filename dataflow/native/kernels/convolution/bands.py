@@ -1,157 +1,278 @@
-"""Walks images in bands of output rows that fit the cache, padding each band's input."""
+"""Walks the output in blocks that fit the cache. A block's band is the input that it reads.
+
+A band is copied, with its padding, to scratch space whose lines and planes have fixed lengths. So
+a term's place in a window does not depend on the size of the image. That copy also joins the parts
+of an input that has several.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from itertools import chain, repeat
+from typing import NamedTuple
 
-import numpy as np
-
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.parameters import Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
-from dataflow.native.jit.calls import Argument
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.geometry import Volume, Way
 from nodes.support.windows import Slide
-from tensor_map.dtypes import INT32, INT64, Array, DType
-from tensor_map.entries import Entry
+from tensor_map.dimensions import ceiling_divide, round_up
+from tensor_map.dtypes import DType
 
-_SLACK = 16  # elements after a padded band, which filling it may write over
-
-
-class Image(NamedTuple):
-    """The way of the windows over one image. A signal is an image with one column."""
-
-    rows: Slide
-    columns: Slide
-    channels: int
-    is_planar: bool  # channels come first
+_LARGEST_BAND = 1 << 28  # elements; terms have 32 bits
+_ALIGNMENT = 16  # elements
 
 
-class Padding(NamedTuple):
-    """How an image, which is `planes` of `height` lines, is copied to a band. In elements."""
+class Source(Record):
+    """Some of the input's channels: the first `channels` of each pixel, `pixel_step` apart."""
 
-    planes: Any = 0
-    plane_size: Any = 0  # in the band
-    height: Any = 0
-    left: Any = 0
-    skipped: Any = 0
-    copied: Any = 0
-    right: Any = 0
+    x: MaybeIn
+    channels: Int
+    pixel_step: Int
 
 
-class Band(NamedTuple):
-    image: Value
+class Sources(Record):
+    """Those that an input does not need have no channels."""
+
+    first: Source
+    second: Source
+    third: Source
+    fourth: Source
+
+
+class Shape(Record):
+    """Of the input, and of a band in scratch space. `line` and `plane` count elements."""
+
+    slices: Way
+    rows: Way
+    columns: Way
+    channels: Int
+    line: Int
+    plane: Int
+
+
+class Walk(Record):
+    """Blocks start at multiples of the units, and a band reaches to the end of its last unit.
+
+    Threads share the filters, `filter_unit` at a time, if there are under `few_pixels`.
+    """
+
+    sources: Sources
+    shape: Shape
+    bands: Out
+    band_size: Int
+    may_read_in_place: Int
+    images: Int
+    block_rows: Int
+    block_columns: Int
+    row_unit: Int
+    column_unit: Int
+    filters: Int
+    filter_unit: Int
+    few_pixels: Int
+
+
+class Block(NamedTuple):
+    plane: Value  # of the output: its images' slices, counted through the batch
     row: Value
     rows: Value
+    column: Value
+    columns: Value
+    filters: Span
     x: Pointer  # where the first window starts
+    line: Value
 
 
 class Bands:
-    """A plan for `each_band`, with the offsets of windows and of their terms inside a band."""
+    """The plan of a walk, for blocks of about so many `pixels`, and at most so many `columns`."""
 
-    def __init__(self, image: Image, count: int) -> None:
-        """Each band has `count` rows of windows."""
-        self.image, self.count = image, count
-        rows, columns = image.rows, image.columns
-        planes, self.pixel = (image.channels, 1) if image.is_planar else (1, image.channels)
-        self.line = columns.size * self.pixel
-        plane_size, self.padding = rows.size * self.line, Padding()
-        if not (rows.is_inside and columns.is_inside):
-            left, skipped = min(max(columns.before, 0), columns.reach), max(-columns.before, 0)
-            copied = max(min(columns.reach - left, columns.size - skipped), 0)
-            parts = [n * self.pixel for n in (left, skipped, copied, columns.reach - left - copied)]
-            self.line = columns.reach * self.pixel
-            plane_size = rows._replace(outputs=count).reach * self.line
-            self.padding = Padding(planes, plane_size, rows.size, *parts)
-        self.size = planes * plane_size
-        self.channel_step = plane_size if image.is_planar else 1
+    def __init__(
+        self,
+        volume: Volume,
+        channels: int,
+        pixels: int,
+        columns: int,
+        units: tuple[int, int] = (1, 1),
+    ) -> None:
+        self.volume, self.channels, self.units = volume, channels, units
+        self.columns = _extent(volume.columns, volume.varies[2], columns, units[1])
+        self.rows = _extent(volume.rows, volume.varies[1], pixels // self.columns, units[0])
+        self.line = volume.columns._replace(outputs=self.columns).reach * channels
+        if not volume.varies[2] and volume.columns.is_inside and units[1] == 1:
+            whole = int(volume.columns.size) * channels  # so that the input itself can be read
+            self.line = whole if self.columns == volume.columns.outputs else self.line
+        self.plane = volume.rows._replace(outputs=self.rows).reach * self.line
+        self.size = volume.slices.taps * self.plane
 
     @property
-    def fits_tables(self) -> bool:
-        return self.size <= np.iinfo(INT32).max
+    def is_too_large(self) -> bool:
+        return self.size > _LARGEST_BAND
 
-    def starts(self) -> Array:
-        rows, columns = self.image.rows, self.image.columns
-        across = (columns.outputs, columns.stride * self.pixel)
-        return offsets((self.count, rows.stride * self.line), across)
+    def has_the_inputs_lines(self) -> bool:
+        columns = self.volume.columns
+        return not self.volume.varies[2] and self.line == columns.size * self.channels
 
-    def terms(self, channels: int) -> Array:
-        """By row, column and channel."""
-        rows, columns = self.image.rows, self.image.columns
-        taps = (rows.taps, rows.dilation * self.line), (columns.taps, columns.dilation * self.pixel)
-        return offsets(*taps, (channels, self.channel_step))
+    def walk(
+        self,
+        context: LoweringContext,
+        sources: Sequence[Source],
+        images: int,
+        takes_any_line: bool,
+        filters: int,
+        filter_unit: int,
+        few_pixels: int,
+    ) -> Walk:
+        """`takes_any_line` says that the kernel needs no band's line to be `self.line` long."""
+        slices, rows, columns = map(Way.of, self.volume.slides)
+        first, size = sources[0], round_up(self.size, _ALIGNMENT)
+        is_whole = len(sources) == 1 and first.channels == first.pixel_step
+        fits = self.volume.slices.taps == 1 and (takes_any_line or self.has_the_inputs_lines())
+        nothing = Source(x=None, channels=0, pixel_step=0)
+        names, padded = Sources.__annotations__, chain(sources, repeat(nothing))
+        return Walk(
+            sources=Sources(**dict(zip(names, padded, strict=False))),
+            shape=Shape(
+                slices=slices,
+                rows=rows,
+                columns=columns,
+                channels=self.channels,
+                line=self.line,
+                plane=self.plane,
+            ),
+            bands=context.scratch((context.threads, size), first.x.dtype),
+            band_size=size,
+            may_read_in_place=int(bool(is_whole) and fits),
+            images=images,
+            block_rows=self.rows,
+            block_columns=self.columns,
+            row_unit=self.units[0],
+            column_unit=self.units[1],
+            filters=filters,
+            filter_unit=filter_unit,
+            few_pixels=few_pixels,
+        )
 
-    def arguments(self, context: LoweringContext, x: Entry) -> tuple[Argument, ...]:
-        rows, images, each = self.image.rows, x.shape[0], (self.size // _SLACK + 2) * _SLACK
-        pad, copies = pad_band(x.dtype), None
-        if self.padding.planes:
-            copies = context.scratch((context.threads, each), x.dtype)
-        sizes = (images, x.size // images, self.image.columns.size * self.pixel, rows.outputs)
-        way = (self.count, rows.stride, rows._replace(outputs=1).reach, rows.before)
-        return (x, copies, each, *sizes, *way, pad.address, np.array(self.padding, INT64))
 
-
-def offsets(*axes: tuple[int, int]) -> Array:
-    """Every offset that the axes, each a count and a step, reach."""
-    reached = np.zeros(1, INT64)
-    for count, step in axes:
-        if count > 1:
-            reached = np.add.outer(reached, np.arange(count) * step).reshape(-1)
-    return reached.astype(INT32)
+def _extent(slide: Slide, varies: bool, wanted: int, unit: int) -> int:
+    """A block's outputs along one axis: enough that most of its band is its own."""
+    shared = (slide.taps - 1) * slide.dilation // slide.stride
+    extent = round_up(max(wanted, shared, 1), unit)
+    if varies:
+        return extent
+    outputs = int(slide.outputs)
+    return round_up(ceiling_divide(outputs, max(round(outputs / extent), 1)), unit)
 
 
 @contextmanager
-def each_band(k: Builder, dtype: DType) -> Iterator[Band]:
-    """A loop over this thread's bands. It takes the arguments that `Bands.arguments` gives."""
-    x, copies = k.pointers(dtype, 2)
-    each, images, image_size, line, height, count, stride, span, above, pad, padding = k.integers(
-        11
-    )
-    first, stop = k.share(images * height)
-    position = k.variable(first)
-    with k.while_(lambda: position.value < stop):
-        image, row = position.value // height, position.value % height
-        rows = (stop - position.value).at_most(height - row).at_most(count)
-        source, top = x + image * image_size, row * stride - above
-        start = k.variable((source + top * line).address)
-        with k.when(copies.address != 0):
-            start.value = (copies + k.part * each).address
-            k.legacy_call(pad, source, start.value, padding, line, top, (rows - 1) * stride + span)
-        yield Band(image, row, rows, Pointer.at(start.value, dtype))
-        position.value += rows
+def each_block(k: Builder, walk: Walk) -> Iterator[Block]:
+    """A loop over this thread's blocks."""
+    shape, height, width = walk.shape, walk.shape.rows.outputs, walk.shape.columns.outputs
+    planes, units = walk.images * shape.slices.outputs, ceiling_divide(height, walk.row_unit)
+    panels = (walk.filters // walk.filter_unit).at_least(1)
+    has_few_pixels = (planes * height * width < walk.few_pixels) | (planes * units < k.parts)
+    by_rows = ~has_few_pixels | (panels < k.parts)
+    some_units, (first, stop) = k.share_matrix(planes * units, panels, by_rows)
+    last = (stop == panels).where(walk.filters, stop * walk.filter_unit)
+    filters, position = Span(first * walk.filter_unit, last), k.variable(some_units.first)
+    with k.while_(lambda: position.value < some_units.stop):
+        plane, row = position.value // units, position.value % units * walk.row_unit
+        rows = ((some_units.stop - position.value) * walk.row_unit).at_most(walk.block_rows)
+        rows = rows.at_most(height - row)
+        position.value += ceiling_divide(rows, walk.row_unit)
+        with k.loop(0, width, walk.block_columns) as column:
+            columns = (width - column).at_most(walk.block_columns)
+            down = _reached(shape.rows, row, round_up(rows, walk.row_unit))
+            along = _reached(shape.columns, column, round_up(columns, walk.column_unit))
+            band = _band(k, walk, plane, down, along)
+            yield Block(plane, row, rows, column, columns, filters, *band)
 
 
-@legacy_kernel
-def pad_band(k: Builder, dtype: DType) -> None:
-    (image, band), words, (line, top, lines) = k.pointers(dtype, 2), k.pointer(INT64), k.integers(3)
-    padding = Padding(*(words[index] for index in range(len(Padding._fields))))
-    lanes = k.target.lanes(dtype)
-    above = (-top).at_least(0).at_most(lines)
-    inside = (padding.height - top).at_least(above).at_most(lines) - above
-    width = padding.left + padding.copied + padding.right
-    is_one_run = (width == line) & (padding.copied == line)
-    runs, run = is_one_run.where(1, inside), is_one_run.where(inside * line, padding.copied)
-    written = k.variable(0)
-
-    def put_zeros(stop: Value) -> None:
-        with k.loop(written.value, stop, lanes) as start:  # what is too much is written over next
-            (band + start).store(k.constant(0, dtype, lanes))
-
-    with k.loop(padding.planes) as plane, k.loop(runs) as index:
-        start = plane * padding.plane_size + (above + index) * width + padding.left
-        put_zeros(start)
-        read = image + ((plane * padding.height + top + above + index) * line + padding.skipped)
-        _copy(k, read, band + start, run)
-        written.value = start + run
-    put_zeros(padding.planes * padding.plane_size)
+def _reached(way: Way, first: Value, count: Value) -> Span:
+    start = first * way.stride - way.before
+    return Span(start, start + (count - 1) * way.stride + (way.taps - 1) * way.dilation + 1)
 
 
-def _copy(k: Builder, source: Pointer, target: Pointer, count: Value) -> None:
-    lanes = 2 * k.target.lanes(source.dtype)
-    for is_long in k.either(count >= lanes):
-        with k.loop(0, count - lanes if is_long else count, lanes if is_long else 1) as start:
-            (target + start).store((source + start).load(lanes if is_long else 1))
-        if is_long:
-            (target + (count - lanes)).store((source + (count - lanes)).load(lanes))
+def _band(k: Builder, walk: Walk, plane: Value, down: Span, along: Span) -> tuple[Pointer, Value]:
+    """Where it starts, in the input or in a copy, and the length of its lines."""
+    shape, dtype = walk.shape, walk.bands.dtype
+    slices, height, width = shape.slices, shape.rows.size, shape.columns.size
+    image, front = plane // slices.outputs, plane % slices.outputs * slices.stride - slices.before
+    pixel = ((image * slices.size + front) * height + down.first) * width + along.first
+    start = k.variable((walk.sources.first.x + pixel * shape.channels).address)
+    line = k.variable(width * shape.channels)
+    is_outside = walk.may_read_in_place == 0
+    for span, size in ((Span(front, front + 1), slices.size), (down, height), (along, width)):
+        is_outside |= (span.first < 0) | (span.stop > size)
+    with k.when(is_outside):
+        band = walk.bands + k.part * walk.band_size
+        start.value, line.value = band.address, shape.line
+        corner = {"image": image, "front": front, "top": down.first, "left": along.first}
+        sizes = {"lines": down.stop - down.first, "pixels": along.stop - along.first}
+        k.call(
+            fill_band, sources=walk.sources, band=band, shape=shape, **corner, **sizes, dtype=dtype
+        )
+    return Pointer.at(start.value, dtype), line.value
+
+
+@kernel
+def fill_band(
+    k: Builder,
+    sources: Sources,
+    band: Out,
+    shape: Shape,
+    image: Int,
+    front: Int,
+    top: Int,
+    left: Int,
+    lines: Int,
+    pixels: Int,
+    *,
+    dtype: DType,
+) -> None:
+    """band[tap, line, pixel] = input[image, front + tap * dilation, top + line, left + pixel],
+    or zero outside the input."""
+    slices, height, width = shape.slices, shape.rows.size, shape.columns.size
+    described = k.as_words([word for one in vars(sources).values() for word in vars(one).values()])
+    fields = len(Source.__annotations__)
+    # Whole lines that follow one another, as a signal's do, are taken as one.
+    is_one_line = (left == 0) & (pixels == width) & (shape.line == width * shape.channels)
+    left, pixels = is_one_line.where(top * width, left), is_one_line.where(lines * width, pixels)
+    top, lines = is_one_line.where(0, top), is_one_line.where(1, lines)
+    height, width = is_one_line.where(1, height), is_one_line.where(height * width, width)
+    first = (-left).at_least(0).at_most(pixels)
+    stop = (width - left).at_least(first).at_most(pixels)
+    with k.loop(slices.taps) as tap, k.loop(lines) as line:
+        depth, row = front + tap * slices.dilation, top + line
+        is_inside = (depth >= 0) & (depth < slices.size) & (row >= 0) & (row < height)
+        count = is_inside.where(stop - first, 0)
+        target = band + (tap * shape.plane + line * shape.line)
+        with k.when(count < pixels), k.loop(2) as side:
+            start = (side == 0).where(0, first + count)
+            end = (side == 0).where(first, pixels)
+            _copy(k, None, target + start * shape.channels, (end - start) * shape.channels)
+        pixel = ((image * slices.size + depth) * height + row) * width + left + first
+        channel, number = k.variable(0), k.variable(0)
+        with k.while_(lambda: (channel.value < shape.channels) & (count > 0)):
+            address, channels, step = (described[number.value * fields + i] for i in range(fields))
+            source = Pointer.at(address, dtype) + pixel * step
+            written = target + (first * shape.channels + channel.value)
+            is_one_run = (channels == shape.channels) & (channels == step)
+            run = is_one_run.where(count * channels, channels)
+            with k.loop(is_one_run.where(1, count)) as index:
+                _copy(k, source + index * step, written + index * shape.channels, run)
+            channel.value += channels
+            number.value += 1
+
+
+def _copy(k: Builder, source: Pointer | None, target: Pointer, count: Value) -> None:
+    """No source stands for zeros."""
+    widest = k.target.lanes(target.dtype)
+    for is_long in k.either(count >= widest):
+        lanes = widest if is_long else 1
+        with k.loop(0, count, lanes) as start:
+            start = start.at_most(count - lanes)  # the last vector overlaps
+            zeros = k.constant(0, target.dtype, lanes)
+            (target + start).store(zeros if source is None else (source + start).load(lanes))

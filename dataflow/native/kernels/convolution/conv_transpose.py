@@ -1,4 +1,4 @@
-"""ConvTranspose and Col2Im."""
+"""Col2Im, and the ConvTranspose that has too many phases or axes to be run as convolutions."""
 
 from __future__ import annotations
 
@@ -6,70 +6,91 @@ import math
 from collections.abc import Sequence
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.geometry import Way
 from nodes.registry import make
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import Col2Im, ConvTranspose
+from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec, freeze
 
+_WORK_PER_ELEMENT = 16
 
-@legacy_kernel
-def fold_planes(k: Builder, dtype: DType, rank: int, has_bias: bool) -> None:
-    """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`. Each axis gives a `Slide`."""
-    columns, out, bias = k.pointers(dtype, 3)
-    planes, channels, area, windows = k.integers(4)
-    slides = [k.integers(len(Slide._fields)) for _ in range(rank)]
+
+@kernel
+def fold_planes(
+    k: Builder,
+    columns: In,
+    bias: MaybeIn,
+    out: Out,
+    planes: Int,
+    channels: Int,
+    ways: list[Way],
+    *,
+    dtype: DType,
+) -> None:
+    """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`, which start at their biases."""
+    area = math.prod((way.size for way in ways), start=k.constant(1))
+    windows = math.prod((way.outputs for way in ways), start=k.constant(1))
 
     def each_tap(plane: Value, tap: Value, offsets: list[Value]) -> None:
-        if len(offsets) == rank:
+        if len(offsets) == len(ways):
             each_window(0, offsets, tap * windows, k.constant(0), plane)
             return
-        _, taps, _, dilation, before, _, _ = slides[len(offsets)]
-        with k.loop(taps) as index:
-            each_tap(plane, tap * taps + index, [*offsets, index * dilation - before])
+        way = ways[len(offsets)]
+        with k.loop(way.taps) as index:
+            each_tap(plane, tap * way.taps + index, [*offsets, index * way.dilation - way.before])
 
     def each_window(
         axis: int, offsets: list[Value], slab: Value, window: Value, place: Value
     ) -> None:
-        if axis == rank:
+        if axis == len(ways):
             out[place] += columns[slab + window]
             return
-        (size, _, stride, _, _, _, count), offset = slides[axis], offsets[axis]
-        first = ((-offset).at_least(0) + stride - 1) // stride
-        stop = (((size - offset).at_least(0) + stride - 1) // stride).at_most(count)
-        window, place = window * count, place * size + offset
+        way, offset = ways[axis], offsets[axis]
+        first = ceiling_divide((-offset).at_least(0), way.stride)
+        stop = ceiling_divide((way.size - offset).at_least(0), way.stride).at_most(way.outputs)
+        window, place = window * way.outputs, place * way.size + offset
         with k.loop(first, stop) as index:
-            each_window(axis + 1, offsets, slab, window + index, place + index * stride)
+            each_window(axis + 1, offsets, slab, window + index, place + index * way.stride)
 
     with k.loop(*k.share(planes)) as plane:
-        start = bias[plane % channels] if has_bias else k.constant(0, dtype)
+        start = k.variable(k.constant(0, dtype))
+        with k.when(bias.address != 0):
+            start.value = bias[plane % channels]
         for chunk in k.chunks(area, k.target.lanes(dtype)):
-            chunk.store(out + plane * area, start)
+            chunk.store(out + plane * area, start.value)
         each_tap(plane, plane, [])
 
 
 def _fold(columns: Entry, slides: Sequence[Slide], bias: Entry | None, out: Entry) -> Call:
-    images, channels, *sizes = out.shape
-    counts = (images * channels, channels, math.prod(sizes), math.prod(s.outputs for s in slides))
-    geometry = (number for slide in slides for number in slide)
-    return fold_planes(out.dtype, len(slides), bias is not None)(
-        columns, out, bias, *counts, *geometry, work=16 * columns.size
+    images, channels = out.shape[:2]
+    return fold_planes(
+        columns=columns,
+        bias=bias,
+        out=out,
+        planes=images * channels,
+        channels=channels,
+        ways=list(map(Way.of, slides)),
+        dtype=out.dtype,
+        work=_WORK_PER_ELEMENT * columns.size,
     )
 
 
-@lowers(ConvTranspose)
-def lower_conv_transpose(
+def folding_calls(
     node: ConvTranspose,
     context: LoweringContext,
     x: Entry,
     weights: Entry,
     bias: Entry | None = None,
 ) -> Lowered:
+    """A product gives every tap of every window, and those are then summed."""
     value, groups = weights.value, node.group
     if x.dtype not in FLOATS or value is None or not x.size:
         return None

@@ -1,128 +1,156 @@
 """Windows in which channels do not mix: depthwise convolution and pooling.
 
-They do little for each element, so they read the input in place, in the order of memory, and skip
-the taps that fall in the padding.
+They do little for each element, so they read the input where it lies. A tile is a few pixels of a
+row by one vector of channels.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.builder import Builder, Span, Variable
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, multiply_add
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
-from dataflow.native.kernels.convolution.tiles import Tile, lanes_for
-from nodes.support.windows import Slide
-from tensor_map.dtypes import INT64, Array, DType
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
+from tensor_map.dimensions import ceiling_divide, round_up
+from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
 
-Combination: TypeAlias = Literal["weighted", "maximum", "sum"]
+#: A `padded_mean` counts the taps that fall in the padding too.
+Combination: TypeAlias = Literal["weighted", "maximum", "mean", "padded_mean"]
 
-_TILES = (Tile(3, 4), Tile(4, 3), Tile(4, 2), Tile(4, 1))
-_RUN_ELEMENTS = 2048  # that an epilogue is called on, at least
+_STRIP_ELEMENTS = 4096  # of a row; the rows of a strip that one window spans then stay in cache
+_MOST_UNROLLED_TAPS = 7
 _WORK_PER_TAP = 3
 
 
-@legacy_kernel
-def combine_windows(k: Builder, how: Combination, dtype: DType, lanes: int, tile: Tile) -> None:
-    """The tables have a row of `_spans` for each output row and column."""
-    (x, weights, bias, out), (row_spans, column_spans) = k.pointers(dtype, 4), k.pointers(INT64, 2)
-    images, image_size, height, width, channels, run = k.integers(6)
-    next_line, next_tap, next_pixel, kernel_line = k.integers(4)
-    block, neutral = tile.vectors * lanes, -math.inf if how == "maximum" else 0
+class Tile(NamedTuple):
+    """With a `stride`, the `taps` along a row are unrolled, and its pixels share their loads."""
 
-    def combine(pixels: int, row: Value, column: Value, image: Value) -> None:
-        (down, top, lines), (across, left, taps) = (
-            [spans[index * 3 + i] for i in range(3)]
-            for spans, index in ((row_spans, row), (column_spans, column))
-        )
-        corner = x + (image * image_size + down + across)
-        target = out + ((image * height + row) * width + column) * channels
-        with k.loop(0, channels, block) as channel:
-            channel = channel.at_most(channels - block)  # the last block overlaps
-            firsts = [
-                (bias + channel + j).load(lanes)
-                if how == "weighted"
-                else k.constant(neutral, dtype, lanes)
-                for j in range(0, block, lanes)
-            ]
-            totals = [[k.variable(first) for first in firsts] for _ in range(pixels)]
-            with k.loop(lines) as line, k.loop(taps) as tap:
-                source = corner + (channel + line * next_line) + tap * next_tap
-                factors = weights + (channel + (top + line) * kernel_line) + (left + tap) * channels
-                for j in range(tile.vectors):
-                    factor = (factors + j * lanes).load(lanes) if how == "weighted" else None
-                    for i in range(pixels):
-                        value = (source + next_pixel * i + j * lanes).load(lanes)
-                        totals[i][j].value = _combined(how, value, factor, totals[i][j].value)
-            for i, j in np.ndindex(pixels, tile.vectors):
-                (target + channel + channels * i + j * lanes).store(totals[i][j].value)
-
-    inner_start, inner_stop = k.integers(2)  # the columns that have all their taps
-    first, stop = k.share(images * height)
-    finished = k.variable(first)
-    with k.loop(first, stop) as position:
-        image, row, column = position // height, position % height, k.variable(0)
-        with k.while_(lambda: column.value < width):
-            is_inner = (column.value >= inner_start) & (column.value < inner_stop)
-            for whole_tile in k.either(is_inner) if tile.pixels > 1 else (False,):
-                pixels = tile.pixels if whole_tile else 1
-                start = column.value.at_most(inner_stop - pixels) if whole_tile else column.value
-                combine(pixels, row, start, image)
-                column.value = start + pixels
-        rows = position + 1 - finished.value
-        with k.when((rows >= run) | (row == height - 1) | (position == stop - 1)):
-            target = out + finished.value * width * channels
-            emit_epilogue(k, target, image, (row + 1 - rows) * width, rows * width, channels)
-            finished.value = position + 1
+    pixels: int
+    taps: int = 1
+    stride: int | None = None
 
 
-def depthwise_call(
-    context: LoweringContext,
-    how: Combination,
-    x: Entry,
-    slides: Sequence[Slide],
-    weights: Array | None,
-    bias: Entry | None,
-    out: Entry,
+@kernel
+def combine_windows(
+    k: Builder,
+    x: In,
+    weights: MaybeIn,
+    bias: MaybeIn,
+    out: Out,
+    images: Int,
+    slices: Way,
+    rows: Way,
+    columns: Way,
+    channels: Int,
     finish: Finish,
-) -> Call:
-    """`x` has its channels last."""
-    (images, *_, channels), dtype = x.shape, x.dtype
-    rows, columns = (Slide.pointwise(1), *slides)[-2:]
-    lanes, line = lanes_for(channels, dtype), columns.size * channels
-    tile = min(
-        (tile for tile in _TILES if tile.vectors * lanes <= channels),
-        key=lambda tile: -(-channels // (tile.vectors * lanes)) * (tile.vectors + 0.5),
-    )
-    if weights is None:  # nothing for pixels to share, and a third of the code to compile
-        tile = tile._replace(pixels=1)
-    spans = _spans(rows, line), _spans(columns, channels)
-    inner = np.flatnonzero(spans[1][:, 2] == columns.taps).tolist()
-    packed = (
-        None
-        if weights is None
-        else context.weights.derived(weights, "depthwise", lambda: _pack(weights))
-    )
-    return combine_windows(how, dtype, lanes, tile)(
-        *(x, packed, bias or np.zeros(channels, dtype), out, *spans),
-        *(images, x.size // images, rows.outputs, columns.outputs, channels),
-        _RUN_ELEMENTS // (columns.outputs * channels),
-        *(rows.dilation * line, columns.dilation * channels, columns.stride * channels),
-        columns.taps * channels,
-        *((inner[0], inner[-1] + 1) if len(inner) >= tile.pixels else (0, 0)),
-        *finish.arguments,
-        work=out.size * rows.taps * columns.taps * _WORK_PER_TAP + finish.work,
-    )
+    remainder: Remainder,
+    *,
+    how: Combination,
+    dtype: DType,
+    lanes: int,
+    tile: Tile,
+    has_slices: bool,
+) -> None:
+    """Combines each window of `x` into a pixel of `out`. `weights` are [*taps, channels]."""
+    neutral = k.local(dtype, lanes)  # what a tap in the padding reads
+    neutral.store(k.constant(-math.inf if how == "maximum" else 0, dtype, lanes))
+    height, width, weighs = rows.outputs, columns.outputs, how == "weighted"
+    strip = round_up(ceiling_divide(k.constant(_STRIP_ELEMENTS), channels), tile.pixels)
+    strip = (width < 2 * strip).where(width, strip)
+    strips, line = ceiling_divide(width, strip), columns.size * channels
+    reach = (tile.pixels - 1) * columns.stride + (columns.taps - 1) * columns.dilation + 1
+
+    def add_line(sums: list[Variable], source: Pointer, factors: Pointer, left: Value) -> None:
+        """`source` is the start of a row, and `left` the column of the first tap."""
+        for is_inside in k.either((left >= 0) & (left + reach <= columns.size)):
+            with nullcontext(0) if tile.stride else k.loop(columns.taps) as tap:
+                first = left + columns.dilation * tap
+                taps, step = range(tile.taps), tile.stride or 1
+                shares = [(factors + channels * (tap + j)).load(lanes) for j in taps if weighs]
+                for number in range((tile.pixels - 1) * step + tile.taps):
+                    at = first + (number if tile.stride else columns.stride * number)
+                    address = (source + at * channels).address
+                    if not is_inside:
+                        address = ((at >= 0) & (at < columns.size)).where(address, neutral.address)
+                    value = Pointer.at(address, dtype).load(lanes)
+                    for i, total in enumerate(sums):
+                        if (j := number - i * step) in taps:
+                            factor = shares[j] if weighs else None
+                            total.value = _combined(how, value, factor, total.value)
+
+    with k.loop(*k.share(images * slices.outputs * strips * height)) as position:
+        row, rest = position % height, position // height
+        plane, start = rest // strips, rest % strips * strip
+        image, depth = (
+            (plane // slices.outputs, plane % slices.outputs) if has_slices else (plane, 0)
+        )
+        stop, pixel = (start + strip).at_most(width), (plane * height + row) * width
+        top, row_taps = _taps_inside(rows, row)
+        front, slice_taps = _taps_inside(slices, depth) if has_slices else (0, None)
+        with k.loop(start, stop, tile.pixels) as column:
+            # Past the end of the row, a pixel goes to the last one's place and is written over.
+            places = [(column + i).at_most(width - 1) for i in range(tile.pixels)]
+            divisors = []
+            if how in ("mean", "padded_mean"):
+                count = _counted(rows, row, how) * _counted(slices, depth, how)
+                divisors = [(count * _counted(columns, at, how)).astype(dtype) for at in places]
+            with k.loop(0, channels, lanes) as channel:
+                channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
+                with k.when(bias.address != 0):
+                    first.value = (bias + channel).load(lanes)
+                sums = [k.variable(first.value) for _ in places]
+                with _each(k, slice_taps) as slice_tap, k.loop(*row_taps) as row_tap:
+                    at = image * slices.size + front + slices.dilation * slice_tap
+                    source = x + (at * rows.size + top + row_tap * rows.dilation) * line
+                    factors = weights + (rows.taps * slice_tap + row_tap) * columns.taps * channels
+                    left = column * columns.stride - columns.before
+                    add_line(sums, source + channel, factors + channel, left)
+                for total, divisor in zip(sums, divisors, strict=False):
+                    total.value /= divisor
+                offsets = [(pixel + place) * channels + channel for place in places]
+                finish.apply(k, sums, offsets)
+                for total, offset in reversed(list(zip(sums, offsets, strict=True))):
+                    (out + offset).store(total.value)
+        every = Span(k.constant(0), channels)
+        remainder.apply(k, out, Region.of(pixel + start, k.constant(1), stop - start, width, every))
+
+
+def _taps_inside(way: Way, output: Value | int) -> tuple[Value, Span]:
+    """Where an output's first tap falls, and which of its taps fall in the input."""
+    start = way.stride * output - way.before
+    return start, _taps_between(way, start, 0, way.size)
+
+
+def _taps_between(way: Way, start: Value, low: Value | int, high: Value) -> Span:
+    first = ceiling_divide((low - start).at_least(0), way.dilation)
+    return Span(first, ceiling_divide((high - start).at_least(0), way.dilation).at_most(way.taps))
+
+
+def _counted(way: Way, output: Value | int, how: Combination) -> Value:
+    """As `AveragePool.counted_taps`."""
+    start = way.stride * output - way.before
+    if how == "mean":
+        first, stop = _taps_between(way, start, 0, way.size)
+        return (stop - first).at_least(1)
+    padded = (way.size + way.after - start).at_most(way.taps).at_least(1)
+    return (way.dilation > 1).where(way.taps, padded)
+
+
+@contextmanager
+def _each(k: Builder, span: Span | None) -> Iterator[Value | int]:
+    with nullcontext(0) if span is None else k.loop(*span) as index:
+        yield index
 
 
 def _combined(how: Combination, value: Value, factor: Value | None, total: Value) -> Value:
@@ -131,12 +159,50 @@ def _combined(how: Combination, value: Value, factor: Value | None, total: Value
     return maximum(value, total) if how == "maximum" else value + total
 
 
-def _spans(slide: Slide, step: int) -> Array:
-    """For each output: the offset of its first tap in the input, that tap, and how many are in."""
-    starts = np.arange(slide.outputs) * slide.stride - slide.before
-    first = np.maximum(-(starts // slide.dilation), 0)
-    stop = np.minimum((slide.size - 1 - starts) // slide.dilation + 1, slide.taps)
-    return np.stack([(starts + first * slide.dilation) * step, first, stop - first], 1, dtype=INT64)
+def depthwise_call(
+    context: LoweringContext,
+    how: Combination,
+    x: Entry,
+    volume: Volume,
+    weights: Array | None,
+    bias: Entry | None,
+    out: Entry,
+    epilogue: PlannedEpilogue,
+) -> Call:
+    """`x` has its channels last."""
+    volume = volume.turned() if volume.is_still(2) else volume
+    slices, rows, columns = map(Way.of, volume.slides)
+    packed, tile = None, Tile(4)
+    if weights is not None:
+        packed = context.weights.derived(weights, "depthwise", lambda: _pack(weights))
+        tile = _tile_for(volume)
+    return combine_windows(
+        x=x,
+        weights=packed,
+        bias=bias,
+        out=out,
+        images=x.shape[0],
+        slices=slices,
+        rows=rows,
+        columns=columns,
+        channels=x.shape[-1],
+        finish=epilogue.finish,
+        remainder=epilogue.remainder,
+        how=how,
+        dtype=x.dtype,
+        lanes=lanes_for(x.shape[-1], x.dtype),
+        tile=tile,
+        has_slices=x.rank == 5,
+        work=out.size * math.prod(volume.taps) * _WORK_PER_TAP + epilogue.work,
+    )
+
+
+def _tile_for(volume: Volume) -> Tile:
+    columns = volume.columns
+    pixels = 7 if not volume.varies[2] and columns.outputs % 7 == 0 else 8
+    if columns.dilation > 1 or columns.stride > 2 or columns.taps > _MOST_UNROLLED_TAPS:
+        return Tile(pixels)
+    return Tile(pixels, columns.taps, columns.stride)
 
 
 def _pack(weights: Array) -> Array:

@@ -1,101 +1,234 @@
-"""Convolution by its definition, in any shape."""
+"""Convolution by its definition, in any shape. A transposed one is a convolution for each phase."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import Int, MaybeIn, Out
+from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.convolution.bands import Bands, Image, each_band
-from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
-from dataflow.native.kernels.convolution.tiles import Tiling, emit_blocks
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
+from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.convolution.geometry import Volume
+from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
 from nodes.support.windows import Slide
-from tensor_map.dtypes import INT32, INT64, Array, DType
+from tensor_map.dimensions import ceiling_divide, maximum, minimum
+from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
+from tensor_map.memory import aligned_zeros
+from tensor_map.recording import allows_shortcut, value_of
 
-_BAND_ELEMENTS = 8 << 10  # of input and output together, which then stay in the nearest cache
-_FEWEST_PIXELS = 96  # that share one reading of weights that are too large for it
-
-
-@legacy_kernel
-def convolve(k: Builder, dtype: DType) -> None:
-    (weights, bias, out), (starts, terms) = k.pointers(dtype, 3), k.pointers(INT32, 2)
-    blocks, (count, depth, height, width, filters) = k.pointer(INT64), k.integers(5)
-    with each_band(k, dtype) as band:
-        target = out + (band.image * height + band.row) * width * filters
-        pixels, places = band.rows * width, (band.x, weights, bias, target)
-        emit_blocks(k, blocks, count, places, starts, terms, pixels, depth, filters)
-        emit_epilogue(k, target, band.image, band.row * width, pixels, filters)
+_BLOCK_ELEMENTS = 6 << 10  # of input and output together, which then stay in the nearest cache
+_LARGE_WEIGHTS = 64 << 10  # elements, from which they do not stay in the second
+_BLOCK_COLUMNS = 32
 
 
-def direct_call(
-    context: LoweringContext,
-    x: Entry,
-    is_planar: bool,
-    slides: Sequence[Slide],
-    weights: Array,
-    bias: Entry | None,
-    out: Entry,
+class Layer(NamedTuple):
+    """One convolution. `out` has its channels last."""
+
+    sources: Sequence[Source]
+    images: int
+    volume: Volume
+    weights: Array  # [filters, channels of a group, slices, rows, columns]
+    groups: int
+    bias: Entry | None
+    out: Entry
+    epilogue: PlannedEpilogue
+
+
+@kernel
+def convolve(
+    k: Builder,
+    walk: Walk,
+    filters: Filters,
+    bias: MaybeIn,
+    out: Out,
+    height: Int,
+    width: Int,
+    row_phases: Int,
+    column_phases: Int,
     finish: Finish,
-) -> Call | None:
-    channels, (filters, depth) = x.shape[1 if is_planar else -1], weights.shape[:2]
-    groups, taps = channels // depth, tuple(map(_useful_taps, slides))
-    image = Image(*_as_image(slides, taps), channels, is_planar)
-    tiling = Tiling.for_output(out, groups)
-    bands = Bands(image, _rows_in_a_band(image, weights, tiling.pixels))
-    if not bands.fits_tables:
+    remainder: Remainder,
+    *,
+    dtype: DType,
+) -> None:
+    """Each window gives `row_phases` by `column_phases` pixels of an output `height` by `width`."""
+    shape = walk.shape
+    with each_block(k, walk) as block:
+        row, column = block.row * row_phases, block.column * column_phases
+        pixel = (block.plane * height + row) * width + column
+        grid = Grid(
+            rows=(block.rows * row_phases).at_most(height - row),
+            columns=(block.columns * column_phases).at_most(width - column),
+            row_phases=row_phases,
+            column_phases=column_phases,
+            x_row=block.line * shape.rows.stride,
+            x_column=shape.channels * shape.columns.stride,
+            out_row=width * walk.filters,
+            out_column=walk.filters,
+        )
+        offset, addend = pixel * walk.filters, finish.addend
+        addend = Pointer.at((addend.address == 0).where(0, (addend + offset).address), dtype)
+        here = Finish(**vars(finish) | {"addend": addend})
+        filters.multiply(k, block.x, bias, out + offset, grid, block.filters, here)
+        region = Region.of(pixel, grid.rows, grid.columns, width, block.filters)
+        remainder.apply(k, out, region)
+
+
+def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
+    kept = tuple(map(_useful_taps, layer.volume.slides))
+    slices, rows, columns = (
+        slide._replace(taps=len(taps), before=slide.before - taps.start * slide.dilation)
+        for slide, taps in zip(layer.volume.slides, kept, strict=True)
+    )
+    volume, groups = Volume(slices, rows, columns, layer.volume.varies), layer.groups
+    filters, channels = layer.weights.shape[:2]
+    bands = _bands(volume, channels * groups, filters, layer.weights.size)
+    if bands.is_too_large:
         return None
+    tiling = Tiling(filters // groups, layer.out.dtype, channels)
 
     def pack() -> Array:
-        kept = [slice(one.start, one.stop) for one in taps]
-        useful = np.moveaxis(weights, 1, -1)[(slice(None), *kept)]
-        return tiling.pack(useful.reshape(groups, filters // groups, -1))
+        useful = layer.weights[:, :, *(slice(taps.start, taps.stop) for taps in kept)]
+        by_term = np.moveaxis(useful.reshape(groups, -1, *useful.shape[1:]), (1, 2), (-1, -2))
+        return tiling.pack(by_term.reshape(groups, -1, tiling.filters))
 
-    packed, terms = (
-        context.weights.derived(weights, ("direct", groups, taps), pack),
-        bands.terms(depth),
+    packed = context.weights.derived(layer.weights, ("direct", groups, kept), pack)
+    shifts = [np.arange(slide.taps) * slide.dilation for slide in (rows, columns)]
+    terms = _terms(bands, tiling, channels, np.arange(slices.taps), *shifts)
+    panels = _for_each_group(tiling.table(len(terms)), groups, channels, tiling, packed.shape[1])
+    work = layer.out.size * math.prod(volume.taps) * channels
+    arguments = tiling.arguments(packed, terms, panels)
+    return _call(context, layer, bands, tiling, arguments, rows.outputs, columns.outputs, work)
+
+
+def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
+    """The volume's slides are those of the convolution that this one runs backwards."""
+    (_, rows, columns, varies), groups = layer.volume, layer.groups
+    filters, channels = layer.weights.shape[0] * groups, layer.weights.shape[1] // groups
+    (forward_rows, row_phases), (forward_columns, column_phases) = map(_phases, (rows, columns))
+    volume = Volume(layer.volume.slices, forward_rows, forward_columns, varies)
+    outputs = filters * rows.stride * columns.stride
+    bands = _bands(volume, channels * groups, outputs, layer.weights.size)
+    if bands.is_too_large:
+        return None
+    tiling = Tiling(filters // groups, layer.out.dtype, channels)
+    phases = [(down, along) for down in row_phases for along in column_phases]
+
+    def pack() -> Array:
+        grouped = layer.weights.reshape(tiling.filters, groups, channels, rows.taps, columns.taps)
+        by_term, parts = grouped.transpose(1, 3, 4, 2, 0), []
+        for down, along in phases:
+            chosen = by_term[:, down.taps][:, :, along.taps]
+            depth = len(down.taps) * len(along.taps) * channels
+            parts.append(tiling.pack(chosen.reshape(groups, depth, tiling.filters)))
+        packed = aligned_zeros((groups, sum(part.shape[1] for part in parts)), tiling.dtype)
+        return np.concatenate(parts, 1, out=packed)
+
+    form = ("phases", groups, *((s.stride, s.dilation, int(s.before)) for s in (rows, columns)))
+    packed = context.weights.derived(layer.weights, form, pack)
+    terms, tables, start = [], [], 0
+    for down, along in phases:
+        terms.append(_terms(bands, tiling, channels, np.arange(1), down.shifts, along.shifts))
+        weights = start * len(tiling.starts) * tiling.lanes
+        place = Panel(0, 0, 0, start, 0, weights, 0, 0, 0, down.number, along.number)
+        tables.append(tiling.table(len(terms[-1])) + place)
+        start += len(terms[-1])
+    panels = _for_each_group(np.concatenate(tables), groups, channels, tiling, packed.shape[1])
+    arguments = tiling.arguments(packed, np.concatenate(terms), panels)
+    work = layer.out.size * ceiling_divide(rows.taps * columns.taps * channels, len(phases))
+    strides = (rows.stride, columns.stride)
+    return _call(context, layer, bands, tiling, arguments, rows.size, columns.size, work, strides)
+
+
+def _call(
+    context: LoweringContext,
+    layer: Layer,
+    bands: Bands,
+    tiling: Tiling,
+    filters: Filters,
+    height: int,
+    width: int,
+    work: int,
+    phases: tuple[int, int] = (1, 1),
+) -> Call:
+    count, images = tiling.filters * layer.groups, layer.images
+    unit = tiling.filters if layer.groups > 1 else 2 * tiling.lanes
+    takes_any_line = bands.volume.rows.taps == 1
+    return convolve(
+        walk=bands.walk(context, layer.sources, images, takes_any_line, count, unit, count),
+        filters=filters,
+        bias=layer.bias,
+        out=layer.out,
+        height=height,
+        width=width,
+        row_phases=phases[0],
+        column_phases=phases[1],
+        finish=layer.epilogue.finish,
+        remainder=layer.epilogue.remainder,
+        dtype=layer.out.dtype,
+        work=work + layer.epilogue.work,
     )
-    blocks = tiling.blocks(groups, len(terms), depth * bands.channel_step, filters // groups)
-    return convolve(x.dtype)(
-        *(packed, bias, out, bands.starts(), terms, blocks),
-        *(len(blocks), len(terms), image.rows.outputs, image.columns.outputs, filters),
-        *bands.arguments(context, x),
-        *finish.arguments,
-        work=out.size * len(terms) + finish.work if x.shape[0] * image.rows.outputs > 1 else 0,
+
+
+def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
+    """Every block reads all the weights, so larger ones call for more pixels in each."""
+    elements = channels * volume.rows.stride * volume.columns.stride + outputs
+    pixels = max(_BLOCK_ELEMENTS // elements // 8 * 8, 192 if weights > _LARGE_WEIGHTS else 96)
+    return Bands(volume, channels, pixels, _BLOCK_COLUMNS)
+
+
+def _terms(
+    bands: Bands, tiling: Tiling, channels: int, slices: Array, rows: Array, columns: Array
+) -> Array:
+    """The offsets in a band of these slices, rows and columns, and of each one's channels."""
+    vectors = np.arange(0, channels, tiling.lanes if tiling.along_terms else 1)
+    axes = (slices * bands.plane, rows * bands.line, columns * bands.channels, vectors)
+    return functools.reduce(np.add.outer, axes).reshape(-1)
+
+
+def _for_each_group(panels: Array, groups: int, channels: int, tiling: Tiling, size: int) -> Array:
+    return moved(
+        panels, groups, filter=tiling.filters, out=tiling.filters, x=channels, weights=size
     )
 
 
 def _useful_taps(slide: Slide) -> range:
     """Leaves out the taps at either end that only ever fall in the padding."""
     last_start = (slide.outputs - 1) * slide.stride - slide.before
-    first = min(max(-(last_start // slide.dilation), 0), slide.taps - 1)
-    stop = min((slide.size - 1 + slide.before) // slide.dilation + 1, slide.taps)
-    return range(first, max(stop, first + 1))
+    first = minimum(maximum(-(last_start // slide.dilation), 0), slide.taps - 1)
+    stop = minimum((slide.size - 1 + slide.before) // slide.dilation + 1, slide.taps)
+    now = value_of(first), value_of(stop)
+    if now != (0, slide.taps) and allows_shortcut((first, stop), now):
+        return range(now[0], max(now[1], now[0] + 1))
+    return range(slide.taps)
 
 
-def _as_image(slides: Sequence[Slide], taps: Sequence[range]) -> tuple[Slide, Slide]:
-    """Rows and columns with only the given taps, so that `before` may be negative."""
-    trimmed = [
-        slide._replace(taps=len(kept), before=slide.before - kept.start * slide.dilation)
-        for slide, kept in zip(slides, taps, strict=True)
-    ]
-    if all(s.taps == s.stride == 1 and s.before == 0 and s.outputs == s.size for s in trimmed):
-        trimmed = [Slide.pointwise(math.prod(slide.size for slide in trimmed))]
-    return trimmed[0], trimmed[1] if trimmed[1:] else Slide.pointwise(1)
+class _Phase(NamedTuple):
+    """Output `window * stride + number` meets each tap at that shift from the window's start."""
+
+    number: int
+    taps: Array
+    shifts: Array
 
 
-def _rows_in_a_band(image: Image, weights: Array, tile_pixels: int) -> int:
-    rows, width = image.rows, image.columns.outputs
-    elements = rows.stride * image.columns.size * image.channels + width * len(weights)
-    fewest = _FEWEST_PIXELS if weights.size > _BAND_ELEMENTS else 4 * tile_pixels
-    count = max(_BAND_ELEMENTS // elements, -(-fewest // width))
-    overlap = rows._replace(outputs=1).reach // rows.stride - 1  # rows that two bands both copy
-    count = max(count, min(2 * overlap, 8 * _BAND_ELEMENTS // elements))
-    if count * width < 32 * tile_pixels:  # whole tiles
-        count += -count % (tile_pixels // math.gcd(tile_pixels, width))
-    return rows.outputs if 3 * count >= 2 * rows.outputs else count
+def _phases(slide: Slide) -> tuple[Slide, list[_Phase]]:
+    """A transposed convolution along one axis, as windows that slide over its input."""
+    behind, numbers = np.divmod(
+        np.arange(slide.taps) * slide.dilation - int(slide.before), slide.stride
+    )
+    most = int(behind.max())
+    phases = []
+    for number in range(slide.stride):
+        taps = np.flatnonzero(numbers == number)[::-1]
+        phases.append(_Phase(number, taps, most - behind[taps]))
+    windows = ceiling_divide(slide.size, slide.stride)
+    return Slide(slide.outputs, most - int(behind.min()) + 1, 1, 1, most, 0, windows), phases

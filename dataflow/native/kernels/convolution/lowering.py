@@ -1,24 +1,29 @@
-"""Conv and pooling in one or two spatial axes. Conv needs constant weights."""
+"""Conv, ConvTranspose and pooling in up to three spatial axes. The weights must be constant."""
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.kernels.convolution.depthwise import depthwise_call
-from dataflow.native.kernels.convolution.direct import direct_call
-from dataflow.native.kernels.convolution.epilogues import plan_epilogue
-from dataflow.native.kernels.convolution.winograd import suits_winograd, winograd_call
+from dataflow.native.kernels.convolution.bands import Source
+from dataflow.native.kernels.convolution.conv_transpose import folding_calls
+from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
+from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
+from dataflow.native.kernels.convolution.epilogues import PlannedEpilogue, plan_epilogue
+from dataflow.native.kernels.convolution.geometry import STILL, Volume
+from dataflow.native.kernels.convolution.winograd import winograd_call
 from dataflow.native.kernels.reduction.reductions import reduction_call
-from dataflow.native.kernels.tensor.transposition import transpose_matrices
-from nodes.fused.channels_last import ChannelsLast, channels_last
+from dataflow.native.kernels.tensor.transposition import transposition_call
+from nodes.fused.channels_last import ChannelsLast, channels_last, suits_channels_last
 from nodes.nn.convolution import Conv
 from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool, Pool
+from nodes.support.windows import Slide
+from nodes.vision.conv_transpose import ConvTranspose
+from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
 
@@ -27,30 +32,37 @@ _DEEP = 16  # channels, from which a transposed copy is read faster than as many
 
 @lowers(Conv, MaxPool, AveragePool)
 def lower_planar(
-    node: Conv | Pool, context: LoweringContext, x: Entry, *others: Entry | None
+    node: Conv | ConvTranspose | Pool, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
-    if not _has_kernels(x, *others) or context.outputs[0] is None or any(context.outputs[1:]):
+    """By the definition alone, since only a pass may trade accuracy for speed."""
+    if not _has_kernels(node, x, *others) or context.outputs[0] is None or any(context.outputs[1:]):
         return None
-    out, transpose = context.out, transpose_matrices(x.dtype)
-    images, filters, pixels = *out.shape[:2], math.prod(out.shape[2:])
-    spec, is_same = TensorSpec(x.dtype, channels_last(out.shape)), 1 in (filters, pixels)
-    last = out.view(spec) if is_same else context.scratch(channels_last(out.shape), x.dtype)
-    if isinstance(out.symbolic_spec, TensorSpec):
-        last.symbolic_spec = out.symbolic_spec.with_shape(channels_last(out.symbolic_spec.shape))
-    calls = _calls(node, context, last, Epilogue(), True, x, *others)
+    out = context.out
+    last, is_same = _twin(context, out)
+    calls = _calls(node, context, x, others, last, plan_epilogue(Epilogue(), last), is_planar=True)
     if calls is not None and not is_same:
-        calls.append(transpose(last, out, images, pixels, filters, work=4 * out.size))
+        images, filters, *sizes = out.shape
+        calls.append(transposition_call(last, out, images, math.prod(sizes), filters))
     return calls
+
+
+@lowers(ConvTranspose)
+def lower_conv_transpose(
+    node: ConvTranspose, context: LoweringContext, x: Entry, *others: Entry
+) -> Lowered:
+    return lower_planar(node, context, x, *others) or folding_calls(node, context, x, *others)
 
 
 @lowers(ChannelsLast)
 def lower_channels_last(
     node: ChannelsLast, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
-    if not _has_kernels(x, *others):
+    if not _has_kernels(node.planar, x, *others):
         return None
-    epilogue = Epilogue() if isinstance(node.planar, AveragePool) else context.take_epilogue()
-    return _calls(node.planar, context, context.out, epilogue, node.reads_planes, x, *others)
+    out, is_planar = context.out, node.reads_planes
+    epilogue = plan_epilogue(context.take_epilogue(), out)
+    calls = _calls(node.planar, context, x, others, out, epilogue, is_planar, may_transform=True)
+    return calls and [*calls, *epilogue.calls]
 
 
 @lowers(GlobalAveragePool, GlobalMaxPool)
@@ -63,53 +75,117 @@ def lower_global(
     return reduction_call(op_type, x, range(2, x.rank), context.out)
 
 
-def _has_kernels(x: Entry, weights: Entry | None = None, bias: Entry | None = None) -> bool:
+def _has_kernels(
+    node: Conv | ConvTranspose | Pool, x: Entry, weights: Entry | None = None, *_: Entry | None
+) -> bool:
     is_constant = weights is None or weights.value is not None
-    return x.dtype in FLOATS and x.rank <= 4 and x.size > 0 and is_constant
+    return suits_channels_last(node, x.tensor) and x.size > 0 and is_constant
 
 
 def _calls(
-    node: Conv | Pool,
+    node: Conv | ConvTranspose | Pool,
     context: LoweringContext,
-    out: Entry,
-    epilogue: Epilogue,
-    is_planar: bool,
     x: Entry,
-    filters: Entry | None = None,
-    bias: Entry | None = None,
+    others: Sequence[Entry | None],
+    out: Entry,
+    epilogue: PlannedEpilogue,
+    is_planar: bool,
+    may_transform: bool = False,
 ) -> list[Call] | None:
-    """`out` has its channels last."""
-    _, *sizes, channels = channels_last(x.shape) if is_planar else x.shape
+    """`out` has its channels last. Winograd's method is tried if it `may_transform`."""
+    filters, bias = (*others, None, None)[:2]
     weights = None if filters is None else filters.value
-    slides = node.slides(sizes, node.kernel_shape if weights is None else weights.shape[2:])
-    mixes = weights is not None and not (weights.shape[:2] == (channels, 1) and channels > 1)
     calls: list[Call] = []
-    if is_planar and (not mixes or min(channels, out.shape[-1]) >= _DEEP):
+    if is_planar and not _reads_planes(node, weights):
         x, is_planar = _with_channels_last(context, x, calls), False
-    if isinstance(node, AveragePool):
-        counts = functools.reduce(np.multiply.outer, map(node.counted_taps, slides))
-        divisors = Entry(TensorSpec.of(counts.astype(x.dtype)[..., None]))
-        epilogue = Epilogue((Term("Div", (0, 1)),), [divisors])
-    finish, call = plan_epilogue(epilogue, out), None
-    if weights is None:
-        is_sum = isinstance(node, AveragePool)
-        call = depthwise_call(
-            context, "sum" if is_sum else "maximum", x, slides, None, None, out, finish
-        )
-    elif not mixes:
-        call = depthwise_call(context, "weighted", x, slides, weights, bias, out, finish)
-    elif not is_planar and suits_winograd(slides, weights, x, out):
-        call = winograd_call(context, x, slides, weights, bias, out, finish)
+    spatial = slice(2, None) if is_planar else slice(1, -1)
+    sizes, varies = x.shape[spatial], x.varies[spatial]
+    if isinstance(node, Pool):
+        volume, how = Volume.of(node.slides(sizes, node.kernel_shape), varies), _combination(node)
+        return [*calls, depthwise_call(context, how, x, volume, None, None, out, epilogue)]
+    assert weights is not None
+    if isinstance(node, ConvTranspose):
+        volume = Volume.of(node.slides_on_output(sizes, weights.shape[2:], out.shape[1:-1]), varies)
+        layer = _layer(x, False, volume, weights.swapaxes(0, 1), node.group, bias, out, epilogue)
+        call = transposed_call(context, layer)
+    elif node.group > 1 and weights.shape[:2] == (node.group, 1):
+        volume = Volume.of(node.slides(sizes, weights.shape[2:]), varies)
+        call = depthwise_call(context, "weighted", x, volume, weights, bias, out, epilogue)
     else:
-        call = direct_call(context, x, is_planar, slides, weights, bias, out, finish)
-    return None if call is None else [*calls, call, *finish.calls]
+        volume = Volume.of(node.slides(sizes, weights.shape[2:]), varies)
+        layer = _layer(x, is_planar, volume, weights, node.group, bias, out, epilogue)
+        if _is_pointwise(node, weights):
+            layer = _as_one_column(layer)
+        call = winograd_call(context, layer) if may_transform else None
+        call = call or direct_call(context, layer)
+    return None if call is None else [*calls, call]
+
+
+def _combination(node: Pool) -> Combination:
+    if isinstance(node, AveragePool):
+        return "padded_mean" if node.count_include_pad else "mean"
+    return "maximum"
+
+
+def _reads_planes(node: Conv | ConvTranspose | Pool, weights: Array | None) -> bool:
+    if not isinstance(node, Conv) or weights is None:
+        return False
+    return node.group == 1 and weights.ndim < 5 and min(weights.shape[:2]) < _DEEP
 
 
 def _with_channels_last(context: LoweringContext, x: Entry, calls: list[Call]) -> Entry:
-    shape, (images, channels), pixels = channels_last(x.shape), x.shape[:2], math.prod(x.shape[2:])
-    transpose = transpose_matrices(x.dtype)
-    if 1 in (channels, pixels):
-        return x.view(TensorSpec(x.dtype, shape))
-    last = context.scratch(shape, x.dtype)
-    calls.append(transpose(x, last, images, channels, pixels, work=4 * x.size))
-    return last
+    (images, channels, *sizes), (twin, is_same) = x.shape, _twin(context, x)
+    if not is_same:
+        calls.append(transposition_call(x, twin, images, channels, math.prod(sizes)))
+    return twin
+
+
+def _twin(context: LoweringContext, planes: Entry) -> tuple[Entry, bool]:
+    """A place for a value with its channels last, and whether that is the value's own."""
+    shape, symbolic = channels_last(planes.shape), planes.symbolic_spec
+    if isinstance(symbolic, TensorSpec):
+        symbolic = symbolic.with_shape(channels_last(symbolic.shape))
+    has_one_channel = not planes.varies[1] and planes.shape[1] == 1
+    if has_one_channel or (not any(planes.varies[2:]) and math.prod(planes.shape[2:]) == 1):
+        return planes.view(TensorSpec(planes.dtype, shape), 0, symbolic), True
+    twin = context.scratch(shape, planes.dtype)
+    twin.symbolic_spec = symbolic
+    return twin, False
+
+
+def _layer(
+    x: Entry,
+    is_planar: bool,
+    volume: Volume,
+    weights: Array,
+    groups: int,
+    bias: Entry | None,
+    out: Entry,
+    epilogue: PlannedEpilogue,
+) -> Layer:
+    """A signal becomes one column. Planes become the slices of a volume with one channel."""
+    weights = np.expand_dims(weights, tuple(range(2, 7 - weights.ndim)))
+    if volume.is_still(1):
+        volume, weights = volume.turned(), weights.swapaxes(3, 4)
+    channels = 1 if is_planar else int(x.shape[-1])
+    if is_planar:
+        planes, weights = weights.shape[1], weights.swapaxes(1, 2)
+        volume = volume._replace(slices=STILL._replace(size=planes, taps=planes))
+    source = Source(x=x, channels=channels, pixel_step=channels)
+    return Layer([source], x.shape[0], volume, weights, groups, bias, out, epilogue)
+
+
+def _is_pointwise(node: Conv, weights: Array) -> bool:
+    return max(*weights.shape[2:], *node.strides, 1) == 1 and not any(node.pads)
+
+
+def _as_one_column(layer: Layer) -> Layer:
+    """The pixels of a pointwise convolution have no geometry, and are the rows of a product."""
+    slices, rows, columns, varies = layer.volume
+    pixels, images = rows.size * columns.size, layer.images
+    if slices.taps == 1:
+        pixels, slices = pixels * slices.size, STILL
+        if layer.epilogue.may_span_images:
+            pixels, images, varies = pixels * images, 1, (*varies, layer.out.varies[0])
+    volume = Volume(slices, Slide.pointwise(pixels), STILL, (False, any(varies), False))
+    return layer._replace(volume=volume, images=images)

@@ -1,147 +1,321 @@
-"""3x3 convolution by Winograd's F(2x2, 3x3): 16 products for a square of four outputs, not 36.
+"""Convolution by Winograd's method: for a 3x3 filter, 36 products give 16 outputs, and not 144.
 
-Each 4x4 patch of the input is transformed, each of its 16 places is a pointwise convolution, and
-the results are transformed back. The transforms only add and subtract, so rounding errors stay
-near those of the definition; but an infinite input gives NaN where that might give infinity.
+Each patch of the input is transformed, each of its places is a pointwise convolution, and the
+results are transformed back. Rounding errors are a few times the definition's, and in proportion
+to the largest input of a patch, even one that a weight of zero covers. An infinite input, or one
+near the largest float, gives NaN throughout its patches.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.convolution.bands import Bands, Image, each_band, offsets
-from dataflow.native.kernels.convolution.epilogues import Finish, emit_epilogue
-from dataflow.native.kernels.convolution.tiles import Tiling, emit_blocks
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
+from dataflow.native.kernels.convolution.direct import Layer, convolve
+from dataflow.native.kernels.convolution.epilogues import Finish, Region, Remainder
+from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
+from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
+from dataflow.native.kernels.convolution.toom_cook import Transform
+from dataflow.native.kernels.convolution.variants import words_for
 from nodes.support.windows import Slide
-from tensor_map.dtypes import INT32, INT64, Array, DType
-from tensor_map.entries import Entry
+from tensor_map.dimensions import ceiling_divide
+from tensor_map.dtypes import Array, DType
 
-_FILTER_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_PLACES = 16
-_FEWEST_CHANNELS = 32  # with fewer, the transforms cost about what they save
-_FEWEST_PIXELS = 49  # with fewer, so does reading the larger weights
-_STAGGER = 16  # elements between places, which keeps them out of each other's cache sets
+Transforms: TypeAlias = tuple[Transform, Transform]  # along rows and along columns
 
-
-def suits_winograd(slides: Sequence[Slide], weights: Array, x: Entry, out: Entry) -> bool:
-    """For `x` with its channels last. A size that can vary is taken to be large."""
-    return (
-        [(slide.taps, slide.stride, slide.dilation) for slide in slides] == [(3, 1, 1)] * 2
-        and x.shape[-1] == weights.shape[1]
-        and min(weights.shape[:2]) >= _FEWEST_CHANNELS
-        and (any(out.varies[1:3]) or math.prod(out.shape[1:3]) >= _FEWEST_PIXELS)
-    )
+_FEWEST_CHANNELS = 16
+_MOST_DILATION = 32
+_SHORT_SIGNAL = 8  # outputs, up to which reading the larger weights costs more than is saved
+_FEWEST_PATCHES = 8  # for the same reason
+_COST_OF_A_PLACE = 10  # in multiply-adds, to transform a vector and pass it through the cache
+_WORTHWHILE = 0.8  # of the definition's cost
 
 
-@legacy_kernel
-def convolve_squares(k: Builder, dtype: DType) -> None:
-    weights, bias, out, scratch = k.pointers(dtype, 4)
-    (starts, runs, terms), blocks = k.pointers(INT32, 3), k.pointer(INT64)
-    count, height, width, channels, filters, line, patch_place, product_place = k.integers(8)
-    lanes, across = k.target.lanes(dtype), (width + 1) >> 1
-    patches = scratch + k.part * (patch_place + product_place) * _PLACES
-    products = patches + patch_place * _PLACES
-    with each_band(k, dtype) as band:
-        squares = band.rows * across
-        with k.loop(squares) as square, k.loop(0, channels, lanes) as channel:
-            channel = channel.at_most(channels - lanes)
-            patch = _load(band.x + starts[square] + channel, line, channels, lanes)
-            target = patches + (square * channels + channel)
-            for i, values in enumerate(_both_ways(_transform_input, patch)):
-                for j, value in enumerate(values):
-                    (target + patch_place * (4 * i + j)).store(value)
+class Patches(Record):
+    """A block of `rows` by `columns` outputs. Its patches lie `step` apart in scratch space, each
+    as [vectors of channels, places, lanes]."""
 
-        places = (patches, weights, Pointer.at(k.constant(0), dtype), products)
-        emit_blocks(k, blocks, count, places, runs, terms, squares, channels, filters)
-
-        image = out + band.image * height * width * filters
-        with k.loop(band.rows) as row, k.loop(across) as column:
-            top, left = (band.row + row) * 2, column * 2
-            corner = image + (top * width + left) * filters
-            # Past an odd edge, an output goes to its neighbour's place and is then written over.
-            down = (top + 1 < height).where(width * filters, 0)
-            right = (left + 1 < width).where(filters, 0)
-            with k.loop(0, filters, lanes) as channel:
-                channel = channel.at_most(filters - lanes)
-                source = products + ((row * across + column) * filters + channel)
-                patch = _load(source, product_place * 4, product_place, lanes)
-                patch[1][1] += (bias + channel).load(lanes)  # every output adds this place once
-                outputs = _both_ways(_transform_output, patch)
-                for i, j in ((1, 1), (1, 0), (0, 1), (0, 0)):
-                    (corner + (down * i + right * j + channel)).store(outputs[i][j])
-        pixel = band.row * 2 * width
-        pixels = (band.rows * 2).at_most(height - band.row * 2) * width
-        emit_epilogue(k, image + pixel * filters, band.image, pixel, pixels, filters)
+    rows: Int
+    columns: Int
+    row_dilation: Int
+    column_dilation: Int
+    line: Int
+    channels: Int
+    step: Int
 
 
-def winograd_call(
-    context: LoweringContext,
-    x: Entry,
-    slides: Sequence[Slide],
-    weights: Array,
-    bias: Entry | None,
-    out: Entry,
+@kernel
+def convolve_patches(
+    k: Builder,
+    walk: Walk,
+    filters: Filters,
+    bias: MaybeIn,
+    out: Out,
+    scratch: Out,
+    most: Int,
+    input_step: Int,
+    product_step: Int,
+    spread: Code,
+    collect: Code,
     finish: Finish,
-) -> Call | None:
-    (filters, channels), dtype = weights.shape[:2], x.dtype
-    rows, columns = (one._replace(taps=4, stride=2, outputs=-(-one.outputs // 2)) for one in slides)
-    tiling = Tiling(filters, dtype)
-    bands = Bands(Image(rows, columns, channels, False), _rows_in_a_band(rows, columns, weights))
-    squares = bands.count * columns.outputs
-    if not bands.fits_tables:
-        return None
+    remainder: Remainder,
+    *,
+    dtype: DType,
+) -> None:
+    """A block has at `most` so many patches. Each thread has scratch space for their transformed
+    inputs and their products."""
+    shape, null = walk.shape, Pointer.at(k.constant(0), dtype)
+    inputs = scratch + k.part * most * (input_step + product_step)
+    products, width = inputs + most * input_step, shape.columns.outputs
+    with each_block(k, walk) as block:
 
-    def pack() -> Array:
-        both = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM).astype(dtype)
-        return tiling.pack((both @ weights.reshape(-1, 9).T).reshape(_PLACES, filters, channels))
+        def patches(line: Value, channels: Value, step: Value) -> Patches:
+            sizes = {"rows": block.rows, "columns": block.columns, "channels": channels}
+            dilations = {"row_dilation": shape.rows.dilation}
+            dilations["column_dilation"] = shape.columns.dilation
+            return Patches(**sizes, **dilations, line=line, step=step)
 
-    places = [-(-squares * size // _STAGGER) * _STAGGER | _STAGGER for size in (channels, filters)]
-    scratch = context.scratch((context.threads, _PLACES, sum(places)), dtype)
-    blocks = tiling.blocks(_PLACES, channels, *places)
-    return convolve_squares(dtype)(
-        *(
-            context.weights.derived(weights, "winograd", pack),
-            bias or np.zeros(filters, dtype),
-            out,
-            scratch,
-        ),
-        *(bands.starts(), offsets((squares, channels)), offsets((channels, 1)), blocks),
-        *(len(blocks), *out.shape[1:3], channels, filters, bands.line, *places),
-        *bands.arguments(context, x),
-        *finish.arguments,
-        work=out.size * channels * 5 + finish.work,
-    )
+        words = words_for(
+            k,
+            spread_patches,
+            x=block.x,
+            places=inputs,
+            patches=patches(block.line, shape.channels, input_step),
+            dtype=dtype,
+        )
+        count = k.call_address(spread, words, 0, 1)
+        steps = {"x_row": input_step, "x_column": 0, "out_row": product_step, "out_column": 0}
+        grid = Grid(rows=count, columns=1, row_phases=1, column_phases=1, **steps)
+        nothing = Finish(addend=None, clamps=0, low=0.0, high=0.0)
+        filters.multiply(k, inputs, null, products, grid, block.filters, nothing)
+        pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
+        words = words_for(
+            k,
+            collect_patches,
+            places=products,
+            bias=bias,
+            out=out,
+            corner=pixel * walk.filters,
+            patches=patches(width * walk.filters, walk.filters, product_step),
+            first=block.filters.first,
+            stop=block.filters.stop,
+            finish=finish,
+            dtype=dtype,
+        )
+        k.call_address(collect, words, 0, 1)
+        remainder.apply(k, out, Region.of(pixel, block.rows, block.columns, width, block.filters))
 
 
-def _rows_in_a_band(rows: Slide, columns: Slide, weights: Array) -> int:
-    """Every band reads all the weights, so larger ones call for more squares in each."""
-    squares = min(max(len(weights) // 3, 18), 96)
-    bands = max(rows.outputs * columns.outputs // squares, 1)
-    return -(-rows.outputs // bands)
+@kernel
+def spread_patches(
+    k: Builder,
+    x: In,
+    places: Out,
+    patches: Patches,
+    *,
+    dtype: DType,
+    lanes: int,
+    transforms: Transforms,
+) -> None:
+    """Transforms the patches of a band. It returns their number, so only a kernel may call it."""
+    down, along = transforms
+    area, target = down.places * along.places, k.variable(places.address)
+    row_step, column_step = _steps(patches)
+    with _each_patch(k, patches, transforms) as (row, column):
+        corner = x + (row * patches.line + column * patches.channels)
+        with k.loop(0, patches.channels, lanes) as channel:
+            source = corner + channel.at_most(patches.channels - lanes)
+            lines = [source.apart(row_step * i) for i in range(down.places)]
+            square = [
+                [(line + column_step * j).load(lanes) for j in range(along.places)]
+                for line in lines
+            ]
+            written = Pointer.at(target.value, dtype) + channel * area
+            for place, value in enumerate(_both_ways(down.of_inputs, along.of_inputs, square)):
+                (written + place * lanes).store(value)
+        target.value += patches.step * dtype.itemsize
+    k.return_((target.value - places.address) // (patches.step * dtype.itemsize))
 
 
-def _load(corner: Pointer, down: Value, right: Value, lanes: int) -> list[list[Value]]:
-    return [[(corner + down * i + right * j).load(lanes) for j in range(4)] for i in range(4)]
+@kernel
+def collect_patches(
+    k: Builder,
+    places: In,
+    bias: MaybeIn,
+    out: Out,
+    corner: Int,
+    patches: Patches,
+    first: Int,
+    stop: Int,
+    finish: Finish,
+    *,
+    dtype: DType,
+    lanes: int,
+    transforms: Transforms,
+) -> None:
+    """Transforms the products of filters `first` to `stop` into a block that starts at `corner`."""
+    down, along = transforms
+    area, source = down.places * along.places, k.variable(places.address)
+    with _each_patch(k, patches, transforms) as (row, column):
+        # Past an edge, an output goes to the last place inside, and is then written over.
+        rows = _inside(row, down.outputs, patches.row_dilation, patches.rows)
+        columns = _inside(column, along.outputs, patches.column_dilation, patches.columns)
+        rows = [corner + one * patches.line for one in rows]
+        columns = [one * patches.channels for one in columns]
+        with k.loop(first, stop, lanes) as start:
+            read = Pointer.at(source.value, dtype) + start * area
+            square = [
+                [(read + (i * along.places + j) * lanes).load(lanes) for j in range(along.places)]
+                for i in range(down.places)
+            ]
+            channel, shift = start.at_most(stop - lanes), k.variable(k.constant(0, dtype, lanes))
+            with k.when(bias.address != 0):
+                shift.value = (bias + channel).load(lanes)
+            outputs = _both_ways(down.to_outputs, along.to_outputs, square)
+            sums = [k.variable(output + shift.value) for output in outputs]
+            offsets = [line + channel + pixel for line in rows for pixel in columns]
+            finish.apply(k, sums, offsets)
+            for total, offset in reversed(list(zip(sums, offsets, strict=True))):
+                (out + offset).store(total.value)
+        source.value += patches.step * dtype.itemsize
+
+
+def _steps(patches: Patches) -> tuple[Value, Value]:
+    return patches.row_dilation * patches.line, patches.column_dilation * patches.channels
+
+
+@contextmanager
+def _each_patch(
+    k: Builder, patches: Patches, transforms: Transforms
+) -> Iterator[tuple[Value, Value]]:
+    """The first output of each. Under a dilation, as many patches as that are interleaved."""
+
+    @contextmanager
+    def starts(count: Value, outputs: int, dilation: Value) -> Iterator[Value]:
+        with k.loop(0, count, dilation * outputs) as first:
+            stop = (first + dilation).at_most(count)
+            with k.loop(first, stop) as start:
+                yield start
+
+    with (
+        starts(patches.rows, transforms[0].outputs, patches.row_dilation) as row,
+        starts(patches.columns, transforms[1].outputs, patches.column_dilation) as column,
+    ):
+        yield row, column
+
+
+def _inside(first: Value, count: int, step: Value, stop: Value) -> list[Value]:
+    positions = [first]
+    for _ in range(count - 1):
+        following = positions[-1] + step
+        positions.append((following < stop).where(following, positions[-1]))
+    return positions
 
 
 def _both_ways(
-    transform: Callable[..., list[Value]], square: list[list[Value]]
-) -> list[list[Value]]:
-    columns = [transform(*column) for column in zip(*square, strict=True)]
-    return [transform(*row) for row in zip(*columns, strict=True)]
+    down: Callable[[Sequence[Value]], list[Value]],
+    along: Callable[[Sequence[Value]], list[Value]],
+    square: list[list[Value]],
+) -> list[Value]:
+    rows = [along(row) for row in square]
+    columns = [down(column) for column in zip(*rows, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in row]
 
 
-def _transform_input(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
-    return [a - c, b + c, c - b, b - d]
+def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
+    """None where the definition costs less."""
+    (filters, channels), dtype, volume = layer.weights.shape[:2], layer.out.dtype, layer.volume
+    transforms = _choose(layer)
+    if transforms is None:
+        return None
+    lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype)
+    spread = spread_patches.compiled(dtype=dtype, lanes=lanes, transforms=transforms)
+    collect = collect_patches.compiled(dtype=dtype, lanes=tiling.lanes, transforms=transforms)
+    if volume.is_still(2) and volume.varies[1]:  # a signal, which may be short or long
+        if volume.rows.outputs <= _SHORT_SIGNAL:
+            convolve_patches.compile_ahead(dtype=dtype)
+            return None
+        convolve.compile_ahead(dtype=dtype)
+    down, along = transforms
+    area, outputs = down.places * along.places, down.outputs * along.outputs
+    units = down.outputs * volume.rows.dilation, along.outputs * volume.columns.dilation
+    wanted = _patches_in_a_block(area * filters * channels)
+    bands = Bands(volume, channels, wanted * outputs, 8 * along.outputs, units)
+    if bands.is_too_large:
+        return None
+
+    def pack() -> Array:
+        both = np.kron(down.of_filter(), along.of_filter()).astype(dtype)
+        by_tap = np.ascontiguousarray(layer.weights.reshape(filters, channels, -1).T)
+        return tiling.pack((both @ by_tap.reshape(len(by_tap), -1)).reshape(area, -1, filters))
+
+    packed = context.weights.derived(layer.weights, ("winograd", transforms), pack)
+    starts = overlapping(channels, lanes)
+    vectors = np.arange(channels) // lanes
+    terms = vectors * area * lanes + np.arange(channels) - np.array(starts)[vectors]
+    panels = tiling.table(channels, area * tiling.lanes)
+    panels = moved(panels, area, x=lanes, out=tiling.lanes, weights=packed.shape[1])
+    # An odd number of vectors keeps the patches out of each other's cache sets.
+    input_step = (len(starts) * area | 1) * lanes
+    product_step = (len(tiling.starts) * area | 1) * tiling.lanes
+    most, unit = bands.rows * bands.columns // outputs, 2 * tiling.lanes
+    return convolve_patches(
+        walk=bands.walk(context, layer.sources, layer.images, True, filters, unit, 2 * filters),
+        filters=tiling.arguments(packed, terms, panels),
+        bias=layer.bias,
+        out=layer.out,
+        scratch=context.scratch((context.threads, most, input_step + product_step), dtype),
+        most=most,
+        input_step=input_step,
+        product_step=product_step,
+        spread=spread,
+        collect=collect,
+        finish=layer.epilogue.finish,
+        remainder=layer.epilogue.remainder,
+        dtype=dtype,
+        work=layer.out.size * (channels * area // outputs) + layer.epilogue.work,
+    )
 
 
-def _transform_output(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
-    return [a + b + c, b - c - d]
+def _choose(layer: Layer) -> Transforms | None:
+    """A size that can vary is taken to be large."""
+    (filters, channels), (slices, rows, columns, varies) = layer.weights.shape[:2], layer.volume
+    if layer.groups > 1 or slices.taps > 1 or min(filters, channels) < _FEWEST_CHANNELS:
+        return None
+    if any(one.stride > 1 or one.dilation > _MOST_DILATION for one in (rows, columns)):
+        return None
+    most_taps = max(rows.taps, columns.taps)
+    # Errors multiply across the axes, so a filter along both has fewer places along each.
+    most_places = 8 if min(rows.taps, columns.taps) == 1 and most_taps > 3 else 6
+    for places in range(most_places, max(most_taps, 3), -2):
+        down, along = (Transform(places if s.taps > 1 else 1, s.taps) for s in (rows, columns))
+        (high, tall), (wide, broad) = map(_cover, (rows, columns), (down, along), varies[1:])
+        each = filters * channels + _COST_OF_A_PLACE * (filters + channels)
+        cost = high * wide * down.places * along.places * each
+        is_cheaper = cost < _WORTHWHILE * tall * broad * math.prod(layer.weights.shape)
+        if is_cheaper and high * wide >= _FEWEST_PATCHES:
+            return down, along
+    return None
+
+
+def _cover(slide: Slide, transform: Transform, varies: bool) -> tuple[int, int]:
+    """The patches along an axis, and the outputs that they cover."""
+    unit = transform.outputs * slide.dilation
+    outputs = _FEWEST_PATCHES * unit if varies else int(slide.outputs)
+    return ceiling_divide(outputs, unit) * slide.dilation, outputs
+
+
+def _patches_in_a_block(weights: int) -> int:
+    """Every block reads all the weights, so larger ones call for more patches in each."""
+    return 16 if weights < 160 << 10 else 32 if weights < 600 << 10 else 64

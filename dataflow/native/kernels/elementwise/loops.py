@@ -19,7 +19,6 @@ from dataflow.native.codegen.parameters import AnyIn, AnyOut, In, Int
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.compiler import legacy_kernel
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from nodes.elementwise.arithmetic import Elementwise
@@ -85,15 +84,6 @@ def apply_formula(
     with k.loop(*some_rows) as row:
         starts = [one + row * stride for one, stride in zip(inputs, row_strides, strict=True)]
         emit_row(k, formula, operands, starts, out + row * columns, *some_columns)
-
-
-@legacy_kernel
-def elementwise(k: Builder, formula: Formula, operands: tuple[Operand, ...], dtype: DType) -> None:
-    out, *inputs = [k.pointer(dtype), *(k.pointer(operand.dtype) for operand in operands)]
-    rows, columns, out_stride, *strides = k.integers(3 + len(operands))
-    with k.loop(rows) as row:
-        starts = [pointer + row * stride for pointer, stride in zip(inputs, strides, strict=True)]
-        emit_row(k, formula, operands, starts, out + row * out_stride, 0, columns)
 
 
 def runs_along_last_axis(entry: Entry, out: Entry) -> bool:

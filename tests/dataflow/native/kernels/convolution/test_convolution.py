@@ -27,6 +27,12 @@ CONVOLUTIONS = [
     ((2, 32, 1), (40, 32, 3), {"pads": [1, 1]}),
     ((2, 24, 50), (24, 1, 4), {"group": 24, "pads": [3, 0]}),
     ((1, 40, 5, 9), (40, 1, 2, 3), {"group": 40, "dilations": [7, 2], "pads": [4, 3, 4, 6]}),
+    ((2, 3, 5, 6, 7), (16, 3, 3, 2, 3), {"pads": [1, 0, 1, 2, 1, 0], "strides": [2, 1, 1]}),
+    ((1, 16, 4, 3, 9), (16, 1, 3, 3, 3), {"group": 16, "pads": [2] * 6, "dilations": [2, 1, 1]}),
+    ((2, 16, 3, 4, 5), (16, 16, 1, 1, 1), {}),
+    ((2, 32, 90), (1, 32, 7), {"pads": [3, 3]}),
+    ((2, 16, 333), (32, 16, 5), {"pads": [6, 6], "dilations": [3]}),
+    ((1, 32, 1, 90), (32, 32, 1, 7), {"pads": [0, 3, 0, 3]}),
     ((2, 32, 21, 17), (40, 32, 3, 3), SAME),
     ((1, 35, 12, 14), (33, 35, 3, 3), {}),
     ((1, 32, 1, 70), (32, 32, 3, 3), {"pads": [0, 4, 2, 1]}),
@@ -83,6 +89,7 @@ def test_epilogue(shape, filters, group):
         ((2, 16, 40, 38), {"kernel_shape": [2, 2], "strides": [2, 2]}),
         ((1, 21, 5, 5), {"kernel_shape": [5, 5], "pads": [2, 2, 2, 2]}),
         ((2, 3, 8, 9), {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
+        ((1, 16, 5, 4, 6), {"kernel_shape": [3, 2, 2], "strides": [2, 2, 1], "pads": [1] * 6}),
         ((2, 1, 30), {"kernel_shape": [3], "dilations": [2], "pads": [2, 1]}),
     ],
 )
@@ -120,7 +127,7 @@ def test_a_new_size_compiles_nothing(rank, optimize):
 
 
 @pytest.mark.parametrize(
-    ("x", "weights", "attributes"), [*CONVOLUTIONS[8:11], *CONVOLUTIONS[-4:-2]]
+    ("x", "weights", "attributes"), [*CONVOLUTIONS[8:11], CONVOLUTIONS[18], CONVOLUTIONS[-3]]
 )
 def test_threads_share_the_rows(x, weights, attributes):
     feeds = {"x": normal(3, x[1], 101, 67)}

@@ -13,6 +13,7 @@ from nodes.nn.pooling import MaxPool, Pool
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step
 from nodes.support.steps import copy, in_order
+from nodes.tensor.views import View
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import FLOAT32, FLOAT64, Array
 from tensor_map.scratch import Scratch
@@ -84,3 +85,15 @@ class ChannelsLast(Node):
         outputs = [result, None] if isinstance(self.planar, MaxPool) else [result]
         steps.append(bind_step(self.planar, [planes, *others], outputs, scratch))
         return in_order(*steps, copy(np.moveaxis(result, 1, -1), out))
+
+
+class ChannelsLastView(View):
+    """`planar`, which gives the pixels another shape and keeps the first two axes as they are."""
+
+    def __init__(self, planar: View) -> None:
+        super().__init__(f"ChannelsLast{planar.op_type}", planar.inputs, planar.outputs)
+        self.planar = planar.copy()
+
+    def determine_output_shape(self, x: TensorSpec, *others: TensorSpec) -> TensorSpec:
+        made = self.planar.determine_output_shape(x.with_shape(channels_first(x.shape)), *others)
+        return x.with_shape(channels_last(made.shape))

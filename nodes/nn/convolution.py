@@ -67,6 +67,10 @@ class Convolution(Windowed):
 
 @implements("Conv")
 class Conv(Convolution):
+    def is_pointwise(self, weights: Sequence[int]) -> bool:
+        """Whether, with weights of this shape, each output pixel is made from one input pixel."""
+        return max(*weights[2:], *self.strides, 1) == 1 and not any(self.pads)
+
     def determine_output_shape(
         self, x: TensorSpec, weights: TensorSpec, bias: TensorSpec | None = None
     ) -> TensorSpec:

@@ -95,6 +95,14 @@ class Resize(Node):
                 found.append(self._sampling(stretch, length))
         return found
 
+    def keeps_axes(self, axes: Sequence[int], x: TensorSpec, *arguments: TensorSpec | None) -> bool:
+        """Whether nothing is asked of these axes. A scale can change one and keep its size."""
+        return all(
+            one.size == x.shape[one.axis] and one.scale in (None, 1) and one.crop == _WHOLE
+            for one in self._stretches(x.shape, *arguments)
+            if one.axis in axes
+        )
+
     def rounding(self, sampling: Sampling) -> str:
         """How the nearest input is chosen."""
         return self.nearest_mode

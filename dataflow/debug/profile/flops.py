@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from nodes.fused.members import Fused
+from nodes.fused.parts import ConvOfParts
 from nodes.node import Node
 from tensor_map.specs import TensorSpec
 
@@ -38,6 +39,11 @@ def _convolution(weights: int) -> Rule:
     return lambda node, inputs, out: math.prod(out) * math.prod(inputs[weights][1:])
 
 
+def _convolution_of_parts(node: Node, inputs: Sequence[Shape], out: Shape) -> int:
+    assert isinstance(node, ConvOfParts)
+    return _convolution(len(node.parts))(node, inputs, out)
+
+
 def _transposed_convolution(node: Node, inputs: Sequence[Shape], out: Shape) -> int:
     return math.prod(inputs[0]) * math.prod(inputs[1][1:])
 
@@ -56,6 +62,7 @@ _MULTIPLY_ADDS: dict[str, Rule] = {
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _convolution(1)),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrence),
     "ChannelsLastConv": _convolution(1),
+    "ChannelsLastConvOfParts": _convolution_of_parts,
     "GroupedMatMul": _product,
     "Attention": _attention,
     "QLinearConv": _convolution(3),

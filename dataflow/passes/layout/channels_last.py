@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from dataflow.passes.editor import Editor
+from dataflow.passes.layout.transposes import order_of
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.fused.channels_last import (
     ChannelsLast,
+    ChannelsLastView,
     TakesChannelsLast,
     channels_first,
     channels_last,
@@ -28,18 +30,23 @@ from nodes.registry import make
 from nodes.tensor.generators import ShapeOf
 from nodes.tensor.movement import Concat, Slice, Split, Transpose
 from nodes.tensor.padding import Pad
+from nodes.tensor.views import View
 from nodes.vision.conv_transpose import ConvTranspose
 from nodes.vision.resize import Resize
 from tensor_map.dtypes import INT64
 from tensor_map.specs import TensorSpec
 
+_WINDOWS = (Conv, ConvTranspose, MaxPool, AveragePool)
 _GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
 
 
-def fuse(editor: Editor) -> None:
+def keep_channels_last(editor: Editor) -> None:
+    if not any(map(editor.has, (*_WINDOWS, TakesChannelsLast))):
+        return
     rewriter = _Rewriter(editor)
-    for node in editor.nodes:
-        if all(editor.tensor(name) is not None for name in (*node.inputs, *node.outputs) if name):
+    for output in [next(filter(None, node.outputs), "") for node in editor.nodes]:
+        node = editor.producer(output)  # a rewrite may have given it other inputs
+        if node and all(map(editor.tensor, filter(None, (*node.inputs, *node.outputs)))):
             rewriter.visit(node)
 
 
@@ -51,10 +58,12 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         self.added = []
-        if type(node) in (Conv, ConvTranspose, MaxPool, AveragePool):
+        if type(node) in _WINDOWS:
             self._window(node)
         elif isinstance(node, TakesChannelsLast):
             self._declared(node)
+        elif type(node) is Transpose:
+            self._transpose(node)
         elif not any(name in self.twins for name in node.inputs):
             return
         elif isinstance(node, Elementwise):
@@ -73,24 +82,37 @@ class _Rewriter:
             return
         if node.inputs[1:] and node.inputs[1] not in self.editor.constants:
             return
-        twin = self._free_twin(name)
+        twin = self.twins.get(name)
         self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
 
     def _declared(self, node: TakesChannelsLast) -> None:
         images, rank = node.image_inputs, self._spec(node.outputs[0]).rank
         if rank < 3 or any(self._spec(node.inputs[at]).rank != rank for at in images):
             return
-        twins = [self._free_twin(node.inputs[at]) for at in images]
+        twins = [self.twins.get(node.inputs[at]) for at in images]
         if (node.prefers_channels_last or any(twins)) and (new := node.with_channels_last(rank)):
             inputs = [self._twin(n) if at in images else n for at, n in enumerate(node.inputs)]
             self._rewrite(node, new.copy(inputs=tuple(inputs)))
 
-    def _free_twin(self, name: str) -> str | None:
-        """The value's twin, if it takes no new copy."""
-        before, rank = self.editor.producer(name), self._spec(name).rank
-        if type(before) is Transpose and before.order(rank) == channels_first(range(rank)):
-            self.twins[name] = before.inputs[0]
-        return self.twins.get(name)
+    def _transpose(self, node: Transpose) -> None:
+        """It reads its input's twin, and its output gets a twin if that moves no element."""
+        source, output, order = node.inputs[0], node.outputs[0], order_of(self.editor, node)
+        if order is None or len(order) < 3:
+            return
+        if source in self.twins:
+            source, order = self.twins[source], tuple(self._axis(node, axis) for axis in order)
+        shape = self._spec(source).shape
+        moved = [axis for axis in channels_last(order) if shape[axis] != 1]
+        if list(order) == sorted(order):
+            self.editor.replace([node], make("Identity", [source], [output]))
+            self.editor.redirect(output, source)
+        elif channels_last(order) == tuple(sorted(order)):
+            self.twins[output] = source
+            self.editor.replace([node], _transpose(source, output, order))
+        elif moved == sorted(moved):
+            self._rewrite(node, _transpose(source, output, channels_last(order)))
+        elif source != node.inputs[0]:
+            self.editor.replace([node], _transpose(source, output, order))
 
     def _elementwise(self, node: Node) -> None:
         rank = self._spec(node.outputs[0]).rank
@@ -122,9 +144,10 @@ class _Rewriter:
                 self._over_pixels(node, node.op_type, twin, node.keepdims)
         elif type(node) in _GLOBAL_POOLS:
             self._over_pixels(node, _GLOBAL_POOLS[type(node)], twin, True)
-        elif type(node) is Transpose:
-            perm = tuple(self._axis(node, axis) for axis in node.order(x.rank))
-            self.editor.replace([node], node.copy(inputs=inputs, perm=perm))
+        elif isinstance(node, View):
+            made = self._spec(node.outputs[0])
+            if made.rank >= 3 and made.shape[:2] == x.shape[:2]:
+                self._rewrite(node, ChannelsLastView(node).copy(inputs=inputs))
         elif type(node) is ShapeOf:
             self._shape(node, twin, x.rank)
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataflow.passes.editor import Editor
-from dataflow.passes.patterns import floats, is_standard
+from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.patterns import floats
+from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
 from nodes.registry import make
 from nodes.tensor.movement import Transpose
 from tensor_map.errors import ShapeError
 
 
-def fuse(editor: Editor) -> None:
+def fuse_transposes(editor: Editor) -> None:
     for name in [node.outputs[0] for node in editor.each(Transpose)]:
         node = editor.producer(name)
         if node is None or (order := order_of(editor, node)) is None:
@@ -26,9 +28,6 @@ def fuse(editor: Editor) -> None:
             editor.redirect(name, source)
         elif source != node.inputs[0]:
             editor.replace(old, make("Transpose", [source], [name], perm=order))
-    for node in editor.nodes:
-        if is_standard(node, "Gemm", "MatMul"):
-            _absorb(editor, node)
 
 
 def order_of(editor: Editor, node: Node) -> tuple[int, ...] | None:
@@ -40,13 +39,15 @@ def order_of(editor: Editor, node: Node) -> tuple[int, ...] | None:
         return None
 
 
-def _absorb(editor: Editor, node: Node) -> None:
-    specs = [floats(editor, name) for name in (*node.inputs[:2], *node.outputs)]
-    turn = editor.producer(node.inputs[1])
-    if turn is None or not all(spec and spec.rank == 2 for spec in specs):
-        return
-    if order_of(editor, turn) == (1, 0) and editor.only_reader(node.inputs[1]) is node:
-        attributes = node.attributes | {"transB": not node.attributes.get("transB")}
-        inputs = [node.inputs[0], turn.inputs[0], *node.inputs[2:]]
-        if inputs[0] != node.inputs[1] and node.inputs[1] not in inputs[2:]:
-            editor.replace([turn, node], make("Gemm", inputs, node.outputs, **attributes))
+_operands = Value("x"), Op("Transpose", Value("weights"), name="turned"), ...
+
+
+@rewrites(Op("Gemm", *_operands) | Op("MatMul", *_operands))
+def fuse_transposed_weights(match: Match) -> Node:
+    editor, node = match.editor, match.root
+    specs = [floats(editor, name) for name in (*node.inputs[:2], match.output)]
+    match.require(all(spec and spec.rank == 2 for spec in specs), "they are not float matrices")
+    match.require(order_of(editor, match.node("turned")) == (1, 0), "the Transpose moves nothing")
+    attributes = node.attributes | {"transB": not node.attributes.get("transB")}
+    inputs = [node.inputs[0], match.value("weights"), *node.inputs[2:]]
+    return make("Gemm", inputs, node.outputs, **attributes)

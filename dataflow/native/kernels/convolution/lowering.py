@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import Source
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
@@ -19,6 +19,7 @@ from dataflow.native.kernels.convolution.winograd import winograd_call
 from dataflow.native.kernels.reduction.reductions import reduction_call
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from nodes.fused.channels_last import ChannelsLast, channels_last, suits_channels_last
+from nodes.fused.parts import ConvOfParts
 from nodes.nn.convolution import Conv
 from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool, Pool
 from nodes.support.windows import Slide
@@ -63,6 +64,24 @@ def lower_channels_last(
     epilogue = plan_epilogue(context.take_epilogue(), out)
     calls = _calls(node.planar, context, x, others, out, epilogue, is_planar, may_transform=True)
     return calls and [*calls, *epilogue.calls]
+
+
+@lowers(ConvOfParts)
+def lower_parts(node: ConvOfParts, context: LoweringContext, *inputs: Entry) -> Lowered:
+    conv, x, out = node.conv.planar, inputs[0], context.out
+    filters, *biases = inputs[len(node.parts) :]
+    weights = filters.value
+    assert isinstance(conv, Conv) and weights is not None
+    sources = [
+        Source(x=Inside(image, first), channels=channels, pixel_step=image.shape[-1])
+        for image, (first, channels) in zip(inputs, node.parts, strict=False)
+    ]
+    epilogue = plan_epilogue(context.take_epilogue(), out)
+    volume = Volume.of(conv.slides(x.shape[1:-1], weights.shape[2:]), x.varies[1:-1])
+    layer = _layer(x, False, volume, weights, 1, next(iter(biases), None), out, epilogue)
+    layer = layer._replace(sources=sources)
+    call = _conv_call(context, layer, conv.is_pointwise(weights.shape), may_transform=True)
+    return None if call is None else [call, *epilogue.calls]
 
 
 @lowers(GlobalAveragePool, GlobalMaxPool)
@@ -114,11 +133,17 @@ def _calls(
     else:
         volume = Volume.of(node.slides(sizes, weights.shape[2:]), varies)
         layer = _layer(x, is_planar, volume, weights, node.group, bias, out, epilogue)
-        if _is_pointwise(node, weights):
-            layer = _as_one_column(layer)
-        call = winograd_call(context, layer) if may_transform else None
-        call = call or direct_call(context, layer)
+        call = _conv_call(context, layer, node.is_pointwise(weights.shape), may_transform)
     return None if call is None else [*calls, call]
+
+
+def _conv_call(
+    context: LoweringContext, layer: Layer, is_pointwise: bool, may_transform: bool
+) -> Call | None:
+    if is_pointwise:
+        layer = _as_one_column(layer)
+    call = winograd_call(context, layer) if may_transform else None
+    return call or direct_call(context, layer)
 
 
 def _combination(node: Pool) -> Combination:
@@ -173,10 +198,6 @@ def _layer(
         volume = volume._replace(slices=STILL._replace(size=planes, taps=planes))
     source = Source(x=x, channels=channels, pixel_step=channels)
     return Layer([source], x.shape[0], volume, weights, groups, bias, out, epilogue)
-
-
-def _is_pointwise(node: Conv, weights: Array) -> bool:
-    return max(*weights.shape[2:], *node.strides, 1) == 1 and not any(node.pads)
 
 
 def _as_one_column(layer: Layer) -> Layer:

@@ -91,3 +91,24 @@ def test_a_shape_needs_no_transposed_copy():
         node("Shape", "a", "y", start=1),
     ]
     assert "Transpose" not in op_types(check(model(nodes, feeds, "y", CONSTANTS), feeds))
+
+
+def test_tokens_and_pixels_share_one_layout():
+    feeds = {"x": normal(2, 12, 8)}
+    constants = {"image": [0, 8, 3, 4], "flat": [0, 8, -1], "v": normal(8, 1, 3, 3)}
+    nodes = [
+        node("Transpose", "x", "a", perm=[0, 2, 1]),
+        node("Reshape", "a image", "b"),
+        node("Conv", "b v", "c", group=8, pads=[1] * 4),
+        node("Reshape", "c flat", "d"),
+        node("Transpose", "d", "e", perm=[0, 2, 1]),
+        node("Softmax", "e"),
+    ]
+    assert "Transpose" not in op_types(check(model(nodes, feeds, "y", constants), feeds))
+
+
+@pytest.mark.parametrize("perm", [[0, 2, 1, 3], [3, 2, 1, 0], [0, 2, 3, 1]])
+def test_a_transpose_of_a_signal_with_one_column(perm):
+    feeds = {"x": normal(3, 3, 3, 1)}
+    nodes = [node("Transpose", "x", "a", perm=perm), node("Neg", "a", "b"), node("Conv", "b v")]
+    check(model(nodes, feeds, "y", {"v": normal(8, 3, 1, 1)}), feeds, native=True)

@@ -1,10 +1,13 @@
 """Attention's two products for a few rows, which read keys and values where they lie.
 
 Packing would cost more than these products do. Each takes a block of keys at a time, so that all
-rows after the first find it in the nearest cache, and memory is read once.
+rows after the first find it in the nearest cache. Memory is read once, and in order: reading
+several keys side by side halves the speed of the processor's own prefetching.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.parameters import In, Int, Out
@@ -15,9 +18,7 @@ from tensor_map.dtypes import DType
 
 _MOST_SUMS = 8  # vectors in flight: enough to hide a multiply-add's latency
 _TILE_BYTES = 256
-_CACHE_LINE = 64
 _VALUES_AT_ONCE = 16
-_ROWS_AHEAD = 16  # how far before its use a key or a value is fetched
 
 
 @kernel
@@ -40,19 +41,32 @@ def score_rows(
     """
     lanes = k.target.lanes(dtype)
     block = min(lanes, _MOST_SUMS)
-    with k.loop(0, count, block) as first:
-        lines = [keys.apart((first + i).at_most(count - 1) * key_stride) for i in range(block)]
-        with k.loop(rows) as row:
-            sums = [k.variable(k.constant(0, dtype, lanes)) for _ in lines]
-            ahead = k.variable((first + _ROWS_AHEAD) * key_stride)
-            for chunk in k.chunks(depth, lanes):
-                query = chunk.load(queries + row * depth)
-                for total, line in zip(sums, lines, strict=True):
-                    total.value = multiply_add(query, chunk.load(line), total.value)
-                for offset in range(0, block * lanes, _CACHE_LINE // dtype.itemsize):
-                    (keys + ahead.value + offset).prefetch()
-                ahead.value += block * lanes
-            (scores + (row * score_stride + first)).store(_totals([one.value for one in sums]))
+    sums = k.local(dtype, block * lanes)  # for each key of a block, a vector still to be summed
+    places = [sums + index * lanes for index in range(block)]
+    with k.loop(0, count, block) as first, k.loop(rows) as row:
+        for place in places:
+            place.store(k.constant(0, dtype, lanes))
+        for chunks in _tiles(k, depth, dtype):
+            query = [chunk.load(queries + row * depth) for chunk in chunks]
+            with k.loop((count - first).at_most(block)) as key:
+                line, place = keys + (first + key) * key_stride, sums + key * lanes
+                total = place.load(lanes)
+                for part, chunk in zip(query, chunks, strict=True):
+                    total = multiply_add(part, chunk.load(line), total)
+                place.store(total)
+        totals = _totals([place.load(lanes) for place in places])
+        (scores + (row * score_stride + first)).store(totals)
+
+
+def _tiles(k: Builder, features: Value, dtype: DType) -> Iterator[list[Chunk]]:
+    """Covers a row: with several vectors at a time, and then with single ones."""
+    lanes = k.target.lanes(dtype)
+    vectors = min(_TILE_BYTES // k.target.vector_bytes, _MOST_SUMS)
+    tiled = features & -(vectors * lanes)
+    with k.loop(0, tiled, vectors * lanes) as start:
+        yield [Chunk(start + i * lanes, lanes, None) for i in range(vectors)]
+    for chunk in k.chunks(features, lanes, tiled):
+        yield [chunk]
 
 
 def _totals(vectors: list[Value]) -> Value:
@@ -88,26 +102,15 @@ def mix_rows(
 ) -> None:
     """out[row] = weights[row] @ values, for `count` values. Rows of `out` are whole vectors."""
     lanes = k.target.lanes(dtype)
-    vectors = min(_TILE_BYTES // k.target.vector_bytes, _MOST_SUMS)
-    tile = vectors * lanes
     with k.loop(0, rows * out_stride, lanes) as start:
         (out + start).store(k.constant(0, dtype, lanes))
-
-    def add_block(row: Value, first: Value, chunks: list[Chunk]) -> None:
-        places = [out + (row * out_stride + chunk.start) for chunk in chunks]
-        sums = [k.variable(place.load(lanes)) for place in places]
-        with k.loop(first, (first + _VALUES_AT_ONCE).at_most(count)) as index:
-            weight, line = weights[row * weight_stride + index], values + index * value_stride
-            for total, chunk in zip(sums, chunks, strict=True):
-                total.value = multiply_add(weight, chunk.load(line), total.value)
-            for chunk in chunks[:: _CACHE_LINE // k.target.vector_bytes]:
-                (line + (_ROWS_AHEAD * value_stride + chunk.start)).prefetch()
-        for total, place in zip(sums, places, strict=True):
-            place.store(total.value)
-
-    tiled = width & -tile
     with k.loop(0, count, _VALUES_AT_ONCE) as first, k.loop(rows) as row:
-        with k.loop(0, tiled, tile) as start:
-            add_block(row, first, [Chunk(start + i * lanes, lanes, None) for i in range(vectors)])
-        for chunk in k.chunks(width, lanes, tiled):
-            add_block(row, first, [chunk])
+        for chunks in _tiles(k, width, dtype):
+            places = [out + (row * out_stride + chunk.start) for chunk in chunks]
+            sums = [k.variable(place.load(lanes)) for place in places]
+            with k.loop(first, (first + _VALUES_AT_ONCE).at_most(count)) as index:
+                weight, line = weights[row * weight_stride + index], values + index * value_stride
+                for total, chunk in zip(sums, chunks, strict=True):
+                    total.value = multiply_add(weight, chunk.load(line), total.value)
+            for total, place in zip(sums, places, strict=True):
+                place.store(total.value)

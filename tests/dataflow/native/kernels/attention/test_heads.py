@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import dataflow
+from tests.decoders import CARRY, SHARED, SIZE, STYLES, decoder, feeds_for
+from tests.support import assert_same, check_sizes, model, node, normal, reference_session
+
+
+def attention(feeds, **attributes):
+    declared = {name: (value.dtype, [None] * 4) for name, value in feeds.items()}
+    return model(node("Attention", "q k v", **attributes), declared, opset=25)
+
+
+def by_definition(q, k, v, visible):
+    k, v = (one.repeat(q.shape[1] // k.shape[1], 1).astype(float) for one in (k, v))
+    powers = np.exp(q @ k.swapaxes(2, 3) / q.shape[3] ** 0.5) * visible
+    return (powers / np.maximum(powers.sum(3, keepdims=True), 1e-300) @ v).astype(q.dtype)
+
+
+@pytest.mark.parametrize(
+    ("heads", "shared", "queries", "keys", "depth", "width"),
+    [
+        (2, 2, 1, 1, 1, 1),
+        (9, 3, 1, 700, 64, 64),
+        (40, 1, 3, 17, 5, 3),
+        (4, 2, 2, 33, 147, 211),
+        (3, 1, 4, 65, 16, 33),
+        (1, 1, 200, 130, 24, 8),
+        (3, 3, 97, 97, 32, 32),
+    ],
+)
+@pytest.mark.parametrize("window", [None, 37])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sizes_around_tiles_and_blocks(heads, shared, queries, keys, depth, width, window, dtype):
+    shapes = {"q": (heads, queries, depth), "k": (shared, keys, depth), "v": (shared, keys, width)}
+    feeds = {name: normal(2, *shape, seed=ord(name), dtype=dtype) for name, shape in shapes.items()}
+    ahead = np.arange(keys) - np.arange(queries)[:, None]
+    visible = window is None or (ahead <= 0) & (ahead >= -window)
+    options = {} if window is None else {"is_causal": 1, "left_window_size": window}
+    for threads in (1, 2):
+        session = dataflow.InferenceSession(attention(feeds, **options), threads=threads)
+        assert_same(session.run(None, feeds), [by_definition(*feeds.values(), visible)])
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_decoder_plans_nothing_for_new_lengths(style):
+    proto = decoder(style)
+    inputs = reference_session(proto)
+
+    def step(length, past):
+        caches = [normal(1, SHARED, past, SIZE, seed=seed) for seed in range(len(CARRY))]
+        return feeds_for(inputs, np.arange(length)[None] % 40, caches)
+
+    warm_up = [step(5, 0), step(6, 0), step(1, 6), step(1, 7)]
+    later = [step(1, 31), step(1, 32), step(2, 0), step(49, 0), step(1, 200), step(1, 2)]
+    check_sizes(proto, warm_up, later, tolerance=1e-4)

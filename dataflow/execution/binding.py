@@ -1,11 +1,12 @@
-"""The method of a session that makes a bound step."""
+"""The method of a session that makes a bound step, or a growing one."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, overload
 
 from dataflow.execution.bound_step import BoundStep, bind
+from dataflow.execution.growing_step import GrowingStep
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds, suggestion
 from tensor_map.errors import FeedError
@@ -15,10 +16,26 @@ class BindingCalls:
     _executors: ExecutorVariants
     _output_names: list[str]
 
+    @overload
     def bind(
         self, input_feed: Mapping[str, Any], carry: Mapping[str, str] | None = None
-    ) -> BoundStep:
-        """A step over arrays shaped like these. `carry` maps outputs to the inputs they become."""
+    ) -> BoundStep: ...
+    @overload
+    def bind(
+        self, input_feed: Mapping[str, Any], carry: Mapping[str, str], *, capacity: int
+    ) -> GrowingStep: ...
+    def bind(
+        self,
+        input_feed: Mapping[str, Any],
+        carry: Mapping[str, str] | None = None,
+        *,
+        capacity: int | None = None,
+    ) -> BoundStep | GrowingStep:
+        """A step over arrays shaped like these. `carry` maps outputs to the inputs they become.
+
+        With a `capacity`, what is carried may grow to that length, and the step takes its other
+        inputs in each call.
+        """
         executor, inputs = self._executors.choose(None, input_feed)
         carry = dict(carry or {})
         for output, name in carry.items():
@@ -30,4 +47,6 @@ class BindingCalls:
                 raise FeedError(f"carry names no input {name!r}{suggestion(name, inputs)}")
             if list(carry.values()).count(name) > 1:
                 raise FeedError(f"carry sends two outputs to input {name!r}")
+        if capacity is not None:
+            return GrowingStep(executor, inputs, input_feed, carry, capacity)
         return bind(executor, convert_feeds(inputs, input_feed), carry)

@@ -1,0 +1,147 @@
+"""A step whose carried state grows from call to call, as a decoder's cache does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dataflow.execution.executor import Executor
+from dataflow.feeds import convert_feeds
+from dataflow.graph.graph import Graph
+from dataflow.passes.attention.caches import with_caches_in_place
+from dataflow.planning.drafting import Request
+from tensor_map.dtypes import UINT8, Array
+from tensor_map.errors import FeedError, ShapeError
+from tensor_map.mapping import detach
+from tensor_map.memory import aligned_zeros, check_memory
+from tensor_map.specs import Spec
+
+
+class GrowingStep:
+    """Call it with the inputs that are not carried, in any shapes. It serves one thread at a time.
+
+    The keys and values that attention appends to, named in `in_place`, stay where they are. Any
+    other state is fed back from the call before. A call that fails leaves the state as it was.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        inputs: Mapping[str, Spec],
+        feeds: Mapping[str, Any],
+        carry: Mapping[str, str],
+        capacity: int,
+    ) -> None:
+        if isinstance(capacity, bool) or not isinstance(capacity, int | np.integer) or capacity < 1:
+            raise FeedError(f"capacity is a positive integer; got {capacity!r}")
+        self.capacity = int(capacity)
+        self._executor, self._carry = executor, dict(carry)
+        self._carried = {name: inputs[name] for name in carry.values()}
+        self._free = {name: spec for name, spec in inputs.items() if name not in self._carried}
+        given = {name: spec for name, spec in inputs.items() if name in feeds} | self._carried
+        values = dict(zip(given, map(detach, convert_feeds(given, feeds)), strict=True))
+        self._first_state = {name: values.pop(name) for name in self._carried}
+        self._defaults = values
+
+        request, self._cache_bytes = executor.request, 0
+        self._limit = request.engine.settings.memory_limit
+        found = with_caches_in_place(
+            request.graph, carry, self._first_state, self._make_cache, self._limit
+        )
+        self._caches = {} if found is None else found.caches
+        self._appending = found and Executor(Request(found.graph, request.engine, _refuse_sizes))
+        self._ruler = np.zeros(self.capacity + 1 if found else 0, UINT8)
+        self._length = 0  # of every cache
+        self._fed_back: dict[str, Any] = {}
+        self.reset()
+
+    @property
+    def in_place(self) -> tuple[str, ...]:
+        """The carried inputs of which a call copies nothing."""
+        return tuple(self._caches)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The carried inputs as they are now. Those in place are views, which a reset outdates."""
+        caches = {name: cache[:, :, : self._length] for name, cache in self._caches.items()}
+        return caches | self._fed_back
+
+    def reset(self, state: Mapping[str, Any] | None = None) -> None:
+        """Go back to the state that was bound, or to this one."""
+        values = convert_feeds(self._carried, self._first_state if state is None else state)
+        self._take(dict(zip(self._carried, map(detach, values), strict=True)))
+
+    def __call__(self, input_feed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The outputs that are not carried. An input that is left out has its bound value."""
+        feeds = {**self._defaults, **(input_feed or {})}
+        for name in feeds.keys() & self._carried.keys():
+            raise FeedError(f"input {name!r} is carried: give it to `reset`, not to a call")
+        given = dict(zip(self._free, convert_feeds(self._free, feeds), strict=True))
+        if self._appending:
+            try:
+                return self._append(self._appending, given | self._fed_back)
+            except _UnusualSizesError:
+                pass
+        graph, given = self._executor.request.graph, given | self.state
+        values = convert_feeds(graph.inputs, given)
+        made = dict(zip(graph.outputs, self._executor.run(values), strict=True))
+        self._take({name: made.pop(output) for output, name in self._carry.items()})
+        return made
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a growing step cannot be pickled or copied: bind again")
+
+    def __repr__(self) -> str:
+        return f"GrowingStep(inputs={list(self._free)}, capacity={self.capacity})"
+
+    def _append(self, executor: Executor, given: Mapping[str, Any]) -> dict[str, Any]:
+        graph = executor.request.graph
+        values = [given[name] for name in graph.inputs if name in given]
+        *results, ruler = executor.run([*values, self._ruler[: self._length + 1]])
+        made = dict(zip(graph.outputs, results, strict=False))
+        if self._fed_back:
+            carried = {name: made.pop(one) for one, name in self._carry.items() if one in made}
+            self._check_growth(carried)
+            self._fed_back = carried
+        self._length = len(ruler) - 1
+        return made
+
+    def _take(self, state: dict[str, Any]) -> None:
+        lengths = {state[name].shape[2] for name in self._caches}
+        for name, cache in self._caches.items():
+            shape = state[name].shape
+            if len(lengths) > 1 or shape != cache[:, :, : shape[2]].shape:
+                raise ShapeError(
+                    f"state {name!r} is {list(shape)}, but all caches have one length, "
+                    f"and its capacity is {list(cache.shape)}"
+                )
+        fed_back = {name: value for name, value in state.items() if name not in self._caches}
+        self._check_growth(fed_back)
+        for name, cache in self._caches.items():
+            cache[:, :, : state[name].shape[2]] = state[name]
+        self._length, self._fed_back = max(lengths, default=0), fed_back
+
+    def _check_growth(self, state: Mapping[str, Any]) -> None:
+        for name, value in state.items():
+            first = getattr(self._first_state[name], "shape", ())
+            for before, size in zip(first, getattr(value, "shape", ()), strict=False):
+                if size > max(before, self.capacity):
+                    raise ShapeError(
+                        f"state {name!r} would grow to {size}, past a capacity of {self.capacity}"
+                    )
+
+    def _make_cache(self, state: Array) -> Array:
+        batch, heads, _, features = state.shape
+        self._cache_bytes += batch * heads * self.capacity * features * state.itemsize
+        check_memory(self._cache_bytes, self._limit, f"a state of capacity {self.capacity}")
+        return aligned_zeros((batch, heads, self.capacity, features), state.dtype)
+
+
+class _UnusualSizesError(FeedError):
+    """The inputs break an assumption of the graph that appends, so the model's own is run."""
+
+
+def _refuse_sizes() -> Graph:
+    raise _UnusualSizesError

@@ -1,0 +1,77 @@
+"""Matches a language model's inputs and outputs by the names that exporters give them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dataflow.graph.graph import Graph
+from tensor_map.dimensions import Size, is_number
+from tensor_map.dtypes import Array
+from tensor_map.errors import ModelError
+from tensor_map.specs import TensorSpec
+
+IDS, LOGITS = "input_ids", "logits"
+
+#: Each other input that can be matched, from the count of tokens seen before a call and after it.
+_MAKERS: dict[str, Callable[[int, int], Any]] = {
+    "attention_mask": lambda seen, total: np.ones((1, total), np.int64),
+    "position_ids": lambda seen, total: np.arange(seen, total)[None],
+    "cache_position": np.arange,
+    "use_cache_branch": lambda seen, total: np.array([seen > 0]),
+    "num_logits_to_keep": lambda seen, total: np.array(1),
+}
+
+
+class Interface:
+    """`carry` maps each present output to its past input; `empty_state` holds those at first."""
+
+    def __init__(self, graph: Graph) -> None:
+        if IDS not in graph.inputs or LOGITS not in graph.outputs:
+            raise ModelError(
+                f"a decoder takes {IDS!r} and gives {LOGITS!r}; "
+                f"this model takes {list(graph.inputs)[:5]} and gives {list(graph.outputs)[:5]}"
+            )
+        self.carry: dict[str, str] = {}
+        self._makers = {name: make for name, make in _MAKERS.items() if name in graph.inputs}
+        for name in graph.inputs:
+            if name != IDS and name not in self._makers:
+                self.carry[_present_for(graph, name)] = name
+        self.empty_state = {past: _empty(graph, past, new) for new, past in self.carry.items()}
+        logits = graph.specs.get(LOGITS)
+        vocabulary = logits.shape[-1] if isinstance(logits, TensorSpec) and logits.rank else None
+        self.vocabulary = vocabulary if isinstance(vocabulary, int) else None
+
+    def feeds(self, ids: list[int], seen: int) -> dict[str, Array]:
+        """For the tokens that follow `seen` others."""
+        total = seen + len(ids)
+        return {IDS: np.array([ids]), **{n: make(seen, total) for n, make in self._makers.items()}}
+
+
+def _present_for(graph: Graph, past: str) -> str:
+    for stem in ("past_key_values", "past"):
+        if past.startswith(stem) and (name := "present" + past[len(stem) :]) in graph.outputs:
+            return name
+    raise ModelError(
+        f"cannot match input {past!r}: a decoder-only model takes {IDS}, {', '.join(_MAKERS)}, "
+        "and past inputs for which it has present outputs"
+    )
+
+
+def _empty(graph: Graph, past: str, present: str) -> Array:
+    """One item, with no position. The present may tell a size that the past leaves open."""
+    spec, made = graph.inputs[past], graph.specs.get(present)
+    if not isinstance(spec, TensorSpec):
+        raise ModelError(f"cannot match input {past!r}: its rank is not declared")
+    shape: list[Size] = list(spec.shape)
+    if isinstance(made, TensorSpec) and made.rank == spec.rank:
+        shape = [new if is_number(new) else old for old, new in zip(shape, made.shape, strict=True)]
+    open_axes = [axis for axis, size in enumerate(shape) if not is_number(size)]
+    if len(open_axes) > 2:
+        raise ModelError(f"cannot match input {past!r}, {spec}: which axis counts the tokens?")
+    first_sizes = dict(zip(open_axes, (1, 0), strict=False))
+    if len(open_axes) == 1 and 1 in shape[:2]:  # the batch is fixed
+        first_sizes = {open_axes[0]: 0 if open_axes[0] else 1}
+    return np.zeros([int(first_sizes.get(*pair)) for pair in enumerate(shape)], spec.dtype)

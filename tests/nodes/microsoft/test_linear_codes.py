@@ -27,7 +27,8 @@ def test_arithmetic_broadcasts(op_type, dtype):
     constants |= step("c", 0.0917, 90, dtype)
     inputs = "a as az b bs bz cs cz"
     check_vendor(op_type, feeds, constants, inputs=inputs, native=True)
-    check_vendor(op_type, feeds | constants, inputs="a as az b bs bz cs", native=True)
+    feeds |= {name: np.asarray(value) for name, value in constants.items()}
+    check_vendor(op_type, feeds, inputs="a as az b bs bz cs", native=True)
 
 
 @BOTH

@@ -5,7 +5,7 @@ import pytest
 
 import dataflow
 from tests.nodes.quantized.test_quantized import codes
-from tests.support import ENGINES, model, node, normal, op_types, reference_session
+from tests.support import ENGINES, check_sizes, model, node, normal, op_types, reference_session
 
 SAME = {"pads": [1, 1, 1, 1]}
 
@@ -72,6 +72,14 @@ def test_a_residual_block_stays_in_bytes(dtype):
     net = Network((2, 3, 8, 10), dtype)
     layers = ["Quantize", "ScaledConv", "ChannelsLastMaxPool", "ScaledConv", "ScaledConv"]
     assert net.check(residual_block(net)) == layers
+
+
+def test_new_image_sizes_plan_nothing():
+    net = Network((2, 3, 8, 10))
+    proto = net.model(residual_block(net), ["n", 3, "height", "width"])
+    sizes = [(2, 40, 44), (3, 38, 42), (2, 30, 36), (2, 33, 35), (3, 31, 29)]
+    feeds = [{"x": normal(count, 3, *image)} for count, *image in sizes]
+    check_sizes(proto, feeds[:3], feeds[3:])
 
 
 def test_concat_and_average_pool_stay_in_bytes():

@@ -12,7 +12,7 @@ from dataflow.native.kernels.quantized.methods import Method
 from dataflow.native.kernels.quantized.tiles import multiply_tiles
 from tensor_map.weights import WeightStore
 from tests.nodes.quantized.test_quantized import codes, scales
-from tests.support import check, check_node, model, node, normal, op_types
+from tests.support import check, check_node, check_sizes, model, node, normal, op_types
 
 
 def check_product(feeds, constants):
@@ -156,3 +156,8 @@ def test_a_new_length_compiles_nothing():
     for length in (1, 2, 40):
         session.run(None, {"x": normal(2, length, 37)})
     assert len(compiler.compiled) == count
+
+
+def test_new_lengths_plan_nothing():
+    feeds = [{"x": normal(2, length, 37)} for length in (70, 69, 68, 41, 66)]
+    check_sizes(layer(node("Add", "biased x")), feeds[:3], feeds[3:])

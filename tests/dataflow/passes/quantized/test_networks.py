@@ -56,7 +56,7 @@ class Network:
         for engine in ENGINES:
             session = dataflow.InferenceSession(proto, engine=engine)
             np.testing.assert_array_equal(session.run(None, feeds)[0], want, strict=True)
-        return [one for one in op_types(session) if one not in ("Identity", "Transpose")]
+        return [one for one in op_types(session) if not one.endswith(("Identity", "Transpose"))]
 
 
 def residual_block(net):

@@ -22,6 +22,7 @@ from tensor_map.dimensions import (
     substitute,
 )
 from tensor_map.errors import ShapeError
+from tensor_map.recording import allows_shortcut
 
 _active: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
 
@@ -91,11 +92,11 @@ def same_size(left: Size, right: Size, what: str) -> Size:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape != result and shape:
+        if shape and shape is not result:
             padding = len(result) - len(shape)
             pairs = zip((1,) * -padding + result, (1,) * padding + shape, strict=True)
             try:
-                result = tuple([a if b in (1, a) else _broadcast(a, b) for a, b in pairs])
+                result = tuple([_broadcast(left, right) for left, right in pairs])
             except ShapeError:
                 listed = " and ".join(str(list(one)) for one in shapes)
                 raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
@@ -103,10 +104,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _broadcast(left: Size, right: Size) -> Size:
-    if left == 1:
+    """In an order that puts no guard on a recorded size but the one that the answer needs."""
+    if left is right or allows_shortcut(right, 1) or allows_shortcut(left, right):
+        return left
+    if allows_shortcut(left, 1):
         return right
     if not isinstance(left, Expression):
-        if not isinstance(right, Expression):
+        # Recorded sizes need guards here too, since a plan may go on around the error.
+        if not isinstance(right, Expression) and left != right and 1 not in (left, right):
             raise ShapeError
         return left
     if not isinstance(right, Expression):

@@ -91,11 +91,11 @@ class Recording:
 
     def keep_at_least(self, size: int, least: int) -> None:
         """Adds a guard that holds now."""
-        self.compare("<", size, least)
+        self.answer("<", size, least)
 
     def fix(self, size: int) -> int:
         """Its value, with a guard that it stays so. Unlike a pin, this is no fault to report."""
-        self.compare("==", size, value_of(size))
+        self.answer("==", size, value_of(size))
         return value_of(size)
 
     def index_of(self, size: object) -> int | None:
@@ -127,32 +127,34 @@ class Recording:
         exec(source, {}, namespace)
         return namespace["replay"]
 
-    def compute(self, sign: str, left: RecordedSize | int, right: RecordedSize | int) -> Any:
-        left, right = self._own(left), self._own(right)
-        key = (sign, _spelled(left), _spelled(right))
-        if key not in self._results:
-            self._results[key] = self._compute_anew(sign, left, right)
-        return self._results[key]
+    def answer(self, sign: str, left: Any, right: Any, pins: bool = False) -> Any:
+        """The result of arithmetic or of a comparison on two integers. Each is recorded once."""
+        key = (sign, getattr(left, "key", left), getattr(right, "key", right))
+        result = self._results.get(key)
+        if result is None:
+            operands = self._own(left), self._own(right)
+            if sign in _COMPARISONS:
+                result = self._compare(sign, *operands, pins)
+            else:
+                result = self._compute(sign, *operands)
+            self._results[key] = result
+        return result
 
-    def compare(
-        self, sign: str, left: RecordedSize | int, right: RecordedSize | int, pins: bool = False
+    def _compare(
+        self, sign: str, left: RecordedSize | int, right: RecordedSize | int, pins: bool
     ) -> bool:
-        left, right = self._own(left), self._own(right)
         holds = _COMPARISONS[sign](value_of(left), value_of(right))
-        key = (sign, _spelled(left), _spelled(right))
-        if key not in self._results:
-            self._results[key] = holds
-            if isinstance(_formula_of(left) - _formula_of(right), Expression):
-                test = f"{_spelled(left)} {sign} {_spelled(right)}"
-                self._guard(test if holds else f"not {test}", pins)
+        if isinstance(_formula_of(left) - _formula_of(right), Expression):
+            test = f"{_spelled(left)} {sign} {_spelled(right)}"
+            self._guard(test if holds else f"not {test}", pins)
         return holds
 
     def _own(self, size: RecordedSize | int) -> RecordedSize | int:
-        return value_of(size) if self.index_of(size) is None else size
+        return int(value_of(size)) if self.index_of(size) is None else size
 
-    def _compute_anew(self, sign: str, left: RecordedSize | int, right: RecordedSize | int) -> Any:
+    def _compute(self, sign: str, left: RecordedSize | int, right: RecordedSize | int) -> Any:
         if sign in ("//", "%"):
-            self.compare("==", right, 0)
+            self.answer("==", right, 0)
         value = _ARITHMETIC[sign](value_of(left), value_of(right))
         formula = _ARITHMETIC[sign](_formula_of(left), _formula_of(right))
         if not isinstance(formula, Expression):
@@ -198,7 +200,7 @@ def _on_pinned_right(function: Callable[[Any, int], Any]) -> Callable[..., Any]:
 class RecordedSize(Recorded):
     """Type annotations call it `int`, which is what it stands for."""
 
-    __slots__ = ("index", "name", "token", "value")
+    __slots__ = ("index", "key", "name", "token", "value")
 
     def __init__(self, value: int, formula: Expression, index: int, token: object) -> None:
         self.value = value
@@ -206,6 +208,7 @@ class RecordedSize(Recorded):
         self.index = index
         self.name = f"n{index}"
         self.token = token
+        self.key = object()  # stands for it in a dict, since its own hash would pin it
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
@@ -248,7 +251,7 @@ class RecordedSize(Recorded):
 
     def __index__(self) -> int:
         if (recording := _active.get()) is not None:
-            recording.compare("==", self, self.value, pins=True)
+            recording.answer("==", self, self.value, pins=True)
         return self.value
 
     __int__ = __index__
@@ -274,24 +277,23 @@ def value_of(size: RecordedSize | int) -> int:
     return size.value if isinstance(size, RecordedSize) else size
 
 
-def allows_shortcut(left: Sequence[int] | int, right: Sequence[int] | int) -> bool:
-    """`left == right`, for a shortcut whose long way is right for equal sizes too.
+def allows_shortcut(left: Any, right: Any) -> bool:
+    """`left == right`, of sizes or shapes, for a shortcut whose long way serves equal ones too.
 
     Only a yes adds a guard, so sizes that later happen to be equal need no plan of their own.
     """
-    if isinstance(left, Sequence) and isinstance(right, Sequence):
-        if list(map(value_of, left)) != list(map(value_of, right)):
-            return False
-        return list(left) == list(right)
-    return value_of(cast("int", left)) == value_of(cast("int", right)) and left == right
+    if not isinstance(left, tuple | list):
+        return value_of(left) == value_of(right) and bool(left == right)
+    if list(map(value_of, left)) != list(map(value_of, right)):
+        return False
+    return list(left) == list(right)
+
+
+_INTEGERS = (int, RecordedSize, np.integer)
 
 
 def _is_integer(operand: object) -> bool:
-    return isinstance(operand, int | RecordedSize | np.integer)
-
-
-def _as_size(operand: Any) -> Any:
-    return operand if type(operand) is RecordedSize else int(operand)
+    return isinstance(operand, _INTEGERS)
 
 
 def _pinned(operand: Any) -> Any:
@@ -300,8 +302,8 @@ def _pinned(operand: Any) -> Any:
 
 def _combine(sign: str, left: Any, right: Any) -> Any:
     recording = _active.get()
-    if recording is not None and _is_integer(left) and _is_integer(right):
-        return recording.compute(sign, _as_size(left), _as_size(right))
+    if recording is not None and isinstance(left, _INTEGERS) and isinstance(right, _INTEGERS):
+        return recording.answer(sign, left, right)
     if isinstance(left, Expression) or isinstance(right, Expression):
         return _ARITHMETIC[sign](_formula_of(left), _formula_of(right))
     return _ARITHMETIC[sign](_pinned(left), _pinned(right))
@@ -309,8 +311,8 @@ def _combine(sign: str, left: Any, right: Any) -> Any:
 
 def _compare(sign: str, left: Any, right: Any) -> Any:
     recording = _active.get()
-    if recording is not None and _is_integer(left) and _is_integer(right):
-        return recording.compare(sign, _as_size(left), _as_size(right))
+    if recording is not None and isinstance(left, _INTEGERS) and isinstance(right, _INTEGERS):
+        return recording.answer(sign, left, right)
     if all(isinstance(one, int | float | np.number | RecordedSize) for one in (left, right)):
         return _COMPARISONS[sign](_pinned(left), _pinned(right))
     return NotImplemented

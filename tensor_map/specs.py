@@ -101,8 +101,8 @@ class TensorSpec:
         """Compares dtypes and shapes alone."""
         return (
             isinstance(other, TensorSpec)
+            and (self.dtype, self.rank) == (other.dtype, other.rank)  # first: these add no guard
             and self.shape == other.shape
-            and self.dtype == other.dtype
         )
 
     def __hash__(self) -> int:

@@ -90,13 +90,13 @@ class Inputs:
         return TensorSpec(dtype, tuple(map(self._size, shape, hints)))
 
     def _size(self, value: int, hint: object) -> int:
-        """0 and 1 are plain, since nearly every rule treats them apart."""
+        """A 0 or 1 is plain, since nearly every rule treats it apart. Others may later be 1."""
         if self._recording is None:
             return value
         size = self._recording.add_input(value)
         if value < 2 or (type(hint) is int and hint == value):
             return self._recording.fix(size)
-        self._recording.keep_at_least(size, 2)
+        self._recording.keep_at_least(size, 1)
         formula = hint.formula if isinstance(hint, Recorded) else hint
         if not isinstance(formula, Expression):
             return size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from nodes.custom import is_custom
 from nodes.node import Node, Step
 from nodes.support.input_types import check_types
 from nodes.support.signature import signature_of
-from tensor_map.dimensions import Expression, UndecidedError
+from tensor_map.dimensions import UndecidedError, is_number
 from tensor_map.dtypes import Array
 from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
@@ -167,11 +168,10 @@ def are_empty(node: Node, specs: Sequence[Spec]) -> bool:
 def _check_shape(spec: TensorSpec) -> None:
     if spec.rank > _MOST_AXES:
         raise ShapeError(f"its output would have {spec.rank} axes; at most {_MOST_AXES} fit")
-    extent, is_empty = 1, False
-    for size in spec.shape:
-        if type(size) is not Expression:
-            if size < 0:
-                raise ShapeError(f"its output would have a negative size: {spec}")
-            extent, is_empty = extent * (size or 1), is_empty or size == 0
-    if is_empty and extent > _LARGEST_EXTENT:  # others meet the memory limit
+    sizes = [size for size in spec.shape if is_number(size)]
+    if all(size > 0 for size in sizes):  # a huge one meets the memory limit
+        return
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"its output would have a negative size: {spec}")
+    if math.prod(size or 1 for size in sizes) > _LARGEST_EXTENT:
         raise ShapeError(f"its output would have sizes too large to index: {spec}")

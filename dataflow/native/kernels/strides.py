@@ -22,10 +22,13 @@ class Axis(NamedTuple):
 
 
 def strides_of(shape: Sequence[int], rank: int = 0) -> list[int]:
-    """In elements, for a contiguous tensor broadcast to `rank` axes: zero where it has size 1."""
+    """In elements, for a contiguous tensor broadcast to `rank` axes: zero where it has size 1.
+
+    A recorded size that is not 1 now was not broadcast, and its shape rule's guards keep it so.
+    """
     strides, stride = [], 1
     for size in reversed(shape):
-        strides.append(stride if size != 1 else 0)
+        strides.append(0 if allows_shortcut(size, 1) else stride)
         stride *= size
     return [0] * (rank - len(shape)) + strides[::-1]
 
@@ -34,7 +37,7 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Axis]:
     """The fewest axes that visit the same elements in the same order."""
     axes: list[Axis] = []
     for size, *steps in zip(shape, *strides, strict=True):
-        if size == 1:
+        if allows_shortcut(size, 1):
             continue
         if axes and allows_shortcut(axes[-1].strides, [step * size for step in steps]):
             size *= axes.pop().size

@@ -1,24 +1,21 @@
-"""TfIdfVectorizer, alone and fused with the nodes that tokenise its text."""
+"""TfIdfVectorizer."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nodes.fused.members import Fused
 from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, in_order
-from nodes.text.strings import StringNormalizer, require_strings
-from nodes.text.tokenizer import Tokenizer
+from nodes.text.strings import require_strings
 from tensor_map.dtypes import FLOAT32, INT64, Array
 from tensor_map.errors import ModelError
-from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -92,6 +89,14 @@ class TfIdfVectorizer(Node):
 
         return in_order(count, *self._weighing(out))
 
+    def factors(self) -> Array:
+        """The weight of each output column."""
+        factors = np.ones(self.width, FLOAT32)
+        if self.scaling is not None:
+            columns, weights = self.scaling
+            factors[columns] = weights
+        return factors
+
     def _count_integers(self, rows: Array, out: Array) -> None:
         out.fill(0)
         for length, (known, columns) in self.tables.items():
@@ -105,10 +110,7 @@ class TfIdfVectorizer(Node):
     def _weighing(self, out: Array) -> list[Step]:
         steps = [call(np.minimum, out, 1, out=out)] if self.mode == "IDF" else []
         if self.scaling is not None:
-            columns, weights = self.scaling
-            factors = np.ones(self.width, FLOAT32)
-            factors[columns] = weights
-            steps.append(call(np.multiply, out, factors, out))
+            steps.append(call(np.multiply, out, self.factors(), out))
         return steps
 
     def _groups(self, pool: Array, columns: Array) -> Iterator[tuple[Array, Array]]:
@@ -133,24 +135,6 @@ class TfIdfVectorizer(Node):
         if len(pairs) != len(np.unique(columns)):
             raise ModelError("n-grams that share an output column differ in weight")
         return columns, self.weights
-
-
-class CountNgrams(Fused):
-    """From texts to their rows of n-gram counts, with no tensor of tokens in between."""
-
-    def __init__(self, members: Sequence[Node]) -> None:
-        super().__init__("CountNgrams", members)
-        self.normalizer = next((m for m in self.members if isinstance(m, StringNormalizer)), None)
-        self.tokenizer = next(m for m in self.members if isinstance(m, Tokenizer))
-        self.vectorizer = next(m for m in self.members if isinstance(m, TfIdfVectorizer))
-
-    def determine_output_shape(self, texts: TensorSpec) -> TensorSpec:  # type: ignore[override]
-        return TensorSpec(FLOAT32, (texts.shape[0], self.vectorizer.width))
-
-    def bind(self, *inputs: Array, out: Array, scratch: Scratch) -> Step:
-        texts, tokens = inputs[0].reshape(-1).tolist, self.tokenizer.tokens
-        change_case = str if self.normalizer is None else self.normalizer.change_case
-        return self.vectorizer.bind_rows(lambda: map(tokens, map(change_case, texts())), out)
 
 
 def _strides(count: int, length: int, widest: int) -> range:

@@ -7,9 +7,13 @@ time. It is much quicker to call, though, so it serves the few forms on which th
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
 
 _ESCAPED = r"\\[!-/:-@\[-^`{-~dwnrt]"
@@ -19,7 +23,24 @@ _CHARACTER = rf"""(?:\[\^?{_MEMBER}+-?\]|{_ESCAPED}|[\w\t\n\r !"#%&',/:;<=>@`~-]
 _RUN = re.compile(
     rf"({_CHARACTER})\1?(?:\+|\{{[1-9],\}})|\\b\\w(?:\\w)?(?:\+|\{{[1-9],\}})\\b", re.ASCII
 )
+_CLASS_RUN = re.compile(
+    rf"(?P<one>{_CHARACTER}|\[[^\[\]]+\]|\\[sSDW]|\\p[A-Z]|\\p\{{\w+\}})"
+    r"(?P<again>(?P=one))?(?:\+|\{(?P<least>[1-9]),\})",
+    re.ASCII,
+)
+_ASCII_AND_ANOTHER = [chr(code) for code in range(129)]
 _SEPARATOR = re.compile(rf"{_CHARACTER}\+?", re.ASCII)
+
+
+class CharacterRuns(NamedTuple):
+    """Tokens that are the longest runs of some characters, which a kernel can find.
+
+    `members` has a flag for each code point, and its last stands for all that follow.
+    """
+
+    members: Array
+    shortest: int = 1
+    longest: int = sys.maxsize
 
 
 def compile_re2(pattern: str, *, longest: bool = False) -> Any:
@@ -48,6 +69,7 @@ class Matches:
     """Finds the leftmost longest matches that have at least `shortest` characters."""
 
     def __init__(self, pattern: str, shortest: int) -> None:
+        self.pattern = pattern
         self.shortest = shortest
         self.run = re.compile(pattern, re.ASCII) if _RUN.fullmatch(pattern) else None
         self.general = None if self.run else compile_re2(pattern, longest=True)
@@ -61,6 +83,18 @@ class Matches:
         else:
             return list(self._search(text.encode()))
         return tokens if self.shortest == 1 else _at_least(self.shortest, tokens)
+
+    def character_runs(self) -> CharacterRuns | None:
+        pattern = self.pattern.removeprefix(r"\b").removesuffix(r"\b") if self.run else self.pattern
+        parts = _CLASS_RUN.fullmatch(pattern)
+        if parts is None:
+            return None
+        one, least = parts["one"], int(parts["least"] or 1) + bool(parts["again"])
+        if self.run is None:
+            members = _members_by_re2(one)
+        else:
+            members = np.array([bool(re.match(one, c, re.ASCII)) for c in _ASCII_AND_ANOTHER])
+        return CharacterRuns(members, max(least, self.shortest))
 
     def _search(self, data: bytes) -> Iterator[str]:
         general: Any = self.general
@@ -91,6 +125,22 @@ class Pieces:
             cut = [piece for whole in pieces for piece in _cut(whole.encode(), separator)]
             pieces = _at_least(self.shortest, cut)
         return pieces
+
+    def character_runs(self) -> CharacterRuns | None:
+        if self.any_separator is None:
+            return None
+        members = [not self.any_separator.match(character) for character in _ASCII_AND_ANOTHER]
+        return CharacterRuns(np.array(members), self.shortest)
+
+
+def _members_by_re2(character_class: str) -> Array:
+    codes = np.arange(sys.maxunicode + 1, dtype="<u4")
+    is_surrogate = (codes >= 0xD800) & (codes <= 0xDFFF)
+    every_character = codes[~is_surrogate].tobytes().decode("utf-32-le").encode()
+    found = b"".join(compile_re2(f"{character_class}+").findall(every_character))
+    members = np.zeros(len(codes), bool)
+    members[np.frombuffer(found.decode().encode("utf-32-le"), "<u4")] = True
+    return members
 
 
 def _blanking_table(pattern: str) -> bytes | None:

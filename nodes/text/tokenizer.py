@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import require_rank
-from nodes.text.patterns import Matches, Pieces
+from nodes.text.patterns import CharacterRuns, Matches, Pieces
 from nodes.text.strings import MICROSOFT_DOMAIN, padded, require_strings
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import Array
@@ -39,6 +41,12 @@ class Tokenizer(Node):
             self.tokens = Matches(self.tokenexp, self.mincharnum)
         else:
             self.tokens = Pieces(self.separators, self.mincharnum)
+
+    def character_runs(self) -> CharacterRuns | None:
+        """None if its tokens have no such simple form."""
+        if isinstance(self.tokens, Matches | Pieces):
+            return self.tokens.character_runs()
+        return CharacterRuns(np.ones(1, bool), longest=1)
 
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
         require_strings(x)

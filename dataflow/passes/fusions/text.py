@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from dataflow.passes.matching import Match, Op, Value
 from dataflow.passes.rewriting import rewrites
+from nodes.fused.ngrams import CountNgrams
 from nodes.node import Node
-from nodes.text.ngrams import CountNgrams, TfIdfVectorizer
+from nodes.text.ngrams import TfIdfVectorizer
 from nodes.text.strings import StringNormalizer
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import STRING

@@ -16,12 +16,10 @@ def ml_model(op_type, feeds, version=3, **attributes):
 
 
 def check_ml(op_type, x, want=None, tolerance=1e-5, native=True, **attributes):
-    """Against onnxruntime, or `want`. Without text, it must be one native call."""
+    """Against onnxruntime, or `want`. It must be one native call."""
     proto = ml_model(op_type, {"x": x}, **attributes)
     want = [want] if isinstance(want, np.ndarray) else want
-    return check(
-        proto, {"x": x}, want=want, tolerance=tolerance, native=native and x.dtype != object
-    )
+    return check(proto, {"x": x}, want=want, tolerance=tolerance, native=native)
 
 
 def assert_refused(message, op_type, x, **attributes):

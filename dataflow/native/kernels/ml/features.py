@@ -22,6 +22,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.reduction.lines import row_of
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.text.objects import moving_text
 from nodes.ml.features import (
     ArrayFeatureExtractor,
     Binarizer,
@@ -145,12 +146,13 @@ def extract_features(
         out[row * count + position] = x[row * features + indices[position].astype(INT64)]
 
 
-@lowers(ArrayFeatureExtractor)
+@lowers(ArrayFeatureExtractor, takes_objects=True)
+@moving_text
 def lower_extractor(
     node: ArrayFeatureExtractor, context: LoweringContext, x: Entry, indices: Entry
 ) -> Lowered:
     bits = as_bits(x.dtype)
-    if x.dtype not in NUMBERS or bits is None or indices.dtype not in INTEGERS:
+    if bits is None or indices.dtype not in INTEGERS:
         return None
     return extract_features(
         x=seen_as(x, bits),

@@ -1,29 +1,36 @@
-"""LabelEncoder and OneHotEncoder on numbers."""
+"""LabelEncoder, CategoryMapper and OneHotEncoder, on numbers and on text."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
-import numpy as np
-
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import (
-    AnyIn,
-    AnyOut,
-    In,
-    Int,
-    Out,
-    Record,
-)
+from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.kernel import kernel, python_kernel
 from dataflow.native.kernels.ml.order_keys import order_key
-from dataflow.native.kernels.tensor.bits import seen_as
+from dataflow.native.kernels.tensor.gather import gather_call
+from dataflow.native.kernels.text.objects import (
+    ObjectsIn,
+    as_objects,
+    moving_text,
+    object_at,
+    position_in,
+)
 from nodes.ml.checks import kind_of
-from nodes.ml.lookups import KeyIndex, LabelEncoder, OneHotEncoder
+from nodes.ml.lookups import (
+    CategoryMapper,
+    ClassEncoder,
+    KeyIndex,
+    LabelEncoder,
+    Lookup,
+    OneHotEncoder,
+)
 from nodes.ml.order_keys import missing_key
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
+from nodes.ml.predictor import ClassNames
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, STRING, DType
 from tensor_map.entries import Entry
 
 _WORK_PER_SEARCH = 300
@@ -37,84 +44,102 @@ class Keys(Record):
     count: Int
 
 
-def _keys_of(index: KeyIndex) -> Keys:
+def keys_of(index: KeyIndex) -> Keys:
     return Keys(codes=index.codes, positions=index.positions, count=len(index.codes))
 
 
-def _find(k: Builder, code: Value, keys: Keys) -> Value:
+def find(k: Builder, code: Value, keys: Keys) -> Value:
     """What `KeyIndex` finds, by a binary search without branches."""
-    codes, positions, count = keys.codes, keys.positions, keys.count
-    low, span = k.variable(0), k.variable(count)
+    low, span = k.variable(0), k.variable(keys.count)
     with k.while_(lambda: span.value > 1):
         half = span.value >> 1
-        low.value += -(codes[low.value + half - 1] < code).astype(INT64) & half
+        low.value += -(keys.codes[low.value + half - 1] < code).astype(INT64) & half
         span.value -= half
-    return positions[(codes[low.value] == code).where(low.value, count - 1)]
+    return keys.positions[(keys.codes[low.value] == code).where(low.value, keys.count - 1)]
 
 
 @kernel
-def look_up(
-    k: Builder, x: In, out: AnyOut, size: Int, keys: Keys, values: AnyIn, *, dtype: DType
+def find_numbers(
+    k: Builder, x: In, out: Annotated[Out, INT64], size: Int, keys: Keys, *, dtype: DType, kind: str
 ) -> None:
-    """out[index] = the value of the key x[index]. The last value is for any other key."""
+    """out[index] = the position of x[index] among keys of this kind, as `KeyIndex` has it."""
     with k.loop(*k.share(size)) as index:
-        code = order_key(x[index].astype(FLOAT64)) if dtype.kind == "f" else x[index].astype(INT64)
-        out[index] = values[_find(k, code, keys)]
+        code = order_key(x[index].astype(FLOAT64)) if kind == "floats" else x[index].astype(INT64)
+        if kind != "floats" and dtype.kind == "f":
+            code = (abs(x[index]) < 2.0**63).where(code, missing_key(INT64))
+        out[index] = find(k, code, keys)
 
 
-@lowers(LabelEncoder)
-def lower_label_encoder(node: LabelEncoder, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS or context.out.dtype not in NUMBERS:
-        return None
-    index, values = node.tables[kind_of(x.dtype)]
-    bits = np.dtype(f"i{values.itemsize}")
-    return look_up(
+@python_kernel
+def find_texts(
+    k: Builder, x: ObjectsIn, out: Annotated[Out, INT64], size: Int, table: ObjectsIn, absent: Int
+) -> None:
+    """out[index] = table.get(x[index], absent)."""
+    with k.loop(size) as index:
+        out[index] = position_in(k, object_at(table), object_at(x, index), absent)
+
+
+def _finding(index: KeyIndex, x: Entry, positions: Entry) -> Call:
+    if x.dtype == STRING:
+        table = as_objects(index.by_text)
+        return find_texts(x=x, out=positions, size=x.size, table=table, absent=index.absent)
+    return find_numbers(
         x=x,
-        out=seen_as(context.out, bits),
+        out=positions,
         size=x.size,
-        keys=_keys_of(index),
-        values=seen_as(values, bits),
+        keys=keys_of(index),
         dtype=x.dtype,
+        kind=index.kind,
         work=x.size * _WORK_PER_SEARCH,
     )
+
+
+@lowers(CategoryMapper, ClassEncoder, LabelEncoder, takes_objects=True)
+@moving_text
+def lower_lookup(node: Lookup, context: LoweringContext, x: Entry) -> Lowered:
+    if x.dtype not in NUMBERS | {STRING}:
+        return None
+    index, values = node.tables[kind_of(x.dtype)]
+    positions = context.scratch(x.shape, INT64)
+    taking = gather_call(context.constant(values), 0, positions, context.out)
+    return [_finding(index, x, positions), taking]
+
+
+@lowers(ClassNames, takes_objects=True)
+@moving_text
+def lower_class_names(node: ClassNames, context: LoweringContext, positions: Entry) -> Lowered:
+    return gather_call(context.constant(node.names), 0, positions, context.out)
 
 
 @kernel
 def mark_categories(
     k: Builder,
-    x: In,
+    positions: Annotated[In, INT64],
     out: Annotated[Out, FLOAT32],
     size: Int,
-    keys: Keys,
     categories: Int,
     allows_unknown: Int,
-    *,
-    dtype: DType,
 ) -> None:
-    """out[index, :] is 1 at the position of the key x[index], and 0 elsewhere."""
-    lanes = k.target.lanes(FLOAT32)
-    for chunk in k.chunks(size * categories, lanes):
+    """out[index, :] is 1 at positions[index], and 0 elsewhere. `categories` stands for none."""
+    for chunk in k.chunks(size * categories, k.target.lanes(FLOAT32)):
         chunk.store(out, k.constant(0, FLOAT32))
     with k.loop(size) as index:
-        code = x[index].astype(INT64)
-        if dtype.kind == "f":
-            code = (abs(x[index]) < 2.0**63).where(code, missing_key(INT64))
-        position = _find(k, code, keys)
+        position = positions[index]
         with k.when(position < categories):
             out[index * categories + position] = 1
         k.fail_if((position == categories) & (allows_unknown == 0))
 
 
-@lowers(OneHotEncoder)
+@lowers(OneHotEncoder, takes_objects=True)
 def lower_one_hot_encoder(node: OneHotEncoder, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
+    if x.dtype not in NUMBERS | {STRING}:
         return None
-    return mark_categories(
-        x=x,
+    positions = context.scratch(x.shape, INT64)
+    marking = mark_categories(
+        positions=positions,
         out=context.out,
         size=x.size,
-        keys=_keys_of(node.index),
         categories=node.index.absent,
         allows_unknown=node.zeros,
-        dtype=x.dtype,
     )
+    return [_finding(node.index, x, positions), marking]

@@ -7,16 +7,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Call, CompiledKernel, Inside
+from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.text.objects import moving_text
 from nodes.tensor.generators import ConstantOfShape, Range, shape_from
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy
@@ -73,10 +72,6 @@ def copy_matrix(
                     (written + start).store(vector)
 
 
-def copy_rows(itemsize: int) -> CompiledKernel:
-    return copy_matrix.compiled(dtype=np.dtype(f"i{itemsize}"))
-
-
 def strided_copy(
     dtype: DType,
     shape: Sequence[int],
@@ -107,7 +102,8 @@ def strided_copy(
     return repeated(call, outer, "source", "target")
 
 
-@lowers(Copy, Expand)
+@lowers(Copy, Expand, takes_objects=True)
+@moving_text
 def lower_broadcast(node: Copy | Expand, context: LoweringContext, x: Entry, *_: Entry) -> Lowered:
     out = context.out
     return strided_copy(x.dtype, out.shape, x, strides_of(x.shape, out.rank), out)
@@ -137,7 +133,8 @@ def lower_tile(node: Tile, context: LoweringContext, x: Entry, repeats: Entry) -
     return calls
 
 
-@lowers(Slice)
+@lowers(Slice, takes_objects=True)
+@moving_text
 def lower_slice(node: Slice, context: LoweringContext, x: Entry, *bounds: Entry | None) -> Lowered:
     ranges = (
         node.ranges(x.shape, *[None if entry is None else entry.tensor for entry in bounds]) or []
@@ -148,7 +145,8 @@ def lower_slice(node: Slice, context: LoweringContext, x: Entry, *bounds: Entry 
     return strided_copy(x.dtype, context.out.shape, first, strides, context.out)
 
 
-@lowers(Concat, takes_empty=True)
+@lowers(Concat, takes_empty=True, takes_objects=True)
+@moving_text
 def lower_concat(node: Concat, context: LoweringContext, *parts: Entry) -> Lowered:
     parts = tuple(part for part in parts if part.size)  # an empty one may have any shape
     strides = strides_of(context.out.shape)
@@ -160,7 +158,8 @@ def lower_concat(node: Concat, context: LoweringContext, *parts: Entry) -> Lower
     ]
 
 
-@lowers(Split)
+@lowers(Split, takes_objects=True)
+@moving_text
 def lower_split(
     node: Split, context: LoweringContext, x: Entry, split: Entry | None = None
 ) -> Lowered:

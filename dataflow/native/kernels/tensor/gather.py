@@ -8,9 +8,11 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyIn, In, Int, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from dataflow.native.kernels.tensor.bits import seen_as
+from dataflow.native.kernels.text.objects import moving_text
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8
 from tensor_map.entries import Entry
@@ -57,16 +59,20 @@ def gather(
                 out.view(dtype)[target] = data.view(dtype)[source]
 
 
-@lowers(Gather)
-def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: Entry) -> Lowered:
-    if indices.dtype not in (INT32, INT64):
-        return None
-    axis = node.axis % data.rank
+def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:
     return gather(
         data=seen_as(data, UINT8),
-        out=seen_as(context.out, UINT8),
+        out=seen_as(out, UINT8),
         indices=indices,
         count=indices.size,
         extents=extents_of((*data.shape, data.dtype.itemsize), range(axis, axis + 1)),
-        work=4 * context.out.size,
+        work=4 * out.size,
     )
+
+
+@lowers(Gather, takes_objects=True)
+@moving_text
+def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: Entry) -> Lowered:
+    if indices.dtype not in (INT32, INT64):
+        return None
+    return gather_call(data, node.axis % data.rank, indices, context.out)

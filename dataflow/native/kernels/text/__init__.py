@@ -1,0 +1,1 @@
+"""Kernels on text. They call CPython, so they hold the GIL."""

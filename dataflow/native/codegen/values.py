@@ -109,18 +109,22 @@ class Value:
             return self != 0
         wider = dtype.itemsize > self.dtype.itemsize or kind == "b"
         if kind == "f" and dtype.kind != "f":
-            whole = self.like(None, dtype if dtype.itemsize == 8 or dtype == INT32 else INT64)
-            name = f"llvm.fpto{'u' if whole.dtype.kind == 'u' else 's'}i.sat.{whole.suffix}"
-            result = type_of(whole.dtype, self.lanes)
-            return whole.like(intrinsic(emit, f"{name}.{self.suffix}", result, self.raw)).astype(
-                dtype
-            )
+            whole = dtype if dtype.itemsize == 8 or dtype == INT32 else INT64
+            return self._truncated(whole).astype(dtype)
         if dtype.kind == "f":
             resize = emit.fpext if wider else emit.fptrunc
             convert = resize if kind == "f" else emit.sitofp if kind == "i" else emit.uitofp
         else:
             convert = emit.trunc if not wider else emit.sext if kind == "i" else emit.zext
         return self.like(convert(self.raw, target), dtype)
+
+    def _truncated(self, dtype: DType) -> Value:
+        """Clamped first, NaN to the least integer. LLVM's saturating form works lane by lane."""
+        limits = np.iinfo(dtype)
+        low, high = float(limits.min), float(np.nextafter(self.dtype.type(limits.max + 1), 0))
+        safe = (self > low).where(self, low).at_most(high)
+        convert = self.emit.fptoui if dtype.kind == "u" else self.emit.fptosi
+        return self.like(convert(safe.raw, type_of(dtype, self.lanes)), dtype)
 
     def view(self, dtype: DType) -> Value:
         """The same bits as another type, in as many lanes as they fill."""
@@ -282,6 +286,10 @@ class Pointer:
         index = word(self.emit, offset).raw
         raw = self.emit.gep(self.raw, [index], source_etype=type_of(self.stored))
         return Pointer(self.emit, raw, self.dtype)
+
+    def unless_null(self, offset: Operand) -> Pointer:
+        """Like `+`, but a null pointer stays null."""
+        return Pointer.at((self.address == 0).where(0, (self + offset).address), self.dtype)
 
     def apart(self, offset: Value) -> Pointer:
         """Like `+`, but LLVM keeps the result in a register and derives no other from it."""

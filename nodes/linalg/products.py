@@ -15,6 +15,8 @@ from tensor_map.errors import ExecutionError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
+_DEEPEST_SUM = 8192
+
 
 def product_shape(a: Shape, b: Shape) -> Shape:
     """NumPy's rule for `a @ b`."""
@@ -24,16 +26,33 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
+def multiply_step(a: Array, b: Array, out: Array, scratch: Scratch) -> Step:
+    """`np.matmul`. A very deep product is summed in blocks, since one running sum drifts."""
+    depth = a.shape[-1]
+    if depth <= _DEEPEST_SUM:
+        return call(np.matmul, a, b, out)
+    part = scratch.like(out)
+
+    def step() -> None:
+        out[...] = 0
+        for first in range(0, depth, _DEEPEST_SUM):
+            block = slice(first, first + _DEEPEST_SUM)
+            np.matmul(a[..., block], b[block] if b.ndim == 1 else b[..., block, :], part)
+            np.add(out, part, out)
+
+    return step
+
+
 @implements("MatMul")
 class MatMul(Node):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         return a.with_shape(product_shape(a.shape, b.shape))
 
     @in_float32
-    def bind(self, a: Array, b: Array, *, out: Array) -> Step:
+    def bind(self, a: Array, b: Array, *, out: Array, scratch: Scratch) -> Step:
         if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product beats many small ones
             a, out = a.reshape(-1, len(b)), out.reshape(-1, b.shape[1])
-        return call(np.matmul, a, b, out)
+        return multiply_step(a, b, out, scratch)
 
 
 def _scale(x: Array, factor: float, out: Array) -> Step:
@@ -68,7 +87,7 @@ class Gemm(Node):
         self, a: Array, b: Array, c: Array | None = None, *, out: Array, scratch: Scratch
     ) -> Step:
         left = a.mT if self.transA and a.ndim > 1 else a
-        steps = [call(np.matmul, left, b.T if self.transB else b, out)]
+        steps = [multiply_step(left, b.T if self.transB else b, out, scratch)]
         if self.alpha != 1:
             steps.append(_scale(out, self.alpha, out))
         if c is not None and self.beta != 0:

@@ -61,6 +61,8 @@ def _require_size(spec: TensorSpec | None, what: str, size: int) -> None:
 class BlockProduct(Node):
     """A product with the transpose of a matrix of `N` rows and `K` columns, held as codes."""
 
+    takes_epilogue = True
+
     K: int
     N: int
     block_size: int

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from tensor_map.dtypes import Array
+from tensor_map.paging import release
 from tensor_map.specs import SMALL
 from tensor_map.weights import WeightStore
 
@@ -21,7 +22,13 @@ def derived_from(
     """`weights.derived` for the first source, where the others also decide the result."""
     first, *others = sources
     tokens = tuple(None if one is None else _token(weights, one) for one in others)
-    return weights.derived(first, (form, tokens), make)
+
+    def make_and_release() -> Result:
+        result = make()
+        release(one for one in others if one is not None)  # the store releases the first
+        return result
+
+    return weights.derived(first, (form, tokens), make_and_release)
 
 
 def _token(weights: WeightStore, source: Array) -> Hashable:

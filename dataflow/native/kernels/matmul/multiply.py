@@ -1,18 +1,170 @@
-"""The register-tiled matrix product that other kernels call."""
+"""The register-tiled float product, for panels in any storage."""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
+from collections.abc import Iterator
+
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.codegen.halves import convert
+from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.matmul.blocks import Block, Blocks, decode
 from dataflow.native.kernels.matmul.panels import panel_width
+from dataflow.native.kernels.matmul.tiling import Result, emit_tiles, zero_sums
 from tensor_map.dimensions import ceiling_divide
-from tensor_map.dtypes import UINT8, DType
+from tensor_map.dtypes import FLOAT32, UINT8, DType
 
-TILE_ROWS = 6
-PANELS_AT_ONCE = 4  # for one row, which needs that many sums in flight
+#: Up to this many rows, narrow weights are widened in registers.
+FEW_ROWS = 4
+#: Bytes between what a stream reads and what it asks the cache for.
+_STREAM_AHEAD = 4096
+_CACHE_LINE, _CACHE_WAYS, _PAGE = 64, 8, 4096
+_SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
+
+
+def tile_heights(target: Target) -> tuple[int, ...]:
+    """Two vectors of sums for each row leave registers for a row of the panel and a factor."""
+    return (1, 2, 4, 6, 12) if target.registers >= 32 else (1, 2, 4, 6)
+
+
+class Panels(Record):
+    """Strides count elements: from one row of a panel to the next, and between panels."""
+
+    elements: AnyIn
+    row_stride: Int
+    panel_stride: Int
+
+
+class Upcoming(Record):
+    """The bytes to fetch while the first panel is in use: so many for each of its rows."""
+
+    address: Int
+    bytes_per_row: Int
+
+
+@kernel
+def multiply_tiles(
+    k: Builder,
+    left: In,
+    left_stride: Int,
+    depth: Int,
+    right: Panels,
+    result: Result,
+    upcoming: Upcoming,
+    *,
+    dtype: DType,
+    blocks: Blocks | None = None,
+) -> None:
+    """The `result` of `left @ right`, on one thread. With `blocks`, `depth` is whole blocks."""
+    is_narrow = right.elements.dtype != dtype
+    heights = (1, FEW_ROWS) if is_narrow else tile_heights(k.target)
+    vector = k.constant(0, dtype, k.target.lanes(dtype))
+    # Rows that lie whole pages apart share one set of the nearest cache, which holds few of them.
+    collide = (left_stride * dtype.itemsize % _PAGE == 0) & (heights[-1] > _CACHE_WAYS)
+    # While one panel is in use, its tiles each fetch a share of the next.
+    tiles = ceiling_divide(result.rows.at_least(1), collide.where(heights[-2], heights[-1]))
+    ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
+
+    def sum_tile(rows: list[Value], panel: Value) -> list[list[Value]]:
+        offset, streams = panel * right.panel_stride, is_narrow or len(rows) == 1
+        next_panel = upcoming.address + offset * right.elements.dtype.itemsize
+        ahead.value = (rows[0] == 0).where(next_panel, ahead.value)
+        sets = [
+            zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if len(rows) == 1 else 1)
+        ]
+        # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
+        ends = [left.apart(row * left_stride + depth) for row in rows]
+        if blocks is None:
+            weights = _plain_rows(
+                k, right.elements + offset, right.row_stride, depth, len(sets), streams
+            )
+        else:
+            weights = _decoded_rows(k, right.elements + offset, depth, blocks)
+        for turn, (index, pair) in enumerate(weights):
+            for end, totals in zip(ends, sets[turn % len(sets)], strict=True):
+                factor = end[index].splat(vector.lanes)
+                for total, weight in zip(totals, pair, strict=True):
+                    total.value = multiply_add(factor, weight, total.value)
+            if not streams:
+                Pointer.at(ahead.value, UINT8).prefetch(2)
+                ahead.value += share
+        return [
+            [
+                functools.reduce(operator.add, [one[row][half].value for one in sets])
+                for half in (0, 1)
+            ]
+            for row in range(len(rows))
+        ]
+
+    emit_tiles(k, result, heights, sum_tile, avoids_tallest=collide)
+
+
+@kernel
+def widen_panel(
+    k: Builder, panel: AnyIn, out: Out, depth: Int, *, dtype: DType, blocks: Blocks | None
+) -> None:
+    """`out` is a narrow panel's first `depth` rows as floats. With `blocks`, those are whole."""
+    lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
+    if blocks is None:
+        weights = _plain_rows(k, panel, k.constant(width), depth, 1, streams=True)
+    else:
+        weights = _decoded_rows(k, panel, depth, blocks)
+    end = out + depth * width
+    for index, pair in weights:
+        for half, weight in enumerate(pair):
+            (end + (index * width + half * lanes)).store(weight)
+
+
+def fetch_ahead(place: Pointer, count: int) -> None:
+    """For a stream that now reads `count` elements at `place`."""
+    for line in range(0, count * place.dtype.itemsize, _CACHE_LINE):
+        (place.view(UINT8) + (_STREAM_AHEAD + line)).prefetch(2)
+
+
+def _plain_rows(
+    k: Builder, panel: Pointer, stride: Value, depth: Value, at_once: int, streams: bool
+) -> Iterator[tuple[Value, list[Value]]]:
+    """Emits loops over a panel. It yields each row's index, from `-depth` on, and its vectors."""
+    width, end = panel_width(panel.dtype, k.target), panel + depth * stride
+    wide = FLOAT32 if panel.dtype.itemsize < FLOAT32.itemsize else panel.dtype
+
+    def row(index: Value) -> tuple[Value, list[Value]]:
+        start = end + index * stride
+        if streams:
+            fetch_ahead(start, width)
+        halves = [(start + half).load(width // 2) for half in (0, width // 2)]
+        return index, [convert(half, wide) for half in halves]
+
+    rest = -(depth % at_once)
+    with k.loop(-depth, rest, at_once) as index:
+        for step in range(at_once):
+            yield row(index + step)
+    if at_once > 1:
+        with k.loop(rest, 0) as index:
+            yield row(index)
+
+
+def _decoded_rows(
+    k: Builder, panel: Pointer, depth: Value, blocks: Blocks
+) -> Iterator[tuple[Value, list[Value]]]:
+    """`_plain_rows` for codes."""
+    width = panel_width(FLOAT32, k.target)
+    with k.loop(depth // blocks.size) as number:
+        first_word = panel + number * (blocks.words * width)
+        block = Block(k, first_word, blocks)
+        parameters = list(zip(block.scales(), block.zeros(), strict=True))
+        with k.loop(blocks.code_words) as row:
+            fetch_ahead(first_word + row * width, width)
+            words = list(zip(block.words(row), parameters, strict=True))
+            index = number * blocks.size - depth + row * blocks.codes_per_word
+            for field in range(blocks.codes_per_word):
+                yield index + field, [decode(k, blocks, word, field, *both) for word, both in words]
 
 
 @kernel
@@ -36,64 +188,29 @@ def multiply(
 ) -> None:
     """out = start + left @ right, on one thread, and no less than zero if it `rectifies`.
 
-    Strides are those of rows, in elements. The rows of `start` are read to the end of their last
-    panel; a bias has stride zero, and `start` may be `out`.
+    Strides are those of rows, in elements. A bias has stride zero, and `start` may be `out`.
 
     `right_stride` is the stride inside a panel and `panel_stride` that between panels: the panel
     width and `depth` times that when packed; the row length and the panel width for a row-major
     matrix whose rows can be read to the end of their last panel.
     """
-    lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
-    shift = width.bit_length() - 1
-    spill = k.local(dtype, TILE_ROWS * width)
-    # While one panel is in use, its tiles each fetch a share of the next.
-    tiles = ceiling_divide(rows.at_least(1), k.constant(TILE_ROWS))
-    ahead, share = k.variable(0), right_stride * dtype.itemsize // tiles
-
-    def tile(
-        row: Value, column: Value, to: Pointer, to_stride: Value, height: int, panels: int
-    ) -> None:
-        zero = k.constant(0, dtype, lanes)
-        sums = [[k.variable(zero) for _ in range(2 * panels)] for _ in range(height)]
-        with k.when(start.address != 0):
-            first = start + (row * start_stride + column)
-            for totals in sums:
-                for j, total in enumerate(totals):
-                    total.value = (first + j * lanes).load(lanes)
-                first += start_stride
-        # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
-        ends = [left.apart((row + i) * left_stride + depth) for i in range(height)]
-        rights = [
-            right + (((column >> shift) + n) * panel_stride + depth * right_stride)
-            for n in range(panels)
-        ]
-        with k.loop(-depth, 0) as index:  # unrolled, it runs no faster, and LLVM spills the sums
-            at = [one + index * right_stride for one in rights]
-            vectors = [(at[j // 2] + j % 2 * lanes).load(lanes) for j in range(2 * panels)]
-            for end, totals in zip(ends, sums, strict=True):
-                factor = end[index].splat(lanes)
-                for total, vector in zip(totals, vectors, strict=True):
-                    total.value = multiply_add(factor, vector, total.value)
-            if panels == 1:
-                Pointer.at(ahead.value, UINT8).prefetch(2)
-                ahead.value += share
-        for totals in sums:
-            for j, total in enumerate(totals):
-                (to + j * lanes).store(total.value.at_least(0) if rectifies else total.value)
-            to += to_stride
-
-    wide = (rows == 1).where(columns & -(PANELS_AT_ONCE * width), 0)
-    with k.loop(0, wide, PANELS_AT_ONCE * width) as column:
-        tile(k.constant(0), column, out + column, out_stride, 1, PANELS_AT_ONCE)
-    with k.loop(wide, columns, width) as column:
-        count = columns - column
-        ahead.value = (right + ((column >> shift) + 1) * panel_stride).address
-        with k.loop(0, rows, TILE_ROWS) as row:
-            corner, height = out + (row * out_stride + column), (rows - row).at_most(TILE_ROWS)
-            to = Pointer.at((count < width).where(spill.address, corner.address), dtype)
-            to_stride = (count < width).where(width, out_stride)
-            for each in range(1, TILE_ROWS + 1):
-                with k.when(height == each):
-                    tile(row, column, to, to_stride, each, 1)
-            with k.when(count < width), k.loop(height) as i, k.loop(count) as j:
-                corner[i * out_stride + j] = spill[i * width + j]
+    k.call(
+        multiply_tiles,
+        left=left,
+        left_stride=left_stride,
+        depth=depth,
+        right=Panels(elements=right, row_stride=right_stride, panel_stride=panel_stride),
+        result=Result(
+            out=out,
+            out_stride=out_stride,
+            start=start,
+            start_stride=start_stride,
+            floor=0.0 if rectifies else -math.inf,
+            rows=rows,
+            columns=columns,
+        ),
+        upcoming=Upcoming(
+            address=(right + panel_stride).address, bytes_per_row=right_stride * dtype.itemsize
+        ),
+        dtype=dtype,
+    )

@@ -2,82 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Formula, Term, work_of
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out
-from dataflow.native.codegen.values import Pointer
+from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Argument, Call
-from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call, emit_row
-from dataflow.native.kernels.matmul.multiply import TILE_ROWS, multiply
-from dataflow.native.kernels.matmul.panels import pack, pack_panels, pad_row, padded, panel_width
+from dataflow.native.jit.calls import Call
+from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call
+from dataflow.native.kernels.matmul.blocking import RowEpilogue, Weights, product_call
+from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
+from nodes.fused.narrow_product import NarrowProduct
 from nodes.linalg.products import Gemm, MatMul
-from tensor_map.dimensions import ceiling_divide, maximum, round_up
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
-
-_RELU = (Term("Relu", (0,)),)
-_LEFT_BLOCK = 192 << 10  # bytes of the left matrix that stay in the second-level cache
-
-
-@kernel
-def product(
-    k: Builder,
-    left: In,
-    panels: In,
-    out: Out,
-    bias: MaybeIn,
-    rows: Int,
-    depth: Int,
-    columns: Int,
-    block: Int,
-    inputs: list[AnyIn],
-    input_strides: list[Int],
-    *,
-    dtype: DType,
-    formula: Formula,
-    operands: tuple[Operand, ...],
-) -> None:
-    """out = formula(bias + left @ panels, *inputs), computed `block` rows at a time."""
-    width = panel_width(dtype, k.target)
-    by_rows = (rows > columns) | (columns < k.parts * width)
-    (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, TILE_ROWS, width)
-    start = Pointer.at((bias.address == 0).where(0, (bias + first).address), dtype)
-    rectifies = formula == _RELU
-    with k.loop(first_row, last_row, block) as top:
-        bottom = (top + block).at_most(last_row)
-        k.call(
-            multiply,
-            left=left + top * depth,
-            right=panels + first * depth,
-            out=out + (top * columns + first),
-            start=start,
-            rows=bottom - top,
-            depth=depth,
-            columns=stop - first,
-            left_stride=depth,
-            right_stride=width,
-            panel_stride=width * depth,
-            out_stride=columns,
-            start_stride=0,
-            dtype=dtype,
-            rectifies=rectifies,
-        )
-        if formula and not rectifies:
-            with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
-                line = out + row * columns
-                pairs = zip(inputs, input_strides, strict=True)
-                lines = [line, *(one + row * stride for one, stride in pairs)]
-                emit_row(k, formula, (Operand(dtype, True), *operands), lines, line, first, stop)
 
 
 def product_calls(
@@ -88,74 +31,63 @@ def product_calls(
     bias: Entry | None,
     epilogue: Epilogue,
 ) -> list[Call]:
-    """`a @ b`, with `b`'s last two axes swapped if `transposed`. `bias` is a constant row."""
-    out, dtype = context.out, a.dtype
+    """`a @ b`, with `b`'s last two axes swapped if `transposed`. `bias` is one row."""
     depth = a.shape[-1]
     columns = 1 if b.rank == 1 else b.shape[-2 if transposed else -1]
-    calls: list[Call] = []
-    panels = _panels(context, b, transposed, depth, columns, calls)
-    rows, batch = a.size // depth, []
+    packing, weights = _packed(context, b, transposed, depth, columns)
+    if b.rank == 2:
+        return packing + calls_for_rows(context, a, weights, bias, epilogue)
+    out = context.out
+    rows, batch = math.prod(a.shape[:-1]), []
     if b.rank > 2:
         rows = a.shape[-2] if a.rank > 1 else 1
         shape = out.shape[: max(a.rank, b.rank) - 2]
         matrices = (a.shape[:-2], b.shape[:-2], shape)
-        sizes = (rows * depth, depth * padded(columns, dtype), rows * columns)
+        sizes = (rows * depth, depth * padded(columns, a.dtype), rows * columns)
         strides = [
             [stride * size for stride in strides_of(one, len(shape))]
             for one, size in zip(matrices, sizes, strict=True)
         ]
         batch = merge_axes(shape, *strides)
-    inside = as_rows(epilogue.inputs, out) if b.rank == 2 else None
-    formula, inputs = epilogue if inside is not None else Epilogue()
-    operands, row_strides = inside or ((), [])
-    tallest = maximum(_LEFT_BLOCK // (depth * dtype.itemsize), 4 * TILE_ROWS)
-    blocks = maximum((rows + tallest // 2) // tallest, 1)
-    call = product(
-        left=a,
-        panels=panels,
-        out=out,
-        bias=None if bias is None else _padded_bias(context, bias),
-        rows=rows,
-        depth=depth,
-        columns=columns,
-        block=round_up(ceiling_divide(rows, blocks), TILE_ROWS),
-        inputs=inputs,
-        input_strides=row_strides,
-        dtype=dtype,
-        formula=formula,
-        operands=operands,
-        work=maximum(rows, 4) * columns * depth + rows * columns * work_of(formula),
-    )
-    calls.append(repeated(call, batch, "left", "panels", "out"))
-    if epilogue.formula and inside is None:
-        calls.append(elementwise_call(epilogue.formula, [out, *epilogue.inputs], out))
-    return calls
+    call = product_call(context, a, rows, weights, bias, out)
+    return [*packing, repeated(call, batch, "left", "panels", "out"), *_apart(epilogue, out)]
+
+
+def calls_for_rows(
+    context: LoweringContext,
+    left: Entry,
+    weights: Weights,
+    bias: Entry | None,
+    epilogue: Epilogue,
+    is_rounded: bool = False,
+) -> list[Call]:
+    """The product of every row of `left` with one matrix, and its epilogue."""
+    rows, inside = math.prod(left.shape[:-1]), as_rows(epilogue.inputs, context.out)
+    by_rows = RowEpilogue() if inside is None else RowEpilogue(*epilogue, *inside)
+    call = product_call(context, left, rows, weights, bias, context.out, by_rows, is_rounded)
+    return [call, *_apart(epilogue, context.out)] if inside is None else [call]
+
+
+def _apart(epilogue: Epilogue, out: Entry) -> list[Call]:
+    formula, inputs = epilogue
+    return [elementwise_call(formula, [out, *inputs], out)] if formula else []
 
 
 def is_bias(entry: Entry, columns: int) -> bool:
     return entry.value is not None and entry.shape[-1:] == (entry.size,) == (columns,)
 
 
-def _padded_bias(context: LoweringContext, bias: Entry) -> Argument:
-    value = bias.value
-    assert value is not None
-    return context.weights.derived(value, "padded", lambda: pad_row(value))
-
-
-def _panels(
-    context: LoweringContext,
-    b: Entry,
-    transposed: bool,
-    depth: int,
-    columns: int,
-    calls: list[Call],
-) -> Argument:
+def _packed(
+    context: LoweringContext, b: Entry, transposed: bool, depth: int, columns: int
+) -> tuple[list[Call], Weights]:
+    """A constant is packed now, and anything else by the calls."""
     if (value := b.value) is not None:
-        matrices = (
-            value[:, None] if b.rank == 1 else value.swapaxes(-1, -2) if transposed else value
-        )
-        return context.weights.derived(value, ("panels", transposed), lambda: pack(matrices))
-    count, each = b.size // (depth * columns), depth * padded(columns, b.dtype)
+        matrices = value[:, None] if b.rank == 1 else value
+        matrices = matrices.swapaxes(-1, -2) if transposed else matrices
+        form = ("panels", transposed)
+        packed = context.weights.derived(value, form, lambda: pack_narrowest(matrices))
+        return [], Weights(packed, depth, columns)
+    count, each = math.prod(b.shape[:-2]), depth * padded(columns, b.dtype)
     panels = context.scratch((count, each), b.dtype)
     call = pack_panels(
         source=b,
@@ -167,8 +99,8 @@ def _panels(
         dtype=b.dtype,
         work=4 * each,
     )
-    calls.append(repeated(call, [Axis(count, (depth * columns, each))], "source", "panels"))
-    return panels
+    axes = [Axis(count, (depth * columns, each))] if b.rank > 2 else []
+    return [repeated(call, axes, "source", "panels")], Weights(panels, depth, columns)
 
 
 def as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
@@ -199,6 +131,13 @@ def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> 
 @lowers(Dense)
 def lower_dense(node: Dense, context: LoweringContext, a: Entry, b: Entry, bias: Entry) -> Lowered:
     return product_calls(context, a, b, False, bias, context.take_epilogue())
+
+
+@lowers(NarrowProduct)
+def lower_narrow_product(
+    node: NarrowProduct, context: LoweringContext, a: Entry, b: Entry, bias: Entry | None = None
+) -> Lowered:
+    return product_calls(context, a, b, node.transposed, bias, context.take_epilogue())
 
 
 @lowers(Gemm)

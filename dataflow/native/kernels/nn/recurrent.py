@@ -5,27 +5,29 @@ Every gate and state is padded to whole panels, `span` wide, so that no loop has
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from dataflow.native.codegen import vector_math
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import RULES
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
-from dataflow.native.jit.compiler import legacy_kernel
-from dataflow.native.kernels.matmul.tiles import TILE_ROWS, multiply, pack, padded, panel_width
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.matmul.blocking import Weights, product_call
+from dataflow.native.kernels.matmul.multiply import multiply
+from dataflow.native.kernels.matmul.panels import pack, padded, panel_width
 from nodes.nn.gate_functions import GateFunction
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
+from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, Array, DType
 from tensor_map.entries import Entry
 
-_ROW_BLOCK = 16 * TILE_ROWS
 _GATE_WORK = 20
 
 _AS_OPERATORS = ("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh")
@@ -37,7 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-class Cell(NamedTuple):
+class CellForm(NamedTuple):
     """What tells one variant of the kernel from another."""
 
     gates: int
@@ -69,15 +71,15 @@ class Lanes(NamedTuple):
         return self.load(self.inputs, gate) + self.load(self.sums, gate)
 
 
-def _advance_rnn(cell: Cell, at: Lanes) -> None:
+def _advance_rnn(cell: CellForm, at: Lanes) -> None:
     at.h.store(cell.apply(0, at.total(0)))
 
 
-def _reset_gru(cell: Cell, at: Lanes) -> None:
+def _reset_gru(cell: CellForm, at: Lanes) -> None:
     at.spare.store(cell.apply(0, at.total(1)) * at.load(at.h))
 
 
-def _advance_gru(cell: Cell, at: Lanes) -> None:
+def _advance_gru(cell: CellForm, at: Lanes) -> None:
     update = cell.apply(0, at.total(0))
     if cell.resets_first:
         total = at.total(2)
@@ -86,7 +88,7 @@ def _advance_gru(cell: Cell, at: Lanes) -> None:
     at.h.store(multiply_add(1 - update, cell.apply(1, total), update * at.load(at.h)))
 
 
-def _advance_lstm(cell: Cell, at: Lanes) -> None:
+def _advance_lstm(cell: CellForm, at: Lanes) -> None:
     def gate(which: int, c: Value) -> Value:
         total = at.total(which)
         return cell.apply(0, total + c * at.load(at.peepholes, which) if cell.peepholes else total)
@@ -102,44 +104,60 @@ def _advance_lstm(cell: Cell, at: Lanes) -> None:
 _ADVANCES = {RNN.gates: _advance_rnn, GRU.gates: _advance_gru, LSTM.gates: _advance_lstm}
 
 
-def _multiply_packed(
-    k: Builder, places: Sequence[Pointer], sizes: Sequence[Value], left_row: Value, out_row: Value
+class Sequences(Record):
+    """A row for each time and item of the batch. Strides count elements."""
+
+    inputs: In  # x @ W + bias
+    input_time_stride: Int
+    input_item_stride: Int
+    y: MaybeOut
+    y_time_stride: Int
+    y_item_stride: Int
+    lengths: Annotated[MaybeIn, INT32]
+    steps: Int
+    batch: Int
+
+
+class Ends(Record):
+    """One state before the first step and after the last. The model may omit either."""
+
+    initial: MaybeIn
+    final: MaybeOut
+    item_stride: Int
+
+
+@kernel
+def recur(
+    k: Builder,
+    sequences: Sequences,
+    ends: list[Ends],
+    weights: In,
+    bias: MaybeIn,
+    peepholes: MaybeIn,
+    sums: Out,
+    states: Out,
+    hidden: Int,
+    span: Int,
+    backwards: Int,
+    *,
+    dtype: DType,
+    cell: CellForm,
 ) -> None:
-    """`places` are left, packed right, out and bias; `sizes` are rows, depth and columns."""
-    dtype = places[0].dtype
-    panel = panel_width(dtype, k.target)
-    k.legacy_call(multiply(dtype), *places, *sizes, left_row, panel, sizes[1] * panel, out_row, 0)
+    """Walks through time in one direction. Threads share the batch.
 
+    `weights` is R in panels, and `bias` its bias. For each item, `sums` is room for every gate and
+    `states` for two states. It fails on a length that is out of range.
+    """
+    lanes, width, steps = k.target.lanes(dtype), span * cell.gates, sequences.steps
+    first, stop = k.share(sequences.batch)
 
-@legacy_kernel
-def project(k: Builder, dtype: DType) -> None:
-    (x, weights, out, bias), (rows, depth, columns) = k.pointers(dtype, 4), k.integers(3)
-    first, stop = k.share(columns, panel_width(dtype, k.target))
-    with k.loop(0, rows, _ROW_BLOCK) as top:
-        corner = out + (top * columns + first)
-        places = (x + top * depth, weights + first * depth, corner, bias + first)
-        sizes = ((rows - top).at_most(_ROW_BLOCK), depth, stop - first)
-        _multiply_packed(k, places, sizes, depth, columns)
+    def state(item: Value, which: int = 0) -> Pointer:
+        return states + (item * 2 + which) * span
 
-
-@legacy_kernel
-def recur(k: Builder, dtype: DType, cell: Cell) -> None:
-    """One direction. Pointers to what the model omits are null."""
-    inputs, weights, bias, peepholes, sums, states, y = k.pointers(dtype, 7)
-    initials, finals, lengths = k.pointers(dtype, 2), k.pointers(dtype, 2), k.pointer(INT32)
-    steps, batch, hidden, span, backwards = k.integers(5)
-    input_step, input_row, y_step, y_row, state_row = k.integers(5)
-    lanes, width = k.target.lanes(dtype), span * cell.gates
-    first, stop = k.share(batch)
-    count = 2 if cell.gates == LSTM.gates else 1
-
-    def state(row: Value, which: int = 0) -> Pointer:
-        return states + (row * 2 + which) * span
-
-    def length_of(row: Value) -> Value:
+    def length_of(item: Value) -> Value:
         length = k.variable(steps)
-        with k.when(lengths.address != 0):
-            length.value = lengths[row].astype(steps.dtype)
+        with k.when(sequences.lengths.address != 0):
+            length.value = sequences.lengths[item].astype(steps.dtype)
         return length.value
 
     def copy_if(condition: Value, target: Pointer, source: Pointer) -> None:
@@ -152,25 +170,47 @@ def recur(k: Builder, dtype: DType, cell: Cell) -> None:
                     target[unit] = 0
 
     def multiply_state(which: int, first_gate: int, gates: int) -> None:
-        column = span * first_gate
-        out = sums + (first * width + column)
-        places = (state(first, which), weights + column * hidden, out, bias + column)
-        _multiply_packed(k, places, (stop - first, hidden, span * gates), span * 2, width)
+        column, panel = span * first_gate, panel_width(dtype, k.target)
+        k.call(
+            multiply,
+            left=state(first, which),
+            right=weights + column * hidden,
+            out=sums + (first * width + column),
+            start=bias.unless_null(column),
+            rows=stop - first,
+            depth=hidden,
+            columns=span * gates,
+            left_stride=span * 2,
+            right_stride=panel,
+            panel_stride=hidden * panel,
+            out_stride=width,
+            start_stride=0,
+            dtype=dtype,
+        )
 
-    def each_vector(work: Callable[[Cell, Lanes], None], time: Value) -> None:
-        with k.loop(first, stop) as row, k.when(time < length_of(row)):
-            line = inputs + (time * input_step + row * input_row)
-            lines = (line, sums + row * width, state(row), state(row, 1), peepholes)
-            with k.loop(0, span, lanes) as unit:
-                work(cell, Lanes._make([*(one + unit for one in lines), span, lanes]))
+    def each_vector(work: Callable[[CellForm, Lanes], None], time: Value) -> None:
+        with k.loop(first, stop) as item, k.when(time < length_of(item)):
+            offset = time * sequences.input_time_stride + item * sequences.input_item_stride
+            lines = (
+                sequences.inputs + offset,
+                sums + item * width,
+                state(item),
+                state(item, 1),
+                peepholes,
+            )
+            # A panel's two vectors at once hide some of the gate functions' latency.
+            with k.loop(0, span, 2 * lanes) as unit:
+                work(cell, Lanes._make([*(one + unit for one in lines), span, 2 * lanes]))
 
-    with k.loop(first, stop) as row:
-        length = length_of(row)
+    with k.loop(first, stop) as item:
+        length = length_of(item)
         k.fail_if((length < 0) | (length > steps))
-        for which, initial in enumerate(initials[:count]):
-            copy_if(initial.address != 0, state(row, which), initial + row * state_row)
+        for which, end in enumerate(ends):
+            copy_if(
+                end.initial.address != 0, state(item, which), end.initial + item * end.item_stride
+            )
             with k.loop(hidden, span) as unit:  # leftover bytes could be slow subnormals
-                state(row, which)[unit] = 0
+                state(item, which)[unit] = 0
     with k.loop((first < stop).where(steps, 0)) as index:
         time = (backwards != 0).where(steps - 1 - index, index)
         multiply_state(0, 0, cell.gates - cell.resets_first)
@@ -178,11 +218,12 @@ def recur(k: Builder, dtype: DType, cell: Cell) -> None:
             each_vector(_reset_gru, time)
             multiply_state(1, 2, 1)
         each_vector(_ADVANCES[cell.gates], time)
-        with k.when(y.address != 0), k.loop(first, stop) as row:
-            copy_if(time < length_of(row), y + (time * y_step + row * y_row), state(row))
-    for which, final in enumerate(finals[:count]):
-        with k.when(final.address != 0), k.loop(first, stop) as row:
-            copy_if(length_of(row) > 0, final + row * state_row, state(row, which))
+        with k.when(sequences.y.address != 0), k.loop(first, stop) as item:
+            offset = time * sequences.y_time_stride + item * sequences.y_item_stride
+            copy_if(time < length_of(item), sequences.y + offset, state(item))
+    for which, end in enumerate(ends):
+        with k.when(end.final.address != 0), k.loop(first, stop) as item:
+            copy_if(length_of(item) > 0, end.final + item * end.item_stride, state(item, which))
 
 
 def _by_gate(values: Array, hidden: int) -> Array:
@@ -205,9 +246,8 @@ def _prepared(context: LoweringContext, entry: Entry, direction: int, hidden: in
     return context.weights.derived(value, ("gates", direction, hidden), prepare)
 
 
-@functools.lru_cache(maxsize=64)
-def _no_bias(count: int, dtype: DType) -> Array:
-    return np.zeros(count, dtype)
+def _inside(entry: Entry | None, element: int) -> Inside | None:
+    return None if entry is None else Inside(entry, element)
 
 
 @lowers(RNN, GRU, LSTM)
@@ -236,45 +276,58 @@ def lower_recurrent(
     span = padded(hidden, dtype)
     width, rows = node.gates * span, steps * batch
     inputs = context.scratch((rows, width), dtype)
-    scratch = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
-    if node.layout:
-        apart = hidden  # from one direction to the next
-        strides = (width, steps * width, *(n * directions * hidden for n in (1, steps, 1)))
-    else:
-        apart = batch * hidden
-        strides = (batch * width, width, directions * apart, hidden, hidden)
-    y, final_h, final_c = [*context.outputs, None][:3]
+    sums, states = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
+    direction_stride = hidden if node.layout else batch * hidden
+    y, *finals = [*context.outputs, None, None][:3]
     calls = []
     for index, backwards in enumerate(node.backwards):
-        cell = Cell(
+        biases = None if b is None else _prepared(context, b, index, hidden)
+        input_bias, state_bias = (None, None) if biases is None else np.split(biases, 2)
+        weights = Weights(_prepared(context, w, index, hidden), depth, width)
+        calls.append(product_call(context, x, rows, weights, input_bias, inputs))
+        sequences = Sequences(
+            inputs=inputs,
+            input_time_stride=width if node.layout else batch * width,
+            input_item_stride=steps * width if node.layout else width,
+            y=_inside(y, index * direction_stride),
+            y_time_stride=directions * direction_stride,
+            y_item_stride=steps * directions * hidden if node.layout else hidden,
+            lengths=lengths,
+            steps=steps,
+            batch=batch,
+        )
+        ends = [
+            Ends(
+                initial=_inside(initial, index * direction_stride),
+                final=_inside(final, index * direction_stride),
+                item_stride=directions * hidden if node.layout else hidden,
+            )
+            for initial, final in zip((initial_h, initial_c), finals, strict=True)
+        ]
+        cell = CellForm(
             node.gates,
             node.functions[index],
             peepholes is not None,
             isinstance(node, LSTM) and node.input_forget,
             isinstance(node, GRU) and not node.linear_before_reset,
         )
-        biases = _no_bias(2 * width, dtype) if b is None else _prepared(context, b, index, hidden)
-        places = [
-            None if one is None else Inside(one, index * apart)
-            for one in (y, initial_h, initial_c, final_h, final_c)
-        ]
-        arguments = (
-            x,
-            _prepared(context, w, index, hidden),
-            inputs,
-            biases[:width],
-            rows,
-            depth,
-            width,
+        call = recur(
+            sequences=sequences,
+            ends=ends[: node.states],
+            weights=_prepared(context, r, index, hidden),
+            bias=state_bias,
+            peepholes=None if peepholes is None else _prepared(context, peepholes, index, hidden),
+            sums=sums,
+            states=states,
+            hidden=hidden,
+            span=span,
+            backwards=int(backwards),
+            dtype=dtype,
+            cell=cell,
+            work=minimum(batch - 1, 1)
+            * rows
+            * width
+            * (hidden + _GATE_WORK),  # one item has one thread
         )
-        calls.append(project(dtype)(*arguments, work=rows * depth * width))
-        calls.append(
-            recur(dtype, cell)(
-                *(inputs, _prepared(context, r, index, hidden), biases[width:]),
-                None if peepholes is None else _prepared(context, peepholes, index, hidden),
-                *(*scratch, *places, lengths),
-                *(steps, batch, hidden, span, int(backwards), *strides),
-                work=rows * width * (hidden + _GATE_WORK) if batch > 1 else 0,
-            )
-        )
+        calls.append(call)
     return calls

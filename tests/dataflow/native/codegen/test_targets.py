@@ -6,13 +6,17 @@ import pytest
 
 from dataflow.native.codegen.target import AARCH64
 from dataflow.native.jit import compiler
-from dataflow.native.kernels.matmul.tiles import multiply
+from dataflow.native.kernels.matmul.multiply import multiply_tiles
 from tensor_map.dtypes import FLOAT32
 
 
 def test_the_product_uses_vector_multiply_adds_on_aarch64():
-    text = compiler.assembly(lambda k: multiply.__wrapped__(k, FLOAT32), AARCH64)
-    assert "fmla" in text
+    def write(k):
+        variant = {"dtype": FLOAT32, "blocks": None}
+        arguments = multiply_tiles.signature.receive(k, variant, [FLOAT32])
+        multiply_tiles.generate(k, **arguments, **variant)
+
+    assert "fmla" in compiler.assembly(write, AARCH64)
 
 
 @pytest.mark.unguarded

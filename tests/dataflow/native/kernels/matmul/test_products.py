@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from dataflow.native.kernels.matmul.panels import pack_narrowest
 from tests.support import check, check_node, model, node, normal
 
 
@@ -47,3 +48,35 @@ def test_an_activation_keeps_nan(activation):
     x = normal(8, 5)
     x[3, 0] = np.nan
     check(model(nodes, {"x": x}, constants={"w": normal(5, 21)}), {"x": x}, native=True)
+
+
+def test_a_deep_product_adds_its_bias_once_and_rectifies_at_the_end():
+    constants = {"w": normal(2100, 21) / 16, "b": normal(21)}
+    nodes = [node("Gemm", "x w b", "p"), node("Relu", "p")]
+    proto = model(nodes, {"x": ["n", 2100]}, constants=constants)
+    check(proto, *[{"x": normal(rows, 2100)} for rows in (1, 9)], native=True)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("fitting", ["bfloat16", "float16", "float32", "all but one"])
+def test_weights_are_stored_in_16_bits_only_if_all_fit(fitting, transposed):
+    depth, columns = 1101, 75
+    weights = normal(depth, columns) / 16
+    weights = weights.astype("bfloat16" if fitting == "all but one" else fitting).astype(np.float32)
+    if fitting == "all but one":
+        weights[-1, -1] = 1 + 2**-20
+    panels = pack_narrowest(np.asfortranarray(weights) if transposed else weights)
+    assert panels.dtype == ("float32" if fitting == "all but one" else fitting)
+    unpacked = panels.swapaxes(0, 1).reshape(depth, -1).astype(np.float32)
+    np.testing.assert_array_equal(unpacked[:, :columns], weights)
+    assert not unpacked[:, columns:].any()
+    constants = {"w": weights.T if transposed else weights, "b": normal(columns)}
+    proto = model(node("Gemm", "x w b", transB=transposed), {"x": ["n", depth]}, "y", constants)
+    check(proto, *[{"x": normal(rows, depth)} for rows in (1, 3, 11)], native=True)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_very_long_sum_does_not_drift(rows):
+    feeds = {"a": np.full((rows, 300_000), 0.1, np.float32), "b": np.ones(300_000, np.float32)}
+    want = [np.full(rows, 30_000, np.float32)]
+    check(model(node("MatMul", "a b"), feeds), feeds, want=want, tolerance=1e-4)

@@ -57,6 +57,11 @@ def test_optional_inputs(op_type, options, given):
     check(proto, feeds(3, 2), native=True)
 
 
+def test_one_unit_with_peepholes_whose_gates_are_strided_columns():
+    proto, feeds = recurrent("LSTM", "b h c p", hidden=1)
+    check(proto, feeds(3, 2), feeds(2, 9))
+
+
 @pytest.mark.parametrize("outputs", ["y", "- y_h", "- - y_c", "y - y_c"])
 def test_optional_outputs(outputs):
     proto, feeds = recurrent("LSTM", outputs=outputs)

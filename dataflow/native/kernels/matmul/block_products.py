@@ -1,0 +1,85 @@
+"""MatMulNBits and MatMulBnb4."""
+
+from __future__ import annotations
+
+import math
+
+from dataflow.native.codegen.target import host
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.kernels.matmul.blocking import Weights
+from dataflow.native.kernels.matmul.blocks import Blocks, pack_blocks
+from dataflow.native.kernels.matmul.byte_activations import round_rows, rounded_words, suits_bytes
+from dataflow.native.kernels.matmul.products import calls_for_rows
+from nodes.microsoft.block_products import MatMulBnb4, MatMulNBits
+from nodes.support.derived import derived_from
+from tensor_map.dtypes import FLOAT32, Array
+from tensor_map.entries import Entry
+
+_BYTE_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to 8 bits
+_ROUNDING_WORK = 8
+
+
+@lowers(MatMulNBits)
+def lower_codes(
+    node: MatMulNBits,
+    context: LoweringContext,
+    a: Entry,
+    b: Entry,
+    scales: Entry,
+    zero_points: Entry | None = None,
+    groups: Entry | None = None,
+    bias: Entry | None = None,
+) -> Lowered:
+    codes, factors = b.value, scales.value
+    zeros = None if zero_points is None else zero_points.value
+    if a.dtype != FLOAT32 or codes is None or factors is None or not codes.size:
+        return None
+    if groups is not None or (zero_points is not None and zeros is None):
+        return None
+
+    def pack() -> Array:
+        by_block = None if zeros is None else node.zeros_by_block(zeros)
+        return pack_blocks(codes, factors.reshape(node.N, node.blocks), by_block)
+
+    blocks = Blocks(node.bits, node.block_size, zeros is not None)
+    panels = derived_from(context.weights, (codes, factors, zeros), (blocks, node.N), pack)
+    weights, epilogue = Weights(panels, node.K, node.N, blocks), context.take_epilogue()
+    if node.accuracy_level != _BYTE_ACCURACY or not suits_bytes(host(), blocks):
+        return calls_for_rows(context, a, weights, bias, epilogue)
+    rows = math.prod(a.shape[:-1])
+    rounded = context.scratch((rows, rounded_words(node.K, blocks)), FLOAT32)
+    rounding = round_rows(
+        x=a,
+        out=rounded,
+        rows=rows,
+        depth=node.K,
+        out_stride=rounded.shape[1],
+        dtype=FLOAT32,
+        blocks=blocks,
+        work=(rows - 1) * node.K * _ROUNDING_WORK,  # one row cannot be shared
+    )
+    return [rounding, *calls_for_rows(context, rounded, weights, bias, epilogue, is_rounded=True)]
+
+
+@lowers(MatMulBnb4)
+def lower_levels(
+    node: MatMulBnb4, context: LoweringContext, a: Entry, b: Entry, absmax: Entry
+) -> Lowered:
+    # The model's blocks run on from row to row, and these smaller ones end with each.
+    blocks = Blocks(4, math.gcd(node.K, node.block_size), levels=node.levels)
+    codes, scales = b.value, absmax.value
+    if a.dtype != FLOAT32 or codes is None or scales is None:
+        return None
+    if not node.transB or not blocks.code_words:
+        return None
+
+    def pack() -> Array:
+        count = node.N * node.K // blocks.size
+        repeats = min(node.block_size // blocks.size, count)
+        by_block = scales.reshape(-1).repeat(repeats)[:count].reshape(node.N, -1)
+        return pack_blocks(codes << 4 | codes >> 4, by_block, None)
+
+    form = (blocks, node.N, node.block_size)
+    panels = derived_from(context.weights, (codes, scales), form, pack)
+    weights = Weights(panels, node.K, node.N, blocks)
+    return calls_for_rows(context, a, weights, None, context.take_epilogue())

@@ -1,0 +1,254 @@
+"""A whole product and its epilogue, shared between threads in blocks that stay in cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.formulas import Formula, Term, work_of
+from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, MaybeOut, Out, Record
+from dataflow.native.codegen.target import host
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.context import LoweringContext
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.elementwise.loops import Operand, emit_row
+from dataflow.native.kernels.matmul.blocks import Blocks
+from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
+from dataflow.native.kernels.matmul.multiply import (
+    FEW_ROWS,
+    Panels,
+    Upcoming,
+    multiply_tiles,
+    tile_heights,
+    widen_panel,
+)
+from dataflow.native.kernels.matmul.panels import panel_width
+from dataflow.native.kernels.matmul.tiling import Result
+from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
+from tensor_map.dtypes import FLOAT32, Array, DType
+from tensor_map.entries import Entry
+
+Kind = TypeVar("Kind", bound=Record)
+
+_RELU = (Term("Relu", (0,)),)
+#: The most terms that are summed at once. Each such sum starts from zero, which bounds its drift.
+_DEPTH_BLOCK = 1024
+_DEPTH_FOR_FEW_ROWS = 16 * _DEPTH_BLOCK  # they reuse nothing, and long streams are the fastest
+#: Cores with wider vectors have larger second-level caches. This leaves over half to the panels.
+_LEFT_BYTES_PER_LANE = 24 << 10
+_ROWS_THAT_REPAY = 144
+_STREAMING_ROWS = 4  # reading a weight from memory takes as long as multiplying it by so many
+
+
+class Weights(NamedTuple):
+    """A right-hand matrix in panels: of floats, of 16-bit floats, or with `blocks`, of codes."""
+
+    panels: Entry | Array
+    depth: int
+    columns: int
+    blocks: Blocks | None = None
+
+
+class RowEpilogue(NamedTuple):
+    """A formula of the product and of `inputs`, whose rows are `strides` apart."""
+
+    formula: Formula = ()
+    inputs: Sequence[Entry] = ()
+    operands: tuple[Operand, ...] = ()
+    strides: Sequence[int] = ()
+
+
+_NO_EPILOGUE = RowEpilogue()
+
+
+def product_call(
+    context: LoweringContext,
+    left: Entry,
+    rows: int,
+    weights: Weights,
+    bias: Entry | Array | None,
+    out: Entry,
+    epilogue: RowEpilogue = _NO_EPILOGUE,
+    is_rounded: bool = False,
+) -> Call:
+    """For one matrix of `left`, which comes from `round_rows` if it `is_rounded`."""
+    (panels, depth, columns, blocks), dtype = weights, left.dtype
+    unit = blocks.size if blocks else 1
+    depth_block = round_up(ceiling_divide(depth, ceiling_divide(depth, _DEPTH_BLOCK)), unit)
+    row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
+    spare = None
+    if panels.dtype != dtype and not is_rounded:
+        spare = context.scratch((context.threads, depth_block, panel_width(dtype)), dtype)
+    return product(
+        left=left,
+        left_stride=left.shape[-1],
+        panels=panels,
+        out=out,
+        bias=bias,
+        spare=spare,
+        rows=rows,
+        depth=depth,
+        columns=columns,
+        row_block=_row_block(rows, row_bytes, columns * dtype.itemsize),
+        depth_block=depth_block,
+        inputs=epilogue.inputs,
+        input_strides=epilogue.strides,
+        dtype=dtype,
+        blocks=blocks,
+        is_rounded=is_rounded,
+        formula=epilogue.formula,
+        operands=epilogue.operands,
+        work=columns * (maximum(rows, _STREAMING_ROWS) * depth + rows * work_of(epilogue.formula)),
+    )
+
+
+def _row_block(rows: int, row_bytes: int, out_row_bytes: int) -> int:
+    """Equal blocks of the left matrix, each of which stays in the second-level cache.
+
+    So does what a block makes, unless that would leave too few rows to repay reading the panels.
+    """
+    target = host()
+    tile = tile_heights(target)[-1]
+    room = _LEFT_BYTES_PER_LANE * target.lanes(FLOAT32)
+    tallest = minimum(room // row_bytes, maximum(room // out_row_bytes, _ROWS_THAT_REPAY))
+    tallest = maximum(tallest, 2 * tile)
+    return round_up(ceiling_divide(rows, maximum((rows + tallest // 2) // tallest, 1)), tile)
+
+
+@kernel
+def product(
+    k: Builder,
+    left: In,
+    left_stride: Int,
+    panels: AnyIn,
+    out: Out,
+    bias: MaybeIn,
+    spare: MaybeOut,
+    rows: Int,
+    depth: Int,
+    columns: Int,
+    row_block: Int,
+    depth_block: Int,
+    inputs: list[AnyIn],
+    input_strides: list[Int],
+    *,
+    dtype: DType,
+    blocks: Blocks | None,
+    is_rounded: bool,
+    formula: Formula,
+    operands: tuple[Operand, ...],
+) -> None:
+    """out = formula(bias + left @ panels, *inputs).
+
+    To widen narrow panels in, `spare` has one panel of `depth_block` rows for each thread.
+    """
+    width, tile = panel_width(dtype, k.target), tile_heights(k.target)[-1]
+    by_rows = (rows > columns) | (columns < k.parts * width)
+    (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, tile, width)
+    panel_stride = (blocks.words_for(depth) if blocks else depth) * width
+    right = Panels(
+        elements=panels + first // width * panel_stride,
+        row_stride=k.constant(width),
+        panel_stride=panel_stride,
+    )
+    rectifies = formula == _RELU
+    with k.loop(first_row, last_row, row_block) as top:
+        bottom = (top + row_block).at_most(last_row)
+        result = Result(
+            out=out + (top * columns + first),
+            out_stride=columns,
+            start=bias.unless_null(first),
+            start_stride=k.constant(0),
+            floor=k.constant(0 if rectifies else -math.inf, dtype),
+            rows=bottom - top,
+            columns=stop - first,
+        )
+        factors = {"left": left + top * left_stride, "left_stride": left_stride, "depth": depth}
+        if is_rounded:
+            k.call(
+                multiply_bytes,
+                **factors,
+                panels=right.elements,
+                result=result,
+                dtype=dtype,
+                blocks=blocks,
+            )
+        else:
+            own_spare = spare + k.part * depth_block * width
+            _emit_depth_blocks(
+                k, left + top * left_stride, depth, depth_block, right, blocks, result, own_spare
+            )
+        if formula and not rectifies:
+            with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
+                line = out + row * columns
+                pairs = zip(inputs, input_strides, strict=True)
+                lines = [line, *(one + row * stride for one, stride in pairs)]
+                emit_row(k, formula, (Operand(dtype, True), *operands), lines, line, first, stop)
+
+
+def _emit_depth_blocks(
+    k: Builder,
+    left: Pointer,
+    depth: Value,
+    depth_block: Value,
+    right: Panels,
+    blocks: Blocks | None,
+    result: Result,
+    spare: Pointer,
+) -> None:
+    """Each block of the depth adds its product to what the ones before it left in `out`."""
+    dtype, stored, width = left.dtype, right.elements.dtype, panel_width(left.dtype, k.target)
+    streams = result.rows <= FEW_ROWS
+    if blocks:
+        streams &= depth % blocks.size == 0
+    step = streams.where(max(_DEPTH_FOR_FEW_ROWS, blocks.size if blocks else 0), depth_block)
+    with k.loop(0, depth, step) as done:
+        count, is_first = (depth - done).at_most(step), done == 0
+        part = _changed(
+            result,
+            start=Pointer.at(is_first.where(result.start.address, result.out.address), dtype),
+            start_stride=is_first.where(result.start_stride, result.out_stride),
+            floor=(done + count == depth).where(result.floor, -math.inf),
+        )
+        elements = right.elements + (blocks.words_for(done) if blocks else done) * width
+        factors = {"left": left + done, "left_stride": depth, "depth": count, "dtype": dtype}
+        row_bytes = width * stored.itemsize
+        if blocks:
+            row_bytes = ceiling_divide(row_bytes * blocks.words, blocks.size)
+
+        def after(panel: Pointer) -> Upcoming:
+            return Upcoming(address=(panel + right.panel_stride).address, bytes_per_row=row_bytes)
+
+        for reads_in_place in k.either(streams) if stored != dtype else [True]:
+            if reads_in_place:
+                panels = _changed(right, elements=elements)
+                k.call(
+                    multiply_tiles,
+                    **factors,
+                    right=panels,
+                    result=part,
+                    upcoming=after(elements),
+                    blocks=blocks,
+                )
+                continue
+            with k.loop(0, result.columns, width) as column:
+                panel = elements + column // width * right.panel_stride
+                whole = round_up(count, blocks.size) if blocks else count
+                k.call(widen_panel, panel=panel, out=spare, depth=whole, dtype=dtype, blocks=blocks)
+                strip = _changed(
+                    part,
+                    out=part.out + column,
+                    start=part.start.unless_null(column),
+                    columns=(result.columns - column).at_most(width),
+                )
+                widened = _changed(right, elements=spare)
+                k.call(
+                    multiply_tiles, **factors, right=widened, result=strip, upcoming=after(panel)
+                )
+
+
+def _changed(record: Kind, **changes: object) -> Kind:
+    return type(record)(**vars(record) | changes)

@@ -1,0 +1,87 @@
+"""Covers a product's output with tiles, each one panel wide, whose sums stay in registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from dataflow.native.codegen.builder import Builder, Variable
+from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.kernels.matmul.panels import panel_width
+
+#: For each row of a tile, its two vectors.
+Sums: TypeAlias = list[list[Variable]]
+
+
+class Result(Record):
+    """`out = max(start + product, floor)`, where NaN stays NaN. Strides are those of rows.
+
+    `start` may be `out`, or a bias with a stride of zero.
+    """
+
+    out: Out
+    out_stride: Int
+    start: MaybeIn
+    start_stride: Int
+    floor: Float
+    rows: Int
+    columns: Int
+
+
+def zero_sums(k: Builder, like: Value, height: int) -> Sums:
+    zero = k.constant(0, like.dtype, like.lanes)
+    return [[k.variable(zero), k.variable(zero)] for _ in range(height)]
+
+
+def emit_tiles(
+    k: Builder,
+    result: Result,
+    heights: Sequence[int],
+    sum_tile: Callable[[list[Value], Value], list[list[Value]]],
+    avoids_tallest: Value | bool = False,
+) -> None:
+    """`sum_tile(rows, panel)` emits one tile's products, from the numbers of its rows and panel.
+
+    There is code for each of the ascending `heights`. A tile with fewer rows than its code repeats
+    its last one. All of them leave their sums on the stack, for one small loop to finish.
+    """
+    dtype, (*_, second, tallest) = result.out.dtype, heights
+    lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
+    sums, done = k.local(dtype, tallest * width), k.variable(0)
+    with k.loop(0, result.columns, width) as column:
+        done.value = 0
+        with k.while_(lambda: done.value < result.rows):
+            top, rest = done.value, result.rows - done.value
+            height = rest.at_most(((rest < tallest - 1) | avoids_tallest).where(second, tallest))
+            done.value += height
+            out = result.out + (top * result.out_stride + column)
+            with k.loop(height) as row:  # they arrive while the tile is summed
+                (out + row * result.out_stride).prefetch()
+                (out + (row * result.out_stride + lanes)).prefetch()
+            for shorter, each in itertools.pairwise((0, *heights)):
+                with k.when((height > shorter) & (height <= each)):
+                    rows = [top + row for row in range(each)]
+                    rows[shorter + 1 :] = [
+                        row.at_most(done.value - 1) for row in rows[shorter + 1 :]
+                    ]
+                    vectors = itertools.chain(*sum_tile(rows, column // width))
+                    for number, vector in enumerate(vectors):
+                        (sums + number * lanes).store(vector)
+            _finish_tile(k, result, sums, top, column, height)
+
+
+def _finish_tile(
+    k: Builder, result: Result, sums: Pointer, top: Value, column: Value, height: Value
+) -> None:
+    width, count = panel_width(sums.dtype, k.target), result.columns - column
+    out = result.out + (top * result.out_stride + column)
+    start = result.start + (top * result.start_stride + column)
+    for is_whole in k.either(count >= width):
+        mask = None if is_whole else k.first_lanes(count, width)
+        with k.loop(height) as row:
+            total = k.variable((sums + row * width).load(width))
+            with k.when(result.start.address != 0):
+                total.value += (start + row * result.start_stride).load(width, mask)
+            (out + row * result.out_stride).store(total.value.at_least(result.floor), mask)

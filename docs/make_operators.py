@@ -51,7 +51,8 @@ keeps log-probabilities near zero that the separate steps would round away. |
 | Concat | As in onnxruntime, an input with no elements is left out where its shape does not fit. |
 | GatherND | As in onnxruntime, data with a batch size of 1 serves every batch of indices. |
 | Attention and MultiHeadAttention of `com.microsoft` | The options that onnxruntime has only for \
-GPUs or for its beam search are errors: `do_rotary`, a shared cache buffer and a mask of rank 4. |
+GPUs or for its beam search are errors: `do_rotary`, `past_present_share_buffer`, \
+`cache_indirection` and a mask of rank 4. |
 | Loop | Without a `cond` input it still stops on the body's condition, as onnxruntime does. |
 | RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
 length zero ends with zero states. |

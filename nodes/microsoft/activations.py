@@ -9,7 +9,6 @@ import numpy as np
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
-from nodes.support.partial_specs import require_shape
 from tensor_map.specs import TensorSpec
 
 
@@ -20,7 +19,6 @@ class BiasGelu(Composite):
     input_rules = taking(x=FLOATS, bias="x")
 
     def define(self, graph: Definition, x: TensorSpec, bias: TensorSpec | None = None) -> Operand:
-        require_shape(bias, "the bias", x.shape[-1:])
         total = x if bias is None else graph.add("Add", x, bias)
         return graph.add("Gelu", total, approximate=self.approximate)
 

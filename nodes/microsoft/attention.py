@@ -121,6 +121,8 @@ class ProjectingAttention(MaskedAttention):
 
 @implements("MultiHeadAttention", domain=MICROSOFT_DOMAIN)
 class MultiHeadAttention(MaskedAttention):
+    """With `past_sequence_length`, the past is the start of a buffer, and the present is too."""
+
     input_rules = taking(
         query=FLOATS,
         key="query",
@@ -130,15 +132,15 @@ class MultiHeadAttention(MaskedAttention):
         attention_bias="query",
         past_key="query",
         past_value="query",
+        past_sequence_length=INDICES,
     )
 
     def prepare(self) -> None:
         super().prepare()
-        if any(self.inputs[8:]):
-            raise ModelError(
-                "past_sequence_length and cache_indirection, for a cache that a beam search "
-                "shares, are not supported"
-            )
+        if any(self.inputs[9:]):
+            raise ModelError("cache_indirection, which a beam search writes, is not supported")
+        if any(self.inputs[8:9]) and not all(self.inputs[6:8]):
+            raise ModelError("past_sequence_length needs past_key and past_value")
 
     def define(
         self,
@@ -165,11 +167,20 @@ class MultiHeadAttention(MaskedAttention):
             split = graph.add("Reshape", projections[0], self._head_shape(widths[0]))
             projections[0] = graph.add("Transpose", split, perm=_SWAP_HEADS_AND_POSITIONS)
         past: list[Operand] = [past_key, past_value] if past_key or past_value else []
-        y, *others = self.attend(graph, query, projections, key_padding_mask, attention_bias, past)
+        if past_sequence_length is not None:
+            length = graph.add("Cast", past_sequence_length, to=dtype_code(INT64))
+            end = graph.add("Reshape", length, [1])
+            past = [graph.add("Slice", buffer, [0], end, [2]) for buffer in past]
+        y, *present, scores = self.attend(
+            graph, query, projections, key_padding_mask, attention_bias, past
+        )
+        if past_sequence_length is not None:
+            pairs = zip((past_key, past_value), present, strict=True)
+            present = [graph.add("TensorScatter", buffer, filled) for buffer, filled in pairs]
         if is_by_head:
             joined = graph.add("Transpose", y, perm=_SWAP_HEADS_AND_POSITIONS)
             y = graph.add("Reshape", joined, [0, 0, int(widths[2])])
-        return y, *others
+        return y, *present, scores
 
     def _head_shape(self, width: Size) -> list[int]:
         return [0, 0, self.num_heads, int(width) // self.num_heads]

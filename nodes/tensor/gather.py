@@ -15,7 +15,6 @@ from nodes.support.axes import (
     require_integers,
     require_least_rank,
     require_rank,
-    same_shape,
 )
 from nodes.support.steps import call, in_order
 from tensor_map.assumptions import same_size
@@ -151,7 +150,9 @@ class GatherND(Node):
         shared = self.batch_dims
         if not 0 <= shared < min(data.rank, indices.rank):
             raise ShapeError(f"batch_dims is {shared}; it must be below both ranks")
-        same_shape(data.shape[:shared], indices.shape[:shared], "the batch sizes")
+        for own, wanted in zip(data.shape[:shared], indices.shape, strict=False):
+            if own not in (wanted, 1):  # as in onnxruntime, one batch of data can serve all
+                same_size(own, wanted, "the batch sizes")
         length = tuple_length(indices, data.rank - shared)
         if length is None:
             return UnknownSpec(data.dtype)

@@ -232,7 +232,7 @@ class Concat(Node):
         try:
             return self._joined(*parts)
         except ShapeError:
-            full = [part for part in parts if not self._has_no_length(part)]
+            full = [part for part in parts if 0 not in part.shape]
             if not full:
                 raise
             return self._joined(*full)

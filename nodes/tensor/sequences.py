@@ -13,6 +13,7 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import as_element, require_scalar, sequence_element, tensor_dtype
 from nodes.support.subgraphs import Subgraph, SubgraphNode
+from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, Array, dtype_from_code, dtype_name
 from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, ShapeError
@@ -148,7 +149,7 @@ class SplitToSequence(SequenceNode):
         """How many parts an axis of size `total` has."""
         if split is None:
             return total
-        return split.size if split.ndim else -(-total // max(int(split), 1))
+        return split.size if split.ndim else ceiling_divide(total, max(int(split), 1))
 
     def lengths(self, total: int, split: Array | None) -> list[int]:
         """The length of each part of an axis of size `total`."""

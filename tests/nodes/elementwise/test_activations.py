@@ -6,6 +6,7 @@ from tests.nodes.cases import INF, NAN, case, check_refusal, check_result, float
 from tests.support import model, node, normal
 
 RESULTS = [
+    case("Clip", floats(7), floats([0]), floats([6]), want=[floats(6)]),
     case("Shrink", ints([0, 1, 2, 200], np.uint8), lambd=1.5, bias=0.5),
     case("Clip", floats([0, 5, 9]), floats(6), floats(2)),
 ]

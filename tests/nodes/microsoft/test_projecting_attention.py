@@ -104,6 +104,14 @@ def test_multi_head_attention(feeds, inputs, outputs, options):
     check_vendor("MultiHeadAttention", feeds, constants, outputs, **options)
 
 
+def test_a_past_at_the_start_of_a_buffer():
+    feeds = {"q": X[:, :1], "k": X[:, 1:2], "v": X[:, 2:3], "length": np.int32([2])}
+    for name, past in CACHE.items():
+        feeds[name] = np.concatenate([past[:, :, :2], np.zeros_like(past)], 2)
+    options = {"inputs": "q k v - - - pk pv length", "num_heads": HEADS}
+    check_vendor("MultiHeadAttention", feeds, None, "y keys values", **options)
+
+
 def test_the_scores_are_given_with_their_mask_and_before_the_softmax():
     feeds = {"q": X, **OWN_KEYS, "mask": np.int32([5, 2])}
     options = {"inputs": "q k v - mask", "num_heads": HEADS}

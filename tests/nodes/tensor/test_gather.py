@@ -4,6 +4,7 @@ from tests.nodes.cases import WORDS, case, check_refusal, check_result, ints
 from tests.support import normal
 
 RESULTS = [
+    case("GatherND", normal(1, 3, 2), ints([[[2], [0]], [[1], [1]]]), batch_dims=1),
     case("GatherElements", WORDS, ints([[2], [-2]]), axis=1),
     case("GatherElements", normal(2, 3), ints([[], []]), axis=1),
     case("GatherND", WORDS, ints([[1, 1], [0, -1]])),

@@ -4,6 +4,7 @@ from tests.nodes.cases import LEAST, MOST, WORDS, case, check_refusal, check_res
 from tests.support import check, model, node, normal
 
 RESULTS = [
+    case("Concat", normal(4, 0), normal(2, 3), axis=0, want=[normal(2, 3)]),
     case("Tile", WORDS, ints([2, 2])),
     case("Tile", normal(2, 3), ints([0, 2])),
     case("Tile", normal(2, 3), ints([1, 1])),

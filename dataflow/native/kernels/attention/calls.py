@@ -24,6 +24,7 @@ from dataflow.native.kernels.matmul.panels import padded, panel_width
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import BOOL, DType
 from tensor_map.entries import Entry
+from tensor_map.recording import allows_shortcut
 
 _SOFTMAX_WORK = 24
 _NO_LIMIT = 1 << 48  # more than any length, and far from overflowing
@@ -109,7 +110,9 @@ def capping_and_masking(
 
 def _runs_along(mask: Entry, keys: int) -> bool:
     """With one key either answer is right, so it gives the one that more keys will."""
-    return mask.rank > 0 and (mask.shape[-1] != 1 or (mask.varies[-1] and keys == 1))
+    if not mask.rank:
+        return False
+    return not allows_shortcut(mask.shape[-1], 1) or (mask.varies[-1] and keys == 1)
 
 
 def _scratch(

@@ -11,6 +11,7 @@ from dataflow.native.jit.calls import Inside
 from dataflow.native.kernels.strides import merge_axes, strides_of
 from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
+from tensor_map.recording import allows_shortcut
 from tensor_map.specs import Spec
 
 
@@ -91,11 +92,12 @@ class Strided(NamedTuple):
         runs = merge_axes(self.shape, self.strides)
         left, stride, strides = 1, 0, []
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            is_one = allows_shortcut(size, 1)
+            if not is_one and allows_shortcut(left, 1):
                 left, (stride,) = runs.pop()
             if left % size:
                 return None
-            strides.append(stride if size != 1 else 0)
+            strides.append(0 if is_one else stride)
             left, stride = left // size, stride * size
         return self._replace(shape=shape, strides=strides[::-1])
 

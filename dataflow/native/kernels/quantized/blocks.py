@@ -38,7 +38,7 @@ from dataflow.native.runtime.tables import run_at_once
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT32, INT64, UINT8, Array
 from tensor_map.entries import Entry
-from tensor_map.memory import aligned_zeros
+from tensor_map.slabs import zeros_for_weights
 from tensor_map.specs import freeze
 
 _TALLEST_TILE = 6
@@ -106,7 +106,7 @@ def packed_constant(
     """Packed once for the session. There is one zero point, or one for each output column."""
 
     def pack() -> Array:
-        words = aligned_zeros((panels.matrices, panels.matrix_words), INT32)
+        words = zeros_for_weights(context.weights, (panels.matrices, panels.matrix_words), INT32)
         step = int(zero_points.size > 1)
         steps = (step, step * panels.columns if is_grouped else 0)
         run_at_once(panels.packing_call(as_matrices(codes), zero_points, *steps, words))

@@ -15,7 +15,7 @@ from nodes.quantized.linear import centre, encode
 from nodes.support.evaluation import bind_step, output_specs
 from nodes.support.steps import call, copy, in_order
 from nodes.support.windows import Windowed
-from tensor_map.dtypes import UINT8, Array
+from tensor_map.dtypes import FLOAT64, UINT8, Array
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -46,6 +46,20 @@ class RoundSteps(Elementwise):
         )
 
 
+class MultiplyAdd(Elementwise):
+    """`a * b + c` of float32, rounded once where the processor can."""
+
+    def determine_output_shape(self, a: TensorSpec, b: TensorSpec, c: TensorSpec) -> TensorSpec:
+        return self.result(a, b, c)
+
+    def bind(self, a: Array, b: Array, c: Array, *, out: Array, scratch: Scratch) -> Step:
+        exact = scratch(out.shape, FLOAT64)
+        return in_order(
+            call(np.multiply, a, b, exact, dtype=FLOAT64),
+            call(np.add, exact, c, out, casting="same_kind"),
+        )
+
+
 class ByteTable(Node):
     """Each byte, read as unsigned, picks one of a table's 256."""
 
@@ -64,6 +78,10 @@ class ScaledProduct(Fused):
     def __init__(self, members: Sequence[Node]) -> None:
         is_convolution = isinstance(members[0], ChannelsLastCodes)
         super().__init__("ScaledConv" if is_convolution else "ScaledProduct", members)
+        # The kernels read an element of a residual just before they write the output's.
+        last, kept = members[-1], set(members[0].inputs)
+        kept.update(name for at, name in enumerate(last.inputs) if at not in last.overwritable)
+        vars(self)["overwritable"] = tuple(at for at, n in enumerate(self.names) if n not in kept)
 
 
 class ChannelsLastCodes(Node):

@@ -156,6 +156,7 @@ RULES: dict[str, Rule] = {
     "Mish": Rule(lambda x: x * vector_math.tanh(_softplus(x)), work=50),
     "Mod": Rule(_remainder, INTEGERS, ("fmod",), 8),
     "Mul": Rule(operator.mul, _ARITHMETIC),
+    "MultiplyAdd": Rule(multiply_add),
     "Neg": Rule(operator.neg, _ARITHMETIC),
     "Not": Rule(operator.invert, _LOGIC),
     "Or": Rule(operator.or_, _LOGIC),

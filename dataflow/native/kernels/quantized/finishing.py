@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, emit_formula, work_of
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Record
+from dataflow.native.codegen.quantization import encode_vectors
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
@@ -25,6 +26,7 @@ from tensor_map.entries import Entry
 #: The most rows in a block, and so the length of each line of its `row_terms`.
 MOST_ROWS = 60  # their sums take at most half of the nearest cache
 ROW_SUM, ROW_EXCESS, ROW_ZERO_POINT, ROW_TERMS = 0, 1, 2, 3
+_CACHE_LINE = 64
 
 
 class Corrections(NamedTuple):
@@ -108,6 +110,16 @@ def _operand(entry: Entry, out: Entry) -> Operand | None:
     return Operand(entry.dtype, not is_one_row or any(entry.varies[:-1]), by_column)
 
 
+def _emit(k: Builder, formula: Formula, operands: list[Value]) -> Value:
+    if formula and formula[-1].op_type == "Encode":
+        steps, zero_point = formula[-1].sources
+        follows = steps == len(operands) + len(formula) - 2
+        if follows and zero_point is not None and zero_point < len(operands):
+            last_steps = emit_formula(formula[:-1], operands)
+            return encode_vectors(k.target, last_steps, operands[zero_point])
+    return emit_formula(formula, operands)
+
+
 def emit_finish(k: Builder, code: Value, block: Block, places: Pointer) -> None:
     """Calls a `Finish`'s code."""
     words = [getattr(block, name) for name in Block.__annotations__]
@@ -143,6 +155,11 @@ def finish_block(
         row_finder(*pair) for pair in enumerate((Operand(dtype, True, True), *operands))
     )
 
+    whole = [
+        find for find, one in zip(finders, operands, strict=True) if one.by_row and one.by_column
+    ]
+    streams = [out_row, *whole]
+
     def finish_columns(column: Value, mask: Value | None) -> None:
         def load(index: int, row: Value) -> Value:
             start = finders[index](row)
@@ -160,8 +177,12 @@ def finish_block(
                 sums -= terms[row + ROW_EXCESS * MOST_ROWS]
             if corrections.zero_point_by_row:
                 sums -= header(TOTAL) * terms[row + ROW_ZERO_POINT * MOST_ROWS]
+            for finder in streams:  # for the next block
+                upcoming = finder(row + block.rows) + column
+                for line in range(0, lanes, _CACHE_LINE // upcoming.dtype.itemsize):
+                    (upcoming + line).prefetch(2)
             values = [fixed[i] if i in fixed else load(i, row) for i in range(len(operands))]
-            result = emit_formula(formula, [sums, *values])
+            result = _emit(k, formula, [sums, *values])
             (out_row(row) + column).store(result.splat(lanes), mask)
 
     if is_ragged:

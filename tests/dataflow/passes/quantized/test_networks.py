@@ -126,3 +126,11 @@ def test_a_gate_for_each_image_and_channel():
     net = Network((2, 8, 4, 4))
     gate = net.rounded(net.add("GlobalMaxPool", net.x))
     assert "ScaledConv" in net.check(net.rounded(net.add("Mul", net.conv(net.x, 8, 8, 1, 1), gate)))
+
+
+def test_a_residual_that_the_convolution_also_reads_is_not_written_over():
+    net = Network((1, 16, 12, 12))
+    first = net.rounded(net.conv(net.x, 80, 16, 1, 1))
+    second = net.rounded(net.conv(first, 80, 80, 1, 1))
+    total = net.rounded(net.add("Add", second, first))
+    assert net.check(net.conv(total, 16, 80, 1, 1)) == ["Quantize", *["ScaledConv"] * 3]

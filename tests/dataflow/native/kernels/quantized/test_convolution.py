@@ -65,6 +65,7 @@ def test_maxima(dtype, shape, attributes):
 
 
 @pytest.mark.parametrize("group", [1, 32])
+@pytest.mark.unguarded
 def test_two_threads(group):
     feeds = {"x": codes(np.uint8, 1, 32, 41, 40)}
     one = node("ConvInteger", "x w", group=group, **SAME)

@@ -161,3 +161,19 @@ def test_a_new_length_compiles_nothing():
 def test_new_lengths_plan_nothing():
     feeds = [{"x": normal(2, length, 37)} for length in (70, 69, 68, 41, 66)]
     check_sizes(layer(node("Add", "biased x")), feeds[:3], feeds[3:])
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [(np.uint8, 64), (np.int8, 32)])
+def test_requantizing_rounds_to_even_and_saturates(dtype, columns):
+    nodes = [
+        node("MatMulInteger", "a b", "sums"),
+        node("Cast", "sums", "real", to=1),
+        node("Mul", "real factors", "scaled"),
+        node("QuantizeLinear", "scaled one zero"),
+    ]
+    factors = np.resize(np.float32([0.5, -0.5, 1e3, -1e3, 1e30, -1e30, np.nan]), columns)
+    a, limits = np.uint8([[1], [3], [5], [255]]), np.iinfo(dtype)
+    constants = {"b": np.ones((1, columns), np.int8), "factors": factors}
+    constants |= {"one": np.float32(1), "zero": dtype(9)}
+    want = np.nan_to_num(np.rint(a * factors) + 9, nan=limits.min).clip(limits.min, limits.max)
+    check(model(nodes, {"a": a}, "y", constants), {"a": a}, want=[want.astype(dtype)], native=True)

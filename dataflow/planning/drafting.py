@@ -119,6 +119,8 @@ class Draft:
 
     def _stage_before(self, node: Node, boundary: Boundary) -> Stage:
         """The values that are still needed become results, unless they are inputs or constants."""
+        given = inputs_of(self.graph, self.entries, node)
+        is_barrier = not self.builder.waits_for_sizes(node, given)
         position, reads = self.graph.positions[node], self.graph.last_reads
         live = {name: one for name, one in self.entries.items() if reads.get(name, -1) >= position}
         constants = {name: entry for name, entry in live.items() if entry.value is not None}
@@ -130,8 +132,6 @@ class Draft:
         }
         owned = {name for name in slots if name not in inputs and live[name].is_tensor}
         specs = {name: live[name].spec for name in slots}
-        given = inputs_of(self.graph, self.entries, node)
-        is_barrier = not self.builder.waits_for_sizes(node, given)
         barrier_inputs: list[int | Array | None] = []
         if is_barrier:
             for name, entry in zip(node.inputs, given, strict=True):

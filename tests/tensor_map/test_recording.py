@@ -1,0 +1,72 @@
+import math
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensor_map.dimensions import ceiling_divide, maximum, minimum
+from tensor_map.recording import Guard, Recording, allows_shortcut
+
+FUNCTIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
+FUNCTIONS += [minimum, maximum, min, max, lambda a, b: abs(a) + b, lambda a, b: a or b]
+FUNCTIONS += [lambda a, b: a + 1 if a == b else b, lambda a, b: a if a >= b else -b]
+FUNCTIONS += [lambda a, b: round(a / 3) + b, lambda a, b: len(range(a % 5)) * b]
+SIZES = st.lists(st.integers(-3, 12), min_size=3, max_size=3)
+PROGRAMS = st.lists(st.tuples(st.sampled_from(FUNCTIONS), st.integers(0, 30), st.integers(0, 30)))
+
+
+def compute(program, inputs):
+    values = [*inputs, 1, 2, 6]
+    for function, left, right in program[:8]:
+        try:
+            values.append(function(values[left % len(values)], values[right % len(values)]))
+        except ZeroDivisionError:
+            values.append(0)
+    return values
+
+
+def recorded(function, *inputs):
+    with Recording().active() as recording:
+        return recording, function(*map(recording.add_input, inputs))
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(PROGRAMS, SIZES, st.lists(SIZES, max_size=12))
+def test_a_replay_either_fails_a_guard_or_gives_what_integers_would(program, first, others):
+    recording, results = recorded(lambda *inputs: compute(program, inputs), *first)
+    assert not isinstance(recording.replay(first), Guard)
+    for inputs in [first, *others]:
+        replayed = recording.replay(inputs)
+        if not isinstance(replayed, Guard):
+            assert list(replayed.of_each(results)) == compute(program, inputs)
+
+
+def test_arithmetic_adds_no_guard_and_equal_formulas_are_one_size():
+    def sizes(batch, length):
+        tiles = ceiling_divide(maximum(batch * length, 8), 6)
+        return tiles, math.prod([batch, 384, length]) is length * (batch * 384)
+
+    recording, (tiles, shared) = recorded(sizes, 2, 5)
+    assert shared and not recording.guards
+    assert recording.replay([7, 9]).of(tiles) == 11
+
+
+@pytest.mark.parametrize(
+    "escape", [int, float, hash, range, np.zeros, lambda n: n / 2, lambda n: n & 7, lambda n: 2**n]
+)
+def test_every_way_out_of_the_recording_pins_the_size(escape):
+    recording, _ = recorded(escape, 5)
+    assert recording.replay([6]).pins
+
+
+def test_a_shortcut_that_is_not_taken_adds_no_guard():
+    assert not recorded(allows_shortcut, 2, 3)[0].guards
+    assert isinstance(recorded(allows_shortcut, 3, 3)[0].replay([2, 3]), Guard)
+
+
+def test_the_sizes_of_another_recording_are_plain():
+    _, stranger = recorded(lambda size: size * 2, 4)
+    recording, total = recorded(lambda size: size + stranger, 10)
+    assert recording.replay([20]).of_each([total, stranger]) == (28, 8)

@@ -8,13 +8,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.native.codegen import quantization, vector_math
+from dataflow.native.codegen import halves, quantization, vector_math
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
 from dataflow.native.context import FLOATS, INTEGERS, NUMBERS
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, DType
+from tensor_map.narrow_dtypes import HALVES
 from tensor_map.specs import TensorSpec
 
 
@@ -126,7 +127,7 @@ RULES: dict[str, Rule] = {
     "BitwiseNot": Rule(operator.invert, INTEGERS),
     "BitwiseOr": Rule(operator.or_, INTEGERS),
     "BitwiseXor": Rule(operator.xor, INTEGERS),
-    "Cast": Rule(Value.astype, NUMBERS, ("dtype",)),
+    "Cast": Rule(halves.convert, NUMBERS | HALVES, ("dtype",)),
     "Ceil": _applying("ceil"),
     "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
     "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
@@ -200,7 +201,7 @@ def has_rule(node: Node, inputs: Sequence[TensorSpec | None], output: TensorSpec
         and isinstance(node, Elementwise)
         and not node.domain
         and len(inputs) <= MOST_OPERANDS
-        and output.dtype in (FLOATS if node.op_type == "Pow" else NUMBERS)
+        and output.dtype in {"Pow": FLOATS, "Cast": NUMBERS | HALVES}.get(node.op_type, NUMBERS)
         and all(spec is None or spec.dtype in rule.dtypes for spec in inputs)
     )
 

@@ -24,6 +24,7 @@ from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_
 from nodes.elementwise.arithmetic import Elementwise
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
+from tensor_map.recording import allows_shortcut
 
 _LATENCY_BOUND = range(16, 100)  # the work of formulas that gain from several vectors at once
 _SIDE_BY_SIDE = 4
@@ -90,8 +91,8 @@ def runs_along_last_axis(entry: Entry, out: Entry) -> bool:
     """Decided from which axes can vary, so that a size that happens to be 1 changes nothing."""
     varies = out.varies
     for back in range(1, out.rank + 1):
-        if out.shape[-back] != 1:
-            return back <= entry.rank and entry.shape[-back] != 1
+        if not allows_shortcut(out.shape[-back], 1):
+            return back <= entry.rank and not allows_shortcut(entry.shape[-back], 1)
         if varies[-back]:
             return back <= entry.rank and entry.varies[-back]
     return True

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 import dataflow
@@ -10,11 +11,10 @@ from tests.support import ENGINES, assert_same, check, check_node, model, node, 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 88, -88, 100, -100, 1e-30])
 BINARY = "Add Sub Mul Div Pow Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less LessOrEqual"
 NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where Mod BitShift"
-NOT_OPERATORS = "Dequantize Encode Quantize"
 
 
 @pytest.mark.parametrize(
-    "op_type", sorted(RULES.keys() - f"{NOT_ON_FLOATS} {NOT_OPERATORS}".split())
+    "op_type", sorted(set(filter(onnx.defs.has, RULES)) - set(NOT_ON_FLOATS.split()))
 )
 def test_kernels_agree_with_numpy_on_special_values(op_type):
     x = np.concatenate([SPECIAL, 3 * normal(23)])

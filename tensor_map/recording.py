@@ -70,18 +70,20 @@ class Recording:
         self._token = object()  # sizes hold this and not the recording, so that there is no cycle
         self._inputs: list[str] = []
         self._statements: list[str] = []
-        self._replay: Callable[..., tuple[int, ...] | int] | None = None
+        self._replay: Any = None  # from the inputs to all the values, or to a guard's index
         self._results: dict[Hashable, Any] = {}
         self._by_formula: dict[Expression, RecordedSize] = {}
 
     @contextmanager
     def active(self) -> Iterator[Recording]:
+        """It records inside this block, and can be replayed after it."""
         token = _active.set(self)
         try:
             yield self
         finally:
             _active.reset(token)
-            self._results, self._by_formula = {}, {}
+        self._replay = self._compile() if self.is_template else None
+        self._statements, self._results, self._by_formula = [], {}, {}
 
     def add_input(self, value: int) -> int:
         """A size that each replay is given, in the order of these calls."""
@@ -112,9 +114,7 @@ class Recording:
         return Replayed(self._token, self.values)
 
     def replay(self, inputs: Sequence[int]) -> Replayed | Guard:
-        """The sizes for other inputs, or the first guard that they fail. For a finished one."""
-        if self._replay is None:
-            self._replay = self._compile()
+        """The sizes for other inputs, or the first guard that they fail."""
         outcome = self._replay(*inputs)
         return self.guards[outcome] if isinstance(outcome, int) else Replayed(self._token, outcome)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.execution.workspace import Workspace
-from dataflow.native.runtime import encoding
+from dataflow.native.runtime import encoding, threads
 from dataflow.planning import arena
 from dataflow.planning.boundary import Boundary
 from tensor_map import memory
@@ -87,6 +87,8 @@ def guard_buffers(patch, side):
     copies = _copies.setdefault(side, {})
 
     def guarded_address(array):
+        if array is threads.pool:  # workers read it for as long as the process lives
+            return memory.address_of(array)
         start, end = byte_bounds(array)
         if (start, end) not in copies:
             copies[start, end] = (array, _guarded_copy(start, end - start, side))

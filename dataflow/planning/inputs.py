@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.planning.signature import READABLE, Signature
 from dataflow.planning.stage import Start
-from tensor_map.dimensions import Expression, Recorded
+from tensor_map.dimensions import Expression, Recorded, depends_on_data
 from tensor_map.dtypes import BOOL, Array, DType
 from tensor_map.entries import Buffer, Entry
 from tensor_map.recording import Recording, is_recorded, value_of
@@ -100,7 +100,11 @@ class Inputs:
         formula = hint.formula if isinstance(hint, Recorded) else hint
         if not isinstance(formula, Expression):
             return size
-        earlier = self._shared.setdefault(formula, size)  # one size for all that should be equal
+        # Sizes that are declared alike, such as the lengths of a decoder's caches, become one size
+        # where they are equal. If they ever differ, that costs one more plan.
+        earlier = self._shared.setdefault(
+            formula if depends_on_data(formula) else str(formula), size
+        )
         return earlier if value_of(earlier) == value and earlier == size else size
 
     def _recorded_elements(self, position: int, elements: tuple[int, ...]) -> Array:

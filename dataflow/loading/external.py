@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -17,13 +17,19 @@ from tensor_map.paging import Pager
 Bytes: TypeAlias = bytes | bytearray | memoryview | Array
 
 
-class ExternalData(NamedTuple):
-    """Where a model's external data is to be found."""
+class ExternalData:
+    """Where a model's external data is to be found, while it is loaded.
 
-    #: The model's own, or the one given for it, with its links resolved.
-    folder: Path | None = None
-    #: The contents of files, by the location that the model gives. They go before the folder.
-    files: Mapping[str, Bytes] = {}
+    `folder` is the model's own, or the one given for it, with its links resolved. `files` holds
+    the contents of files, by the location that the model gives. They go before the folder.
+    """
+
+    def __init__(
+        self, folder: Path | None = None, files: Mapping[str, Bytes] | None = None
+    ) -> None:
+        self.folder = folder
+        self._files = {os.path.normpath(name): data for name, data in (files or {}).items()}
+        self._paths: dict[str, Path] = {}  # by location; most tensors share one
 
     def read(self, proto: TensorProto, nbytes: int, pager: Pager) -> Array:
         """A copy of the tensor's bytes."""
@@ -36,11 +42,13 @@ class ExternalData(NamedTuple):
             )
         what = f"its external data file {location!r}"
         try:
-            given = self._given(location)
-            if given is not None:
+            if (content := self._files.get(os.path.normpath(location))) is not None:
+                given = np.frombuffer(content, UINT8)
                 _check_size(what, len(given), offset + nbytes)
                 return pager.copy(given[offset : offset + nbytes])
-            with self._path(location, what).open("rb") as file:
+            if location not in self._paths:
+                self._paths[location] = self._path(location, what)
+            with self._paths[location].open("rb") as file:
                 if file.read(23) == b"version https://git-lfs":
                     raise ModelError(f"{what} is a Git LFS pointer: run `git lfs pull`")
                 _check_size(what, file.seek(0, os.SEEK_END), offset + nbytes)
@@ -49,12 +57,6 @@ class ExternalData(NamedTuple):
         except (OSError, ValueError, TypeError, EOFError) as error:
             cause = getattr(error, "strerror", error)
             raise ModelError(f"{what} cannot be read: {cause}") from error
-
-    def _given(self, location: str) -> Array | None:
-        for name, content in self.files.items():
-            if os.path.normpath(name) == os.path.normpath(location):
-                return np.frombuffer(content, UINT8)
-        return None
 
     def _path(self, location: str, what: str) -> Path:
         if self.folder is None:

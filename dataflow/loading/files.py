@@ -62,7 +62,7 @@ class Parsed(NamedTuple):
     proto: ModelProto
     #: The bytes that `proto` was parsed from, if it was.
     data: bytes | None = None
-    external: ExternalData = ExternalData()
+    external: ExternalData = ExternalData()  # it finds nothing, and so remembers nothing
     #: By name, the raw data of the initializers that `proto` holds without it.
     weights: Mapping[str, Array] = {}
 

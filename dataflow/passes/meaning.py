@@ -11,7 +11,7 @@ from nodes.node import Node
 from tensor_map.dtypes import Array
 
 _SMALL = 8  # elements
-_NO_PART_OF_MEANING = frozenset(vars(Node("", (), ()))) - {"op_type", "domain", "opset"}
+_FIELDS_OF_EVERY_NODE = frozenset(vars(Node("", (), ())))
 
 
 class _NotComparableError(Exception):
@@ -22,14 +22,21 @@ def meaning_of(node: Node) -> tuple[object, ...] | None:
     """Equal for nodes that give equal outputs from equal inputs. None where it is hard to tell."""
     if not can_fold(node) or "" in node.outputs:
         return None
-    meaning: list[object] = [type(node), len(node.outputs)]
-    try:
-        for name, value in vars(node).items():
-            if name not in _NO_PART_OF_MEANING:
-                meaning += (name, value if type(value) in (str, int) else _comparable(value))
-    except _NotComparableError:
-        return None
-    return tuple(meaning)
+    meaning: tuple[object, ...] = (
+        type(node),
+        node.domain,
+        node.op_type,
+        node.opset,
+        len(node.outputs),
+    )
+    fields = vars(node)
+    if len(fields) > len(_FIELDS_OF_EVERY_NODE):
+        try:
+            for name in sorted(fields.keys() - _FIELDS_OF_EVERY_NODE):
+                meaning += (name, _comparable(fields[name]))
+        except _NotComparableError:
+            return None
+    return meaning
 
 
 def content_of(array: Array) -> Hashable:

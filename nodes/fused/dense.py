@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nodes.linalg.products import product_shape
+from nodes.linalg.products import multiply_step, product_shape
 from nodes.node import Node, Step
 from nodes.support.steps import call, in_order
 from tensor_map.dtypes import Array
+from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
@@ -19,9 +20,9 @@ class Dense(Node):
     ) -> TensorSpec:
         return a.with_shape(product_shape(a.shape, weights.shape))
 
-    def bind(self, a: Array, weights: Array, bias: Array, *, out: Array) -> Step:
+    def bind(self, a: Array, weights: Array, bias: Array, *, out: Array, scratch: Scratch) -> Step:
         rows = out.reshape(-1, bias.size)
         return in_order(
-            call(np.matmul, a.reshape(len(rows), len(weights)), weights, rows),
+            multiply_step(a.reshape(len(rows), len(weights)), weights, rows, scratch),
             call(np.add, rows, bias.reshape(-1), rows),
         )

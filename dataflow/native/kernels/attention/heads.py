@@ -14,7 +14,13 @@ from dataflow.native.codegen.vector_math import exp
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
-from dataflow.native.kernels.attention.softmax import clear, exponentiate, mask_scores
+from dataflow.native.kernels.attention.softmax import (
+    can_rule_out,
+    clear,
+    end_of_visible,
+    exponentiate,
+    mask_scores,
+)
 from dataflow.native.kernels.matmul.multiply import multiply
 from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
 from tensor_map.dimensions import ceiling_divide, round_up
@@ -87,6 +93,7 @@ def attend(
     A mask's features are the keys, along which it runs or is constant. Those of `out` are adjacent.
     """
     is_few = (extent.queries <= _FEW_QUERIES) & (key.feature == 1) & (value.feature == 1)
+    running = list(zip(masks, masks_run, strict=True))
     blocks = ceiling_divide(extent.queries, BLOCK_ROWS)
     first, stop = k.share(extent.batch * extent.heads * blocks)
     unit, packed_for = k.variable(first), k.variable(-1)
@@ -96,12 +103,13 @@ def attend(
         sharing = (extent.group - number % extent.group).at_most(stop - unit.value)
         members = is_few.where(sharing.at_most(BLOCK_ROWS // _FEW_QUERIES), 1)
         block = _Block(k, extent, limits, scratch, number, members, top)
+        block.choose_keys(formula, running)
         block.take_queries(query, scale)
         with k.when(~is_few & (packed_for.value != number // extent.group)):
             block.pack(key, value)
             packed_for.value = number // extent.group
         block.score(key, is_few)
-        totals = block.weigh(formula, list(zip(masks, masks_run, strict=True)), softmax)
+        totals = block.weigh(formula, running, softmax)
         block.mix(value, is_few)
         block.give_results(out, totals)
         unit.value += members
@@ -142,9 +150,13 @@ class _Block:
             length.value = limits.spans[2 * self.item + 1]
         self.offset, self.length = offset.value, length.value
         self.packed_count = self.length.at_least(1)
-        # Only `count` keys from `first` on are scored: at least one, and from the start of a panel.
-        stop = self._seen_by(top + self.height - 1).stop.at_least(1)
-        self.first = self._seen_by(top).first.at_most(stop - 1) & -self.panel
+
+    def choose_keys(self, formula: Formula, masks: list[tuple[AnyHeads, bool]]) -> None:
+        """Only `count` keys from `first` on are scored: at least one, from the start of a panel."""
+        if any(runs for _, runs in masks) and can_rule_out(formula, len(masks)):
+            self.length = self._without_masked_end(formula, masks)
+        stop = self._seen_by(self.top + self.height - 1).stop.at_least(1)
+        self.first = self._seen_by(self.top).first.at_most(stop - 1) & -self.panel
         self.count = stop - self.first
 
     def take_queries(self, query: Heads, scale: Value) -> None:
@@ -267,6 +279,18 @@ class _Block:
             target = out.row(self.item, head, position)
             for chunk in self.k.chunks(self.extent.width, self.k.target.lanes(self.dtype)):
                 chunk.store(target, chunk.load(source) * factor)
+
+    def _without_masked_end(self, formula: Formula, masks: list[tuple[AnyHeads, bool]]) -> Value:
+        """The count of keys, less the last ones that the masks hide from the whole block."""
+        k = self.k
+        end = k.variable((self.length > self.panel).where(0, self.length))
+        with self._each_row() as (_, head, position), k.when(end.value < self.length):
+            lines = [(mask.row(self.item, head, position), runs) for mask, runs in masks]
+            seen = self._seen_by(position)
+            visible = end_of_visible(k, formula, lines, seen.stop, self.dtype)
+            # With a window, the key that was found may lie before it.
+            end.value = end.value.at_least((seen.first > 0).where(seen.stop, visible))
+        return end.value
 
     def _multiply(self, **operands: Pointer | Value) -> None:
         same = {"start": None, "start_stride": 0, "right_stride": self.panel, "rows": self.rows}

@@ -3,7 +3,16 @@ import pytest
 
 import dataflow
 from tests.decoders import CARRY, SHARED, SIZE, STYLES, decoder, feeds_for
-from tests.support import assert_same, check_sizes, model, node, normal, reference_session
+from tests.support import (
+    assert_same,
+    check,
+    check_sizes,
+    model,
+    node,
+    normal,
+    op_types,
+    reference_session,
+)
 
 
 def attention(feeds, **attributes):
@@ -54,3 +63,29 @@ def test_a_decoder_plans_nothing_for_new_lengths(style):
     warm_up = [step(5, 0), step(6, 0), step(1, 6), step(1, 7)]
     later = [step(1, 31), step(1, 32), step(2, 0), step(49, 0), step(1, 200), step(1, 2)]
     check_sizes(proto, warm_up, later, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -5.0])
+@pytest.mark.parametrize("masking", ["added", "chosen", "shrunk"])
+def test_keys_that_a_mask_hides_may_be_skipped(hidden, masking):
+    """The first item is causal, the second padded, and the third has rows that see no key."""
+    nodes = {
+        "added": [node("Add", "scores mask", "masked")],
+        "chosen": [node("Where", "visible scores hidden", "masked")],
+        "shrunk": [node("Add", "scores mask", "sum"), node("Tanh", "sum", "masked")],
+    }[masking]
+    nodes = [node("MatMul", "q k", "scores"), *nodes, node("Softmax", "masked", "weights")]
+    visible = np.stack(
+        [np.tri(110, 110, 0, bool), np.ones((110, 110), bool), np.tri(110, 110, -60)]
+    )
+    visible[1, :, 35:] = False
+    visible = visible[:, None] > 0
+    feeds = {
+        "q": normal(3, 2, 110, 8),
+        "k": normal(3, 2, 8, 110),
+        "v": normal(3, 2, 110, 8, seed=1),
+    }
+    feeds |= {"visible": visible, "mask": np.where(visible, 0, hidden).astype(np.float32)}
+    constants = {"hidden": np.float32(hidden)}
+    proto = model([*nodes, node("MatMul", "weights v")], feeds, "y", constants)
+    assert op_types(check(proto, feeds, tolerance=1e-4)) == ["FusedAttention"]

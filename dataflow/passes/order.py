@@ -33,6 +33,7 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     unroll_sequences,
     drop_unread_captures,
     replace_cast_like,
+    *precision.BEFORE_PATTERNS,
     fuse_distances,  # before the transpose that it leaves can cancel the model's own
     skip_dropout,
     skip_identities,

@@ -17,7 +17,6 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import ROUNDER, across, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks
-from dataflow.native.kernels.matmul.multiply import fetch_ahead
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import Result, emit_tiles, zero_sums
 from tensor_map.dimensions import round_up
@@ -115,7 +114,6 @@ def multiply_bytes(
         with k.loop(groups) as group:
             place = first_word + group // groups_per_block * (blocks.words * width)
             block, first_row = Block(k, place, blocks), group % groups_per_block * code_rows
-            fetch_ahead(place + first_row * width, (code_rows + 1 + blocks.has_zeros) * width)
             starts = [line + group * words for line in lines]
             sums = _integer_sums(k, blocks, block, first_row, starts)
             scales, offset = block.scales(), _code_offset(k.target, blocks)

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.halves import convert
@@ -19,11 +20,16 @@ from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import Result, emit_tiles, zero_sums
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT32, UINT8, DType
+from tensor_map.narrow_dtypes import HALVES
+
+#: Emits loops over a panel, and yields each row's index, from `-depth` on, with its two vectors.
+_Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 
 #: Up to this many rows, narrow weights are widened in registers.
 FEW_ROWS = 4
 #: Bytes between what a stream reads and what it asks the cache for.
-_STREAM_AHEAD = 4096
+_STREAM_AHEAD = 1024
+_STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
 _CACHE_LINE, _CACHE_WAYS, _PAGE = 64, 8, 4096
 _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 
@@ -72,34 +78,36 @@ def multiply_tiles(
     ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
 
     def sum_tile(rows: list[Value], panel: Value) -> list[list[Value]]:
-        offset, streams = panel * right.panel_stride, is_narrow or len(rows) == 1
+        offset, is_one_row = panel * right.panel_stride, len(rows) == 1
         next_panel = upcoming.address + offset * right.elements.dtype.itemsize
         ahead.value = (rows[0] == 0).where(next_panel, ahead.value)
         sets = [
-            zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if len(rows) == 1 else 1)
+            zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if is_one_row else 1)
         ]
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
         ends = [left.apart(row * left_stride + depth) for row in rows]
-        if blocks is None:
-            weights = _plain_rows(
-                k, right.elements + offset, right.row_stride, depth, len(sets), streams
-            )
+        first = right.elements + offset
+        if blocks:
+            weights = _decoded_rows(k, first, depth, blocks)
+        elif is_one_row and not is_narrow:
+            is_cached = depth * result.columns * dtype.itemsize <= _STAYS_IN_CACHE
+            weights = _streamed_rows(k, first, right.row_stride, depth, is_cached)
         else:
-            weights = _decoded_rows(k, right.elements + offset, depth, blocks)
+            weights = _plain_rows(k, first, right.row_stride, depth, len(sets))
         for turn, (index, pair) in enumerate(weights):
             for end, totals in zip(ends, sets[turn % len(sets)], strict=True):
                 factor = end[index].splat(vector.lanes)
                 for total, weight in zip(totals, pair, strict=True):
                     total.value = multiply_add(factor, weight, total.value)
-            if not streams:
+            if not is_narrow and not is_one_row:
                 Pointer.at(ahead.value, UINT8).prefetch(2)
                 ahead.value += share
         return [
             [
-                functools.reduce(operator.add, [one[row][half].value for one in sets])
-                for half in (0, 1)
+                functools.reduce(operator.add, (one.value for one in parts))
+                for parts in zip(*pairs, strict=True)
             ]
-            for row in range(len(rows))
+            for pairs in zip(*sets, strict=True)
         ]
 
     emit_tiles(k, result, heights, sum_tile, avoids_tallest=collide)
@@ -112,7 +120,7 @@ def widen_panel(
     """`out` is a narrow panel's first `depth` rows as floats. With `blocks`, those are whole."""
     lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
     if blocks is None:
-        weights = _plain_rows(k, panel, k.constant(width), depth, 1, streams=True)
+        weights = _plain_rows(k, panel, k.constant(width), depth, 1)
     else:
         weights = _decoded_rows(k, panel, depth, blocks)
     end = out + depth * width
@@ -121,46 +129,47 @@ def widen_panel(
             (end + (index * width + half * lanes)).store(weight)
 
 
-def fetch_ahead(place: Pointer, count: int) -> None:
-    """For a stream that now reads `count` elements at `place`."""
-    for line in range(0, count * place.dtype.itemsize, _CACHE_LINE):
-        (place.view(UINT8) + (_STREAM_AHEAD + line)).prefetch(2)
+def _load_row(k: Builder, start: Pointer) -> list[Value]:
+    lanes = panel_width(start.dtype, k.target) // 2
+    halves = [start.load(lanes), (start + lanes).load(lanes)]
+    return [convert(half, FLOAT32) for half in halves] if start.dtype in HALVES else halves
 
 
-def _plain_rows(
-    k: Builder, panel: Pointer, stride: Value, depth: Value, at_once: int, streams: bool
-) -> Iterator[tuple[Value, list[Value]]]:
-    """Emits loops over a panel. It yields each row's index, from `-depth` on, and its vectors."""
-    width, end = panel_width(panel.dtype, k.target), panel + depth * stride
-    wide = FLOAT32 if panel.dtype.itemsize < FLOAT32.itemsize else panel.dtype
-
-    def row(index: Value) -> tuple[Value, list[Value]]:
-        start = end + index * stride
-        if streams:
-            fetch_ahead(start, width)
-        halves = [(start + half).load(width // 2) for half in (0, width // 2)]
-        return index, [convert(half, wide) for half in halves]
-
-    rest = -(depth % at_once)
-    with k.loop(-depth, rest, at_once) as index:
-        for step in range(at_once):
-            yield row(index + step)
+def _plain_rows(k: Builder, panel: Pointer, stride: Value, depth: Value, at_once: int) -> _Rows:
+    """From start to end, which the processor's own prefetching serves best."""
+    end, rest = panel + depth * stride, -(depth % at_once)
+    with k.loop(-depth, rest, at_once) as first:
+        for index in (first + step for step in range(at_once)):
+            yield index, _load_row(k, end + index * stride)
     if at_once > 1:
         with k.loop(rest, 0) as index:
-            yield row(index)
+            yield index, _load_row(k, end + index * stride)
 
 
-def _decoded_rows(
-    k: Builder, panel: Pointer, depth: Value, blocks: Blocks
-) -> Iterator[tuple[Value, list[Value]]]:
-    """`_plain_rows` for codes."""
+def _streamed_rows(
+    k: Builder, panel: Pointer, stride: Value, depth: Value, is_cached: Value
+) -> _Rows:
+    """Several runs of the panel side by side, which keeps more requests to memory in flight."""
+    end, run = panel + depth * stride, depth // _SUMS_IN_FLIGHT
+    row_bytes = panel_width(panel.dtype, k.target) * panel.dtype.itemsize
+    for stays in k.either(is_cached):
+        with k.loop(-depth, run - depth) as first:
+            for index in (first + run * number for number in range(_SUMS_IN_FLIGHT)):
+                start = end + index * stride
+                for line in () if stays else range(0, row_bytes, _CACHE_LINE):
+                    (start.view(UINT8) + (_STREAM_AHEAD + line)).prefetch(2)
+                yield index, _load_row(k, start)
+    with k.loop(run * _SUMS_IN_FLIGHT - depth, 0) as index:
+        yield index, _load_row(k, end + index * stride)
+
+
+def _decoded_rows(k: Builder, panel: Pointer, depth: Value, blocks: Blocks) -> _Rows:
     width = panel_width(FLOAT32, k.target)
     with k.loop(depth // blocks.size) as number:
         first_word = panel + number * (blocks.words * width)
         block = Block(k, first_word, blocks)
         parameters = list(zip(block.scales(), block.zeros(), strict=True))
         with k.loop(blocks.code_words) as row:
-            fetch_ahead(first_word + row * width, width)
             words = list(zip(block.words(row), parameters, strict=True))
             index = number * blocks.size - depth + row * blocks.codes_per_word
             for field in range(blocks.codes_per_word):

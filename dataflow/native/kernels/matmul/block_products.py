@@ -39,7 +39,7 @@ def lower_codes(
 
     def pack() -> Array:
         by_block = None if zeros is None else node.zeros_by_block(zeros)
-        return pack_blocks(codes, factors.reshape(node.N, node.blocks), by_block)
+        return pack_blocks(context.weights, codes, factors.reshape(node.N, node.blocks), by_block)
 
     blocks = Blocks(node.bits, node.block_size, zeros is not None)
     panels = derived_from(context.weights, (codes, factors, zeros), (blocks, node.N), pack)
@@ -77,7 +77,7 @@ def lower_levels(
         count = node.N * node.K // blocks.size
         repeats = min(node.block_size // blocks.size, count)
         by_block = scales.reshape(-1).repeat(repeats)[:count].reshape(node.N, -1)
-        return pack_blocks(codes << 4 | codes >> 4, by_block, None)
+        return pack_blocks(context.weights, codes << 4 | codes >> 4, by_block, None)
 
     form = (blocks, node.N, node.block_size)
     panels = derived_from(context.weights, (codes, scales), form, pack)

@@ -13,10 +13,10 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.kernels.matmul.panels import pack, panel_width
+from dataflow.native.kernels.matmul.panels import pack_into, panel_width, zero_panels
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT32, INT32, Array
-from tensor_map.memory import aligned_zeros
+from tensor_map.weights import WeightStore
 
 Count = TypeVar("Count", int, Value)
 
@@ -55,7 +55,7 @@ class Blocks(NamedTuple):
         return ceiling_divide(depth, self.size) * self.words
 
 
-def pack_blocks(codes: Array, scales: Array, zeros: Array | None) -> Array:
+def pack_blocks(store: WeightStore, codes: Array, scales: Array, zeros: Array | None) -> Array:
     """Panels, from bytes of codes, and scales and zero points of shape [columns, blocks]."""
     (columns, count), width = scales.shape, panel_width(INT32)
     parts = [np.ascontiguousarray(codes).reshape(columns, count, -1).view(INT32)]
@@ -63,10 +63,10 @@ def pack_blocks(codes: Array, scales: Array, zeros: Array | None) -> Array:
         if parameter is not None:
             parts.append(np.asarray(parameter, FLOAT32)[..., None].view(INT32))
     words = count * sum(part.shape[-1] for part in parts)
-    panels = aligned_zeros((ceiling_divide(columns, width), words, width), INT32)
+    panels = zero_panels(store, (words, columns), INT32)
     for first in range(0, columns, _SLICE):
         some = np.concatenate([part[first : first + _SLICE] for part in parts], -1)
-        panels[first // width : (first + _SLICE) // width] = pack(some.reshape(-1, words).T)
+        pack_into(panels[first // width : (first + _SLICE) // width], some.reshape(-1, words).T)
     return panels
 
 

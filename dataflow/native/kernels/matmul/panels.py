@@ -6,6 +6,7 @@ rows follow each other in memory, so a tile reads it from start to end.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -21,8 +22,9 @@ from dataflow.native.jit.running import run_now
 from dataflow.native.kernels.tensor.transposition import transposed
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT16, FLOAT32, INT16, INT32, Array, DType
-from tensor_map.memory import aligned_zeros
 from tensor_map.narrow_dtypes import BFLOAT16, HALVES
+from tensor_map.slabs import zeros_for_weights
+from tensor_map.weights import WeightStore
 
 _LARGE = 1 << 16  # elements: fewer stay in cache, and NumPy packs them sooner than LLVM compiles
 _SAMPLE = 16
@@ -39,33 +41,46 @@ def padded(columns: int, dtype: DType) -> int:
     return round_up(columns, panel_width(dtype))
 
 
-def pack(matrices: Array) -> Array:
-    """From [..., depth, columns] to [..., panels, depth, panel_width]."""
+def zero_panels(store: WeightStore, shape: Sequence[int], dtype: DType) -> Array:
+    """Room for matrices of `shape`, as [..., panels, depth, panel_width]."""
+    *batch, depth, columns = shape
+    width = panel_width(dtype)
+    return zeros_for_weights(store, (*batch, ceiling_divide(columns, width), depth, width), dtype)
+
+
+def pack(store: WeightStore, matrices: Array) -> Array:
+    """New panels, in memory that suits the store's other weights."""
+    panels = zero_panels(store, matrices.shape, matrices.dtype)
+    pack_into(panels, matrices)
+    return panels
+
+
+def pack_into(panels: Array, matrices: Array) -> None:
+    """`panels` holds zeros."""
     if _suits_a_kernel(matrices):
-        return _packed_by_kernel(matrices, matrices.dtype)[0]
+        _pack_by_kernel(panels, matrices)
+        return
     *batch, depth, columns = matrices.shape
     width = panel_width(matrices.dtype)
     whole, rest = divmod(columns, width)
-    packed = aligned_zeros((*batch, whole + bool(rest), depth, width), matrices.dtype)
-    by_row = np.moveaxis(packed, -3, -2)
+    by_row = np.moveaxis(panels, -3, -2)
     by_row[..., :whole, :] = matrices[..., : whole * width].reshape(*batch, depth, whole, width)
     if rest:
         by_row[..., whole, :rest] = matrices[..., whole * width :]
-    return packed
 
 
-def pack_narrowest(matrices: Array) -> Array:
+def pack_narrowest(store: WeightStore, matrices: Array) -> Array:
     """`pack`, in 16 bits if the matrix is large and that changes no bit of any weight."""
     if matrices.dtype == FLOAT32 and _suits_a_kernel(matrices):
-        sample = matrices[:_SAMPLE, :_SAMPLE]
+        sample = matrices[:: len(matrices) // _SAMPLE + 1, -_SAMPLE:]
         for half in (BFLOAT16, FLOAT16):
             with np.errstate(all="ignore"):
                 may_fit = np.array_equal(sample.astype(half).astype(FLOAT32), sample)
             if may_fit:
-                packed, is_exact = _packed_by_kernel(matrices, half)
-                if is_exact:
-                    return packed
-    return pack(matrices)
+                panels = zero_panels(store, matrices.shape, half)
+                if _pack_by_kernel(panels, matrices):
+                    return panels
+    return pack(store, matrices)
 
 
 def _suits_a_kernel(matrix: Array) -> bool:
@@ -73,10 +88,9 @@ def _suits_a_kernel(matrix: Array) -> bool:
     return matrix.ndim == 2 and matrix.size >= _LARGE and is_contiguous
 
 
-def _packed_by_kernel(matrix: Array, stored: DType) -> tuple[Array, bool]:
-    """The panels, and whether they hold every element exactly."""
-    (depth, columns), width = matrix.shape, panel_width(matrix.dtype)
-    panels = aligned_zeros((ceiling_divide(columns, width), depth, width), stored)
+def _pack_by_kernel(panels: Array, matrix: Array) -> bool:
+    """Says whether the panels hold every element exactly."""
+    (depth, columns), stored = matrix.shape, panels.dtype
     by_rows = matrix.flags.c_contiguous
     arguments = {
         "source": matrix if by_rows else matrix.T,
@@ -87,8 +101,8 @@ def _packed_by_kernel(matrix: Array, stored: DType) -> tuple[Array, bool]:
         "column_stride": 1 if by_rows else depth,
     }
     if stored == matrix.dtype:
-        return panels, run_now(pack_panels(**arguments, dtype=stored))
-    return panels, run_now(pack_halves(**arguments, dtype=FLOAT32, stored=stored))
+        return run_now(pack_panels(**arguments, dtype=stored))
+    return run_now(pack_halves(**arguments, dtype=FLOAT32, stored=stored))
 
 
 @kernel

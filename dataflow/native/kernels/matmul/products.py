@@ -85,7 +85,9 @@ def _packed(
         matrices = value[:, None] if b.rank == 1 else value
         matrices = matrices.swapaxes(-1, -2) if transposed else matrices
         form = ("panels", transposed)
-        packed = context.weights.derived(value, form, lambda: pack_narrowest(matrices))
+        packed = context.weights.derived(
+            value, form, lambda: pack_narrowest(context.weights, matrices)
+        )
         return [], Weights(packed, depth, columns)
     count, each = math.prod(b.shape[:-2]), depth * padded(columns, b.dtype)
     panels = context.scratch((count, each), b.dtype)

@@ -241,7 +241,7 @@ def _prepared(context: LoweringContext, entry: Entry, direction: int, hidden: in
 
     def prepare() -> Array:
         spread = _by_gate(value[direction], hidden)
-        return pack(spread.T) if spread.ndim == 2 else spread
+        return pack(context.weights, spread.T) if spread.ndim == 2 else spread
 
     return context.weights.derived(value, ("gates", direction, hidden), prepare)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dataflow.native.kernels.matmul.panels import pack_narrowest
+from tensor_map.weights import WeightStore
 from tests.support import check, check_node, model, node, normal
 
 
@@ -65,7 +66,7 @@ def test_weights_are_stored_in_16_bits_only_if_all_fit(fitting, transposed):
     weights = weights.astype("bfloat16" if fitting == "all but one" else fitting).astype(np.float32)
     if fitting == "all but one":
         weights[-1, -1] = 1 + 2**-20
-    panels = pack_narrowest(np.asfortranarray(weights) if transposed else weights)
+    panels = pack_narrowest(WeightStore(), np.asfortranarray(weights) if transposed else weights)
     assert panels.dtype == ("float32" if fitting == "all but one" else fitting)
     unpacked = panels.swapaxes(0, 1).reshape(depth, -1).astype(np.float32)
     np.testing.assert_array_equal(unpacked[:, :columns], weights)

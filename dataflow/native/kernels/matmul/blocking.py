@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.formulas import Formula, Term, work_of
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, MaybeOut, Out, Record
+from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, MaybeOut, Out
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
@@ -26,17 +26,13 @@ from dataflow.native.kernels.matmul.multiply import (
     widen_panel,
 )
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result
+from dataflow.native.kernels.matmul.tiling import Result, changed
 from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
 from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.entries import Entry
 
-Kind = TypeVar("Kind", bound=Record)
-
 _RELU = (Term("Relu", (0,)),)
-#: The most terms that are summed at once. Each such sum starts from zero, which bounds its drift.
-_DEPTH_BLOCK = 1024
-_DEPTH_FOR_FEW_ROWS = 16 * _DEPTH_BLOCK  # they reuse nothing, and long streams are the fastest
+_DEPTH_BLOCK = 1024  # rows of a panel that stay in cache while tile after tile reads them
 #: Cores with wider vectors have larger second-level caches. This leaves over half to the panels.
 _LEFT_BYTES_PER_LANE = 24 << 10
 _ROWS_THAT_REPAY = 144
@@ -204,15 +200,10 @@ def _emit_depth_blocks(
     streams = result.rows <= FEW_ROWS
     if blocks:
         streams &= depth % blocks.size == 0
-    step = streams.where(max(_DEPTH_FOR_FEW_ROWS, blocks.size if blocks else 0), depth_block)
+    step = streams.where(depth, depth_block)  # few rows reuse nothing
     with k.loop(0, depth, step) as done:
-        count, is_first = (depth - done).at_most(step), done == 0
-        part = _changed(
-            result,
-            start=Pointer.at(is_first.where(result.start.address, result.out.address), dtype),
-            start_stride=is_first.where(result.start_stride, result.out_stride),
-            floor=(done + count == depth).where(result.floor, -math.inf),
-        )
+        count = (depth - done).at_most(step)
+        part = result.of_terms(Span(done, done + count), depth)
         elements = right.elements + (blocks.words_for(done) if blocks else done) * width
         factors = {"left": left + done, "left_stride": depth, "depth": count, "dtype": dtype}
         row_bytes = width * stored.itemsize
@@ -224,7 +215,7 @@ def _emit_depth_blocks(
 
         for reads_in_place in k.either(streams) if stored != dtype else [True]:
             if reads_in_place:
-                panels = _changed(right, elements=elements)
+                panels = changed(right, elements=elements)
                 k.call(
                     multiply_tiles,
                     **factors,
@@ -238,17 +229,13 @@ def _emit_depth_blocks(
                 panel = elements + column // width * right.panel_stride
                 whole = round_up(count, blocks.size) if blocks else count
                 k.call(widen_panel, panel=panel, out=spare, depth=whole, dtype=dtype, blocks=blocks)
-                strip = _changed(
+                strip = changed(
                     part,
                     out=part.out + column,
                     start=part.start.unless_null(column),
                     columns=(result.columns - column).at_most(width),
                 )
-                widened = _changed(right, elements=spare)
+                widened = changed(right, elements=spare)
                 k.call(
                     multiply_tiles, **factors, right=widened, result=strip, upcoming=after(panel)
                 )
-
-
-def _changed(record: Kind, **changes: object) -> Kind:
-    return type(record)(**vars(record) | changes)

@@ -18,7 +18,7 @@ from dataflow.native.codegen.vector_math import ROUNDER, across, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result, emit_tiles, zero_sums
+from dataflow.native.kernels.matmul.tiling import Result, Tile, emit_tiles, zero_sums
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import FLOAT32, INT8, INT16, INT32, DType
 
@@ -107,10 +107,10 @@ def multiply_bytes(
     groups_per_block, code_rows = blocks.size // size, size // blocks.codes_per_word
     groups = round_up(depth, blocks.size) // size
 
-    def sum_tile(rows: list[Value], panel: Value) -> list[list[Value]]:
-        first_word = panels + panel * blocks.words_for(depth) * width
-        lines = [left.apart(row * left_stride) for row in rows]
-        totals = zero_sums(k, vector, len(rows))
+    def sum_tile(tile: Tile) -> list[list[Value]]:
+        first_word = panels + tile.panel * blocks.words_for(depth) * width
+        lines = [left.apart(row * left_stride) for row in tile.rows]
+        totals = zero_sums(k, vector, len(tile.rows))
         with k.loop(groups) as group:
             place = first_word + group // groups_per_block * (blocks.words * width)
             block, first_row = Block(k, place, blocks), group % groups_per_block * code_rows
@@ -130,7 +130,8 @@ def multiply_bytes(
         return [[total.value for total in pair] for pair in totals]
 
     # A row holds four vectors of sums: two of integers and two of floats.
-    emit_tiles(k, result, (1, 4, 6) if k.target.registers >= 32 else (1, 3), sum_tile)
+    heights = (1, 4, 6) if k.target.registers >= 32 else (1, 3)
+    emit_tiles(k, result, heights, sum_tile, depth, longest_sum=depth)  # groups bound the drift
 
 
 def _integer_sums(

@@ -17,8 +17,8 @@ from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks, decode
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result, emit_tiles, zero_sums
-from tensor_map.dimensions import ceiling_divide
+from dataflow.native.kernels.matmul.tiling import Result, Tile, emit_tiles, zero_sums
+from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT32, UINT8, DType
 from tensor_map.narrow_dtypes import HALVES
 
@@ -31,6 +31,8 @@ FEW_ROWS = 4
 _STREAM_AHEAD = 1024
 _STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
 _CACHE_LINE, _CACHE_WAYS, _PAGE = 64, 8, 4096
+_LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
+_LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
 _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 
 
@@ -77,23 +79,25 @@ def multiply_tiles(
     tiles = ceiling_divide(result.rows.at_least(1), collide.where(heights[-2], heights[-1]))
     ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
 
-    def sum_tile(rows: list[Value], panel: Value) -> list[list[Value]]:
+    def sum_tile(tile: Tile) -> list[list[Value]]:
+        rows, panel, (begin, stop) = tile
         offset, is_one_row = panel * right.panel_stride, len(rows) == 1
         next_panel = upcoming.address + offset * right.elements.dtype.itemsize
-        ahead.value = (rows[0] == 0).where(next_panel, ahead.value)
+        ahead.value = ((rows[0] == 0) & (begin == 0)).where(next_panel, ahead.value)
         sets = [
             zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if is_one_row else 1)
         ]
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
-        ends = [left.apart(row * left_stride + depth) for row in rows]
-        first = right.elements + offset
+        ends = [left.apart(row * left_stride + stop) for row in rows]
+        skipped = blocks.words_for(begin) if blocks else begin
+        first, count = right.elements + (offset + skipped * right.row_stride), stop - begin
         if blocks:
-            weights = _decoded_rows(k, first, depth, blocks)
+            weights = _decoded_rows(k, first, count, blocks)
         elif is_one_row and not is_narrow:
             is_cached = depth * result.columns * dtype.itemsize <= _STAYS_IN_CACHE
-            weights = _streamed_rows(k, first, right.row_stride, depth, is_cached)
+            weights = _streamed_rows(k, first, right.row_stride, count, is_cached)
         else:
-            weights = _plain_rows(k, first, right.row_stride, depth, len(sets))
+            weights = _plain_rows(k, first, right.row_stride, count, len(sets))
         for turn, (index, pair) in enumerate(weights):
             for end, totals in zip(ends, sets[turn % len(sets)], strict=True):
                 factor = end[index].splat(vector.lanes)
@@ -110,7 +114,9 @@ def multiply_tiles(
             for pairs in zip(*sets, strict=True)
         ]
 
-    emit_tiles(k, result, heights, sum_tile, avoids_tallest=collide)
+    longest = round_up(_LONGEST_SUM, blocks.size) if blocks else _LONGEST_SUM
+    longest_sum = (result.rows == 1).where(_LONGER_FOR_ONE_ROW * longest, longest)
+    emit_tiles(k, result, heights, sum_tile, depth, longest_sum, avoids_tallest=collide)
 
 
 @kernel

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from dataflow.native.codegen.builder import Builder, Variable
+from dataflow.native.codegen.builder import Builder, Span, Variable
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.kernels.matmul.panels import panel_width
+
+Kind = TypeVar("Kind", bound=Record)
 
 #: For each row of a tile, its two vectors.
 Sums: TypeAlias = list[list[Variable]]
@@ -29,6 +32,28 @@ class Result(Record):
     rows: Int
     columns: Int
 
+    def of_terms(self, terms: Span, depth: Value) -> Result:
+        """What some of the `depth` terms do: add their sum to what those before left in `out`."""
+        is_first = terms.first == 0
+        return changed(
+            self,
+            start=Pointer.at(is_first.where(self.start.address, self.out.address), self.out.dtype),
+            start_stride=is_first.where(self.start_stride, self.out_stride),
+            floor=(terms.stop == depth).where(self.floor, -math.inf),
+        )
+
+
+class Tile(NamedTuple):
+    """The numbers of its rows and its panel, and the terms to be summed."""
+
+    rows: list[Value]
+    panel: Value
+    terms: Span
+
+
+def changed(record: Kind, **changes: object) -> Kind:
+    return type(record)(**vars(record) | changes)
+
 
 def zero_sums(k: Builder, like: Value, height: int) -> Sums:
     zero = k.constant(0, like.dtype, like.lanes)
@@ -39,10 +64,12 @@ def emit_tiles(
     k: Builder,
     result: Result,
     heights: Sequence[int],
-    sum_tile: Callable[[list[Value], Value], list[list[Value]]],
+    sum_tile: Callable[[Tile], list[list[Value]]],
+    depth: Value,
+    longest_sum: Value,
     avoids_tallest: Value | bool = False,
 ) -> None:
-    """`sum_tile(rows, panel)` emits one tile's products, from the numbers of its rows and panel.
+    """`sum_tile` emits a tile's sums of up to `longest_sum` terms, two vectors for each row.
 
     There is code for each of the ascending `heights`. A tile with fewer rows than its code repeats
     its last one. All of them leave their sums on the stack, for one small loop to finish.
@@ -60,16 +87,16 @@ def emit_tiles(
             with k.loop(height) as row:  # they arrive while the tile is summed
                 (out + row * result.out_stride).prefetch()
                 (out + (row * result.out_stride + lanes)).prefetch()
-            for shorter, each in itertools.pairwise((0, *heights)):
-                with k.when((height > shorter) & (height <= each)):
-                    rows = [top + row for row in range(each)]
-                    rows[shorter + 1 :] = [
-                        row.at_most(done.value - 1) for row in rows[shorter + 1 :]
-                    ]
-                    vectors = itertools.chain(*sum_tile(rows, column // width))
-                    for number, vector in enumerate(vectors):
-                        (sums + number * lanes).store(vector)
-            _finish_tile(k, result, sums, top, column, height)
+            with k.loop(0, depth.at_least(1), longest_sum) as first:
+                terms = Span(first, (first + longest_sum).at_most(depth))
+                for shorter, each in itertools.pairwise((0, *heights)):
+                    with k.when((height > shorter) & (height <= each)):
+                        rows = [top + row for row in range(shorter + 1)]
+                        rows += [top + (height - 1).at_most(row) for row in range(len(rows), each)]
+                        pairs = sum_tile(Tile(rows, column // width, terms))
+                        for number, vector in enumerate(itertools.chain(*pairs)):
+                            (sums + number * lanes).store(vector)
+                _finish_tile(k, result.of_terms(terms, depth), sums, top, column, height)
 
 
 def _finish_tile(

@@ -8,7 +8,7 @@ from dataflow.native.kernels.matmul.byte_activations import suits_bytes
 from tensor_map.narrow_dtypes import INT4
 from tests.nodes.microsoft.blocks import block_weights, random_bytes
 from tests.nodes.microsoft.vendor import DOMAIN, vendor_model
-from tests.support import assert_same, check, model, node, normal
+from tests.support import assert_same, check, check_sizes, model, node, normal
 
 ROWS = (1, 2, 5, 6, 13)
 
@@ -82,3 +82,15 @@ def test_gathered_rows(dtype, per_byte):
     feeds, inputs = {"indices": np.array([4, -5, 5, 2])}, "data indices scales zeros"
     proto = vendor_model("GatherBlockQuantized", feeds, constants, inputs=inputs, block_size=16)
     check(proto, feeds, native=True)
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_new_sizes_need_no_new_plan(accuracy_level):
+    feeds = [{"a": on_a_grid(rows, 64)} for rows in (2, 3, 4, 30, 200)]
+    check_sizes(product(64, 70, accuracy_level=accuracy_level), feeds[:2], feeds[2:], 1e-4)
+
+
+def test_each_thread_widens_panels_in_its_own_room():
+    proto, feeds = product(256, 200), {"a": normal(50, 256)}
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, feeds)
+    assert_same(dataflow.InferenceSession(proto, threads=3).run(None, feeds), want, 1e-4)

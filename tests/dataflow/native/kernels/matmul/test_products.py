@@ -3,7 +3,7 @@ import pytest
 
 from dataflow.native.kernels.matmul.panels import pack_narrowest
 from tensor_map.weights import WeightStore
-from tests.support import check, check_node, model, node, normal
+from tests.support import check, check_node, check_sizes, model, node, normal
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -81,3 +81,15 @@ def test_a_very_long_sum_does_not_drift(rows):
     feeds = {"a": np.full((rows, 300_000), 0.1, np.float32), "b": np.ones(300_000, np.float32)}
     want = [np.full(rows, 30_000, np.float32)]
     check(model(node("MatMul", "a b"), feeds), feeds, want=want, tolerance=1e-4)
+
+
+def test_new_sizes_need_no_new_plan():
+    nodes = [
+        node("MatMul", "x w", "p"),
+        node("Transpose", "p", "t", perm=[0, 2, 1]),
+        node("MatMul", "p t", "s"),
+        node("MatMul", "s x"),
+    ]
+    proto = model(nodes, {"x": ["batch", "n", 5]}, constants={"w": normal(5, 40) / 8})
+    feeds = [{"x": normal(*sizes, 5)} for sizes in ((2, 3), (3, 4), (2, 7), (4, 33), (5, 2))]
+    check_sizes(proto, feeds[:2], feeds[2:], tolerance=1e-4)

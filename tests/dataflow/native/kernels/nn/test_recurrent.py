@@ -3,7 +3,7 @@ import pytest
 
 import dataflow
 from dataflow.native.jit import compiler
-from tests.support import assert_same, check, model, node, normal, reference_session
+from tests.support import assert_same, check, check_sizes, model, node, normal, reference_session
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 CELLS = [("RNN", {}), ("GRU", {}), ("GRU", {"linear_before_reset": 1}), ("LSTM", {})]
@@ -185,3 +185,8 @@ def test_an_input_of_the_wrong_size_is_an_error(engine, name):
 def test_bad_attributes_are_refused(options, message):
     with pytest.raises(dataflow.DataflowError, match=message):
         dataflow.InferenceSession(recurrent("GRU", **options)[0])
+
+
+def test_new_lengths_and_batches_need_no_new_plan():
+    proto, feeds = recurrent("LSTM", direction="bidirectional")
+    check_sizes(proto, [feeds(2, 3), feeds(3, 2)], [feeds(9, 4), feeds(2, 14)], engines=["native"])

@@ -183,9 +183,7 @@ def test_two_classes_as_each_exporter_writes_them(ids, weights, base, transform,
 
 def test_text_labels_leave_the_trees_native():
     settings = {**full_trees("class", 5, 3, 3), "classlabels_strings": ["é", "b", "東"]}
-    session = check_ml("TreeEnsembleClassifier", halves(9), native=False, **settings)
-    actions = session.bind({"x": halves(9)})._bound.stage.actions
-    assert [action.node.op_type for action in actions if not action.is_native] == ["ClassNames"]
+    check_ml("TreeEnsembleClassifier", halves(9), native=True, **settings)
 
 
 def test_a_root_may_be_listed_last_or_be_a_leaf():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -181,7 +180,3 @@ def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowe
     rows, columns = axes.pop(), axes.pop(innermost)
     matrices = axes.pop() if axes else Axis(1, (0, 0))
     return repeated(_call(x, out, matrices, rows, columns), axes, "x", "out")
-
-
-def transpose_matrices(dtype: DType) -> Callable[..., Call]:
-    return lambda *arguments, work=0: transposition_call(*arguments)

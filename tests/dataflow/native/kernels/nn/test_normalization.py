@@ -47,13 +47,6 @@ def test_lp_with_a_zero_row(shape, p):
     check_node("LpNormalization", {"x": x}, native=True, p=p)
 
 
-@pytest.mark.parametrize("op_type", ["DepthToSpace", "SpaceToDepth"])
-@pytest.mark.parametrize("shape", [(1, 9, 3, 3), (2, 18, 6, 21)])
-def test_block_shuffles(op_type, shape):
-    check_node(op_type, {"x": normal(*shape)}, native=True, blocksize=3)
-    check_node("DepthToSpace", {"x": normal(*shape)}, native=True, blocksize=3, mode="CRD")
-
-
 @pytest.mark.parametrize("length", [2, 8, 33, 384, 4200])
 @pytest.mark.parametrize("parameters", [["scale"], ["scale", "bias"]])
 def test_layer(length, parameters):

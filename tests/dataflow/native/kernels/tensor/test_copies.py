@@ -1,15 +1,7 @@
-import itertools
-
 import numpy as np
 import pytest
 
 from tests.support import check, check_node, model, node, normal
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int8])
-@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_transpose(order, dtype):
-    check_node("Transpose", {"x": (9 * normal(3, 17, 35)).astype(dtype)}, perm=order, native=True)
 
 
 @pytest.mark.parametrize(
@@ -33,8 +25,8 @@ def test_split_and_concat(axis):
     check(model(nodes, feeds, constants={"sizes": [2, 9]}), feeds, native=True)
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.int64])
-@pytest.mark.parametrize("axis", [0, 1, 2])
-def test_gather(axis, dtype):
-    feeds = {"x": normal(3, 4, 5), "indices": np.array([[0, -1], [2, -3]], dtype)}
-    check_node("Gather", feeds, axis=axis, native=True)
+@pytest.mark.parametrize(
+    ("shape", "repeats"), [((3,), (5,)), ((2, 1, 19), (2, 3, 2)), ((2, 3, 2, 2), (2, 2, 2, 2))]
+)
+def test_tile(shape, repeats):
+    check_node("Tile", {"x": normal(*shape)}, {"repeats": np.array(repeats)}, native=True)

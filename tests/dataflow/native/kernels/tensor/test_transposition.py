@@ -1,7 +1,9 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from tests.support import check_node
+from tests.support import check_node, normal
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
@@ -16,3 +18,9 @@ def test_either_side_may_be_short(short, dtype):
 def test_the_last_axis_moves_among_others(order):
     x = np.arange(3 * 17 * 2 * 19, dtype=np.float32).reshape(3, 17, 2, 19)
     check_node("Transpose", {"x": x}, perm=order, native=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int8])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_transpose(order, dtype):
+    check_node("Transpose", {"x": (9 * normal(3, 17, 35)).astype(dtype)}, perm=order, native=True)

@@ -10,6 +10,7 @@ import numpy as np
 from nodes.fused.members import Fused
 from nodes.node import Node, Step
 from nodes.support.steps import call, copy, in_order
+from tensor_map.assumptions import broadcast_shapes
 from tensor_map.dtypes import Array
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
@@ -48,21 +49,26 @@ class RepeatHeads(Node):
 class FusedRotary(Node):
     """`x * cos + concatenate([-high, low]) * sin`, for the halves of x's last axis.
 
-    With `perm`, x is the input with its other axes transposed. The tables broadcast to x.
+    With `perm`, x is the input with its other axes transposed. The tables broadcast to x, or to
+    its halves, which then share them.
     """
 
     perm: tuple[int, ...] | None = None
 
     def determine_output_shape(self, x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
-        return x.with_shape([x.shape[axis] for axis in self.perm or range(x.rank)])
+        shape = tuple(x.shape[axis] for axis in self.perm or range(x.rank))
+        broadcast_shapes(shape[:-1], cos.shape[:-1], sin.shape[:-1])  # raises if they do not fit
+        return x.with_shape(shape)
 
     def bind(self, x: Array, cos: Array, sin: Array, *, out: Array, scratch: Scratch) -> Step:
-        x, turned = x.transpose(self.perm or range(x.ndim)), scratch.like(out)
-        (low, high), (turned_low, turned_high) = np.split(x, 2, -1), np.split(turned, 2, -1)
+        x = x.transpose(self.perm or range(x.ndim))
+        (low, high), (out_low, out_high) = np.split(x, 2, -1), np.split(out, 2, -1)
+        half, product = low.shape[-1], scratch.like(low)
         return in_order(
-            call(np.negative, high, turned_low),
-            copy(low, turned_high),
-            call(np.multiply, turned, sin, turned),
-            call(np.multiply, x, cos, out),
-            call(np.add, out, turned, out),
+            call(np.multiply, low, cos[..., :half], out_low),
+            call(np.multiply, high, sin[..., :half], product),
+            call(np.subtract, out_low, product, out_low),
+            call(np.multiply, high, cos[..., -half:], out_high),
+            call(np.multiply, low, sin[..., -half:], product),
+            call(np.add, out_high, product, out_high),
         )

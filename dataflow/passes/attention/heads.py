@@ -6,6 +6,7 @@ from dataflow.passes.layout.transposes import order_of
 from dataflow.passes.matching import Match, Op, Value
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.attention import RepeatHeads
+from nodes.nn.attention import Attention
 from nodes.node import Node
 from nodes.registry import make
 from tensor_map.dimensions import is_number
@@ -30,6 +31,20 @@ def fuse_repeats(match: Match) -> Node:
         "it does not repeat each head a fixed number of times",
     )
     return RepeatHeads("RepeatHeads", [match.value("x")], [match.output], {"count": count})
+
+
+_keys = Op(RepeatHeads, Value("keys"), name="repeated keys")
+_values = Op(RepeatHeads, Value("values"), name="repeated values")
+
+
+@rewrites(Op(Attention, Value("queries"), _keys, _values, ...))
+def skip_repeats(match: Match) -> Node:
+    """The Attention operator shares heads by itself."""
+    node, shared = match.root, match.spec("keys").shape[1]
+    match.require(not any((*node.inputs[4:6], *node.outputs[1:3])), "it caches the repeated heads")
+    match.require(match.spec("values").shape[1] == shared, "keys and values repeat differently")
+    inputs = (node.inputs[0], match.value("keys"), match.value("values"), *node.inputs[3:])
+    return node.copy(inputs=inputs, kv_num_heads=None, originals=())
 
 
 _flat = Op("Reshape", _x, ..., name="flat")

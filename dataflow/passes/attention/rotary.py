@@ -1,10 +1,10 @@
-"""Rotary position embeddings as transformers writes them: `x * cos + rotate_half(x) * sin`."""
+"""Rotary position embeddings, as transformers writes them and as the standard defines them."""
 
 from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.layout.transposes import order_of
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import Match, MismatchError, Op, Value
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.attention import FusedRotary
@@ -13,21 +13,29 @@ from nodes.tensor.movement import Concat, Slice, Split
 from tensor_map.dimensions import is_number
 from tensor_map.specs import TensorSpec
 
-_x, _cos, _sin = Value("x", where=floats), Value("cos"), Value("sin")
-_turned = Op("Concat", Op("Neg", Value("high")), Value("low"), name="turned")
+_x, _cos, _sin = Value("x"), Value("cos"), Value("sin")
+_low, _high = Value("low"), Value("high")
 
 
-@rewrites(_x * _cos + _turned * _sin)
-def fuse(match: Match) -> Node:
-    x = match.spec("x")
-    match.require_output_like("x")
-    match.require(1 <= x.rank <= 4 and is_number(x.shape[-1]), "x has no fixed last axis")
-    match.require(match.node("turned", Concat).axis in (-1, x.rank - 1), "another axis is joined")
-    halves = [_half_of(match.editor, match.value(n), match.value("x"), x) for n in ("low", "high")]
-    match.require(halves == [0, 1], "low and high are not the halves of x")
-    for table in ("cos", "sin"):
-        match.require(match.spec(table).shape[-1:] == x.shape[-1:], f"{table} is narrower than x")
-    return FusedRotary("FusedRotary", [match.value(n) for n in ("x", "cos", "sin")], [match.output])
+@rewrites(_x * _cos + Op("Concat", Op("Neg", _high), _low, name="joined") * _sin)
+def fuse_rotated_halves(match: Match) -> Node:
+    """`x * cos + rotate_half(x) * sin`."""
+    return _fused(match, match.value("x"), tables_like="x")
+
+
+@rewrites(Op("Concat", _low * _cos - _high * _sin, _high * _cos + _low * _sin, name="joined"))
+def fuse_turned_pairs(match: Match) -> Node:
+    """The body of the standard RotaryEmbedding, which has an angle for each pair."""
+    return _fused(match, "".join(match.node("low").inputs[:1]), tables_like="low")
+
+
+@rewrites(Op("Concat", Op(FusedRotary, _x, _cos, _sin, name="turned"), Value("rest")))
+def skip_empty_rest(match: Match) -> Node:
+    """That body sets aside the features that do not turn, even if there are none."""
+    whole, turned = match.node("x", Split).inputs[0], match.node("turned")
+    match.require_output_like("turned")
+    match.require(match.editor.tensor(whole) == match.spec("x"), "some features do not turn")
+    return turned.copy(inputs=(whole, *turned.inputs[1:]), outputs=(match.output,), originals=())
 
 
 @rewrites(Op(FusedRotary, Op("Transpose", _x, name="transposed"), _cos, _sin))
@@ -39,6 +47,20 @@ def take_in_transposes(match: Match) -> Node:
     return match.root.copy(
         inputs=tuple(match.value(name) for name in ("x", "cos", "sin")), perm=order, originals=()
     )
+
+
+def _fused(match: Match, whole: str, tables_like: str) -> Node:
+    x = floats(match.editor, whole)
+    if x is None or not 1 <= x.rank <= 4 or not is_number(x.shape[-1]):
+        raise MismatchError("what turns is not floats with a fixed last axis")
+    match.require(match.editor.tensor(match.output) == x, "the tables change the shape")
+    match.require(match.node("joined", Concat).axis in (-1, x.rank - 1), "another axis is joined")
+    halves = [_half_of(match.editor, match.value(name), whole, x) for name in ("low", "high")]
+    match.require(halves == [0, 1], "low and high are not the halves of one value")
+    widths = {match.spec(name).shape[-1:] for name in ("cos", "sin", tables_like)}
+    match.require(len(widths) == 1, f"the tables are narrower than {tables_like}")
+    inputs = [whole, match.value("cos"), match.value("sin")]
+    return FusedRotary("FusedRotary", inputs, [match.output])
 
 
 def _half_of(editor: Editor, name: str, whole_name: str, whole: TensorSpec) -> int | None:

@@ -101,7 +101,8 @@ def lower_fused_rotary(
     source = Strided.of(x).transposed(node.perm or range(x.rank))
     rows, features = (1, *source.shape)[-2:]
     half, angles = features // 2, Angles.counting_from(None)
-    return _call(source, Strided.of(context.out), cos, sin, angles, half, rows, half, False)
+    out, second_column = Strided.of(context.out), cos.shape[-1] - half
+    return _call(source, out, cos, sin, angles, half, rows, second_column, interleaved=False)
 
 
 @lowers(RotaryEmbedding)

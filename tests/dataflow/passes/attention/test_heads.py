@@ -80,3 +80,12 @@ def test_a_decoder_keeps_one_copy_for_each_cache():
     left = op_types(check(proto, prompt, *steps, tolerance=1e-4))
     assert [left.count(name) for name in ("Concat", "FusedRotary", "FusedAttention")] == [4, 4, 2]
     assert not {"Expand", "Slice", "RepeatHeads"} & set(left)
+
+
+@pytest.mark.parametrize(("outputs", "repeats"), [("y", 0), ("y present_keys present_values", 2)])
+def test_the_attention_operator_needs_no_repeats(outputs, repeats):
+    one = node("Attention", "q keys values", outputs)
+    feeds = {"q": normal(2, 6, 5, 8), "k": normal(2, 2, 11, 8), "v": normal(2, 2, 11, 8, seed=1)}
+    nodes = [*repeated("k", "keys"), *repeated("v", "values"), one]
+    session = check(model(nodes, feeds, outputs, CONSTANTS, 23), feeds, native=True)
+    assert op_types(session) == [*["RepeatHeads"] * repeats, "Attention"]

@@ -1,5 +1,6 @@
 import pytest
 
+import dataflow
 from tests.support import check, model, node, normal, op_types
 
 SLICES = [node("Slice", "x zero half last", "low"), node("Slice", "x half end last", "high")]
@@ -46,3 +47,26 @@ def test_a_transpose_that_others_read_stays():
 )
 def test_what_only_looks_like_it_is_left(change):
     assert "FusedRotary" not in rotary(**change)
+
+
+@pytest.mark.parametrize("turned", [0, 16])
+def test_the_body_of_the_standard_operator(turned):
+    half = (turned or 40) // 2
+    one = node("RotaryEmbedding", "x cos sin", rotary_embedding_dim=turned, num_heads=3)
+    inputs = {"x": [2, "n", 120], "cos": [2, "n", half], "sin": [2, "n", half]}
+    feeds = [
+        {"x": normal(2, n, 120), "cos": normal(2, n, half), "sin": normal(2, n, half, seed=1)}
+        for n in (1, 5)
+    ]
+    left = op_types(check(model(one, inputs, opset=23), *feeds, native=True))
+    assert left.count("FusedRotary") == 1
+    assert left.count("Concat") == left.count("Split") == bool(turned)
+
+
+def test_tables_that_do_not_fit_are_an_error(engine):
+    inputs = {"x": [1, 2, 5, 8], "cos": [1, "n", 4], "sin": [1, "n", 4]}
+    proto = model(node("RotaryEmbedding", "x cos sin"), inputs, opset=23)
+    session = dataflow.InferenceSession(proto, engine=engine)
+    assert "FusedRotary" in op_types(session)
+    with pytest.raises(dataflow.ShapeError, match="cannot be broadcast"):
+        session.run(None, {"x": normal(1, 2, 5, 8), "cos": normal(1, 3, 4), "sin": normal(1, 3, 4)})

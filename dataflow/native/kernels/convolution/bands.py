@@ -17,12 +17,14 @@ from dataflow.native.codegen.parameters import Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.convolution.fetching import Wishes
 from dataflow.native.kernels.convolution.geometry import Volume, Way
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
 
 _LARGEST_BAND = 1 << 28  # elements; terms have 32 bits
+_NEAR_ELEMENTS = 128 << 10  # of an input and an output that the second cache may still hold
 _ALIGNMENT = 16  # elements
 
 
@@ -57,7 +59,8 @@ class Shape(Record):
 class Walk(Record):
     """Blocks start at multiples of the units, and a band reaches to the end of its last unit.
 
-    Threads share the filters, `filter_unit` at a time, if there are under `few_pixels`.
+    Threads share the filters, `filter_unit` at a time, if there are under `few_pixels`. Each window
+    gives `row_phases` by `column_phases` pixels of the output.
     """
 
     sources: Sources
@@ -73,6 +76,10 @@ class Walk(Record):
     filters: Int
     filter_unit: Int
     few_pixels: Int
+    out_height: Int
+    out_width: Int
+    row_phases: Int
+    column_phases: Int
 
 
 class Block(NamedTuple):
@@ -84,6 +91,7 @@ class Block(NamedTuple):
     filters: Span
     x: Pointer  # where the first window starts
     line: Value
+    wishes: Wishes
 
 
 class Bands:
@@ -124,8 +132,13 @@ class Bands:
         filters: int,
         filter_unit: int,
         few_pixels: int,
+        spread: Sequence[Slide] = (),
     ) -> Walk:
-        """`takes_any_line` says that the kernel needs no band's line to be `self.line` long."""
+        """`takes_any_line` says that the kernel needs no band's line to be `self.line` long.
+
+        A transposed convolution gives its own slides, along the output, as `spread`.
+        """
+        down, along = spread or (Slide.pointwise(one.outputs) for one in self.volume.slides[1:])
         slices, rows, columns = map(Way.of, self.volume.slides)
         first, size = sources[0], round_up(self.size, _ALIGNMENT)
         is_whole = len(sources) == 1 and first.channels == first.pixel_step
@@ -153,6 +166,10 @@ class Bands:
             filters=filters,
             filter_unit=filter_unit,
             few_pixels=few_pixels,
+            out_height=down.size,
+            out_width=along.size,
+            row_phases=down.stride,
+            column_phases=along.stride,
         )
 
 
@@ -167,8 +184,8 @@ def _extent(slide: Slide, varies: bool, wanted: int, unit: int) -> int:
 
 
 @contextmanager
-def each_block(k: Builder, walk: Walk) -> Iterator[Block]:
-    """A loop over this thread's blocks."""
+def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[Block]:
+    """A loop over this thread's blocks. `outputs` are laid out like the output."""
     shape, height, width = walk.shape, walk.shape.rows.outputs, walk.shape.columns.outputs
     planes, units = walk.images * shape.slices.outputs, ceiling_divide(height, walk.row_unit)
     panels = (walk.filters // walk.filter_unit).at_least(1)
@@ -177,6 +194,9 @@ def each_block(k: Builder, walk: Walk) -> Iterator[Block]:
     some_units, (first, stop) = k.share_matrix(planes * units, panels, by_rows)
     last = (stop == panels).where(walk.filters, stop * walk.filter_unit)
     filters, position = Span(first * walk.filter_unit, last), k.variable(some_units.first)
+    wishes = Wishes(k)
+    elements = planes * height * width * (shape.channels + walk.filters)
+    is_far = by_rows & (elements > _NEAR_ELEMENTS)
     with k.while_(lambda: position.value < some_units.stop):
         plane, row = position.value // units, position.value % units * walk.row_unit
         rows = ((some_units.stop - position.value) * walk.row_unit).at_most(walk.block_rows)
@@ -187,7 +207,35 @@ def each_block(k: Builder, walk: Walk) -> Iterator[Block]:
             down = _reached(shape.rows, row, round_up(rows, walk.row_unit))
             along = _reached(shape.columns, column, round_up(columns, walk.column_unit))
             band = _band(k, walk, plane, down, along)
-            yield Block(plane, row, rows, column, columns, filters, *band)
+            wishes.clear()
+            with k.when(is_far):
+                ends_rows = column + columns == width
+                next_row, next_column = (
+                    ends_rows.where(row + rows, row),
+                    ends_rows.where(0, column + columns),
+                )
+                _wish_for_block(walk, wishes, outputs, plane, next_row, next_column)
+            yield Block(plane, row, rows, column, columns, filters, *band, wishes)
+
+
+def _wish_for_block(
+    walk: Walk, wishes: Wishes, outputs: Sequence[Pointer], plane: Value, row: Value, column: Value
+) -> None:
+    """The outputs come last, and so are fetched first. A volume's input is left out."""
+    shape = walk.shape
+    rows = (shape.rows.outputs - row).at_most(walk.block_rows)
+    columns = (shape.columns.outputs - column).at_most(walk.block_columns)
+    down, along = _reached(shape.rows, row, rows), _reached(shape.columns, column, columns)
+    width, lines = shape.columns.size, (shape.slices.size == 1).where(down.stop - down.first, 0)
+    pixel = (plane * shape.rows.size + down.first) * width + along.first
+    pixels = (along.stop - along.first).at_most(width)
+    for source in vars(walk.sources).values():
+        step = source.pixel_step
+        wishes.add(source.x, pixel * step, lines, pixels * step, width * step)
+    line, pixel_step = walk.out_width * walk.filters, walk.column_phases * walk.filters
+    offset = (plane * walk.out_height + row * walk.row_phases) * line + column * pixel_step
+    for out in outputs:
+        wishes.add(out, offset, rows * walk.row_phases, columns * pixel_step, line)
 
 
 def _reached(way: Way, first: Value, count: Value) -> Span:

@@ -19,9 +19,10 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.convolution.fetching import CACHE_LINE
 from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
 from tensor_map.dimensions import ceiling_divide, round_up
-from tensor_map.dtypes import Array, DType
+from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.memory import aligned_zeros
 
@@ -29,6 +30,7 @@ from tensor_map.memory import aligned_zeros
 Combination: TypeAlias = Literal["weighted", "maximum", "mean", "padded_mean"]
 
 _STRIP_ELEMENTS = 4096  # of a row; the rows of a strip that one window spans then stay in cache
+_NEAR_ELEMENTS = 96 << 10  # of an input that the second cache may still hold
 _MOST_UNROLLED_TAPS = 7
 _WORK_PER_TAP = 3
 
@@ -69,6 +71,7 @@ def combine_windows(
     strip = round_up(ceiling_divide(k.constant(_STRIP_ELEMENTS), channels), tile.pixels)
     strip = (width < 2 * strip).where(width, strip)
     strips, line = ceiling_divide(width, strip), columns.size * channels
+    is_far = images * slices.size * rows.size * line > _NEAR_ELEMENTS
     reach = (tile.pixels - 1) * columns.stride + (columns.taps - 1) * columns.dilation + 1
 
     def add_line(sums: list[Variable], source: Pointer, factors: Pointer, left: Value) -> None:
@@ -78,9 +81,14 @@ def combine_windows(
                 first = left + columns.dilation * tap
                 taps, step = range(tile.taps), tile.stride or 1
                 shares = [(factors + channels * (tap + j)).load(lanes) for j in taps if weighs]
+                walker = (source + first * channels).address
+                step_bytes = (
+                    channels if tile.stride else channels * columns.stride
+                ) * dtype.itemsize
                 for number in range((tile.pixels - 1) * step + tile.taps):
                     at = first + (number if tile.stride else columns.stride * number)
-                    address = (source + at * channels).address
+                    address = walker
+                    walker = walker + step_bytes
                     if not is_inside:
                         address = ((at >= 0) & (at < columns.size)).where(address, neutral.address)
                     value = Pointer.at(address, dtype).load(lanes)
@@ -88,6 +96,21 @@ def combine_windows(
                         if (j := number - i * step) in taps:
                             factor = shares[j] if weighs else None
                             total.value = _combined(how, value, factor, total.value)
+
+    def fetch_ahead(ahead: tuple[Variable, Variable]) -> None:
+        """A tile's share of what the strip's next row will read first and write."""
+        (read, written), size = ahead, tile.pixels * lanes * dtype.itemsize
+
+        def fetch(address: Value) -> None:
+            for offset in range(0, size, CACHE_LINE):
+                (Pointer.at(address, UINT8) + offset).prefetch(2)
+
+        with k.when(is_far):
+            with k.loop(rows.stride.at_most(2)) as i, k.loop(columns.stride.at_most(2)) as j:
+                fetch(read.value + i * line * dtype.itemsize + j * size)
+            fetch(written.value)
+            read.value += columns.stride * size
+            written.value += size
 
     with k.loop(*k.share(images * slices.outputs * strips * height)) as position:
         row, rest = position % height, position // height
@@ -98,6 +121,12 @@ def combine_windows(
         stop, pixel = (start + strip).at_most(width), (plane * height + row) * width
         top, row_taps = _taps_inside(rows, row)
         front, slice_taps = _taps_inside(slices, depth) if has_slices else (0, None)
+        bottom = (image * slices.size + front) * rows.size + top + (rows.taps - 1) * rows.dilation
+        newest = x + ((bottom + 1) * line + start * columns.stride * channels)
+        ahead = (
+            k.variable(newest.address),
+            k.variable((out + (pixel + width + start) * channels).address),
+        )
         with k.loop(start, stop, tile.pixels) as column:
             # Past the end of the row, a pixel goes to the last one's place and is written over.
             places = [(column + i).at_most(width - 1) for i in range(tile.pixels)]
@@ -110,6 +139,7 @@ def combine_windows(
                 with k.when(bias.address != 0):
                     first.value = (bias + channel).load(lanes)
                 sums = [k.variable(first.value) for _ in places]
+                fetch_ahead(ahead)
                 with _each(k, slice_taps) as slice_tap, k.loop(*row_taps) as row_tap:
                     at = image * slices.size + front + slices.dilation * slice_tap
                     source = x + (at * rows.size + top + row_tap * rows.dilation) * line

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import Int, MaybeIn, Out
+from dataflow.native.codegen.parameters import MaybeIn, Out
 from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
@@ -28,7 +28,8 @@ from tensor_map.recording import allows_shortcut, value_of
 
 _BLOCK_ELEMENTS = 6 << 10  # of input and output together, which then stay in the nearest cache
 _LARGE_WEIGHTS = 64 << 10  # elements, from which they do not stay in the second
-_BLOCK_COLUMNS = 32
+_BLOCK_LINE = 2048  # elements; memory is read faster in long runs
+_FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256
 
 
 class Layer(NamedTuple):
@@ -51,18 +52,15 @@ def convolve(
     filters: Filters,
     bias: MaybeIn,
     out: Out,
-    height: Int,
-    width: Int,
-    row_phases: Int,
-    column_phases: Int,
     finish: Finish,
     remainder: Remainder,
     *,
     dtype: DType,
 ) -> None:
-    """Each window gives `row_phases` by `column_phases` pixels of an output `height` by `width`."""
-    shape = walk.shape
-    with each_block(k, walk) as block:
+    """out[pixel, filter] = the epilogue of bias[filter] + the window's product with the filter."""
+    shape, height, width = walk.shape, walk.out_height, walk.out_width
+    row_phases, column_phases = walk.row_phases, walk.column_phases
+    with each_block(k, walk, [finish.addend, out]) as block:
         row, column = block.row * row_phases, block.column * column_phases
         pixel = (block.plane * height + row) * width + column
         grid = Grid(
@@ -78,7 +76,7 @@ def convolve(
         offset, addend = pixel * walk.filters, finish.addend
         addend = Pointer.at((addend.address == 0).where(0, (addend + offset).address), dtype)
         here = Finish(**vars(finish) | {"addend": addend})
-        filters.multiply(k, block.x, bias, out + offset, grid, block.filters, here)
+        filters.multiply(k, block.x, bias, out + offset, grid, block.filters, here, block.wishes)
         region = Region.of(pixel, grid.rows, grid.columns, width, block.filters)
         remainder.apply(k, out, region)
 
@@ -107,7 +105,7 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     panels = _for_each_group(tiling.table(len(terms)), groups, channels, tiling, packed.shape[1])
     work = layer.out.size * math.prod(volume.taps) * channels
     arguments = tiling.arguments(packed, terms, panels)
-    return _call(context, layer, bands, tiling, arguments, rows.outputs, columns.outputs, work)
+    return _call(context, layer, bands, tiling, arguments, work)
 
 
 def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
@@ -145,8 +143,7 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
     panels = _for_each_group(np.concatenate(tables), groups, channels, tiling, packed.shape[1])
     arguments = tiling.arguments(packed, np.concatenate(terms), panels)
     work = layer.out.size * ceiling_divide(rows.taps * columns.taps * channels, len(phases))
-    strides = (rows.stride, columns.stride)
-    return _call(context, layer, bands, tiling, arguments, rows.size, columns.size, work, strides)
+    return _call(context, layer, bands, tiling, arguments, work, (rows, columns))
 
 
 def _call(
@@ -155,23 +152,17 @@ def _call(
     bands: Bands,
     tiling: Tiling,
     filters: Filters,
-    height: int,
-    width: int,
     work: int,
-    phases: tuple[int, int] = (1, 1),
+    spread: Sequence[Slide] = (),
 ) -> Call:
     count, images = tiling.filters * layer.groups, layer.images
     unit = tiling.filters if layer.groups > 1 else 2 * tiling.lanes
     takes_any_line = bands.volume.rows.taps == 1
     return convolve(
-        walk=bands.walk(context, layer.sources, images, takes_any_line, count, unit, count),
+        walk=bands.walk(context, layer.sources, images, takes_any_line, count, unit, count, spread),
         filters=filters,
         bias=layer.bias,
         out=layer.out,
-        height=height,
-        width=width,
-        row_phases=phases[0],
-        column_phases=phases[1],
         finish=layer.epilogue.finish,
         remainder=layer.epilogue.remainder,
         dtype=layer.out.dtype,
@@ -183,7 +174,8 @@ def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
     """Every block reads all the weights, so larger ones call for more pixels in each."""
     elements = channels * volume.rows.stride * volume.columns.stride + outputs
     pixels = max(_BLOCK_ELEMENTS // elements // 8 * 8, 192 if weights > _LARGE_WEIGHTS else 96)
-    return Bands(volume, channels, pixels, _BLOCK_COLUMNS)
+    columns = min(max(_BLOCK_LINE // channels // 8 * 8, _FEWEST_COLUMNS), _MOST_COLUMNS)
+    return Bands(volume, channels, pixels, columns)
 
 
 def _terms(

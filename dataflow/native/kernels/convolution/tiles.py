@@ -6,26 +6,26 @@ lies inside a window, so strides, dilations, groups and layouts all run the same
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Span, Variable
+from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Option, Out, Record
-from dataflow.native.codegen.target import Target
+from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish
+from dataflow.native.kernels.convolution.fetching import CACHE_LINE, Wishes
 from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
 from dataflow.native.kernels.convolution.variants import words_for
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 from tensor_map.memory import aligned_zeros
 
-_UNROLL = 2
-_CACHE_LINE = 64
+_TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
 
@@ -81,6 +81,7 @@ class Filters(Record):
         grid: Grid,
         some: Span,
         finish: Finish,
+        wishes: Wishes,
     ) -> None:
         words = words_for(
             k,
@@ -96,6 +97,7 @@ class Filters(Record):
             stop=some.stop,
             grid=grid,
             finish=finish,
+            wishes=wishes.words,
             dtype=x.dtype,
         )
         k.call_address(self.code, words, 0, 1)
@@ -117,6 +119,7 @@ def multiply_panels(
     stop: Int,
     grid: Grid,
     finish: Finish,
+    wishes: Annotated[Out, INT64],
     *,
     dtype: DType,
     lanes: int,
@@ -128,117 +131,122 @@ def multiply_panels(
     for the panels of so many `vectors` that start at filters `first` to `stop`. With `along_terms`,
     a panel is one filter, and a term is a vector of channels.
     """
-    heights, out_lanes = _heights(vectors, k.target), 1 if along_terms else lanes
-    width = vectors * lanes
-    firsts, places = k.local(dtype, width), k.local(INT64, heights[0])
+    (tall, middle, short), width = _heights(vectors, k.target), vectors * lanes
+    firsts, cursor = k.local(dtype, width), _Cursor(k, grid)
+    following, weights_share = k.variable(0), k.variable(0)
+
+    def tile(panel: Panel, columns: list[Value], height: int) -> None:
+        cursor.take(height)
+        ahead, share = k.variable(following.value), k.variable(weights_share.value)
+        if height == tall:
+            following.value += panel.depth * share.value
+            Wishes(k, wishes).take(panel.depth, ahead, share)
+        windows = [x + cursor.windows[i] for i in range(height)]
+        starts = [(firsts + j * lanes).load(lanes) for j in range(vectors)]
+        sums = [k.variable(start) for _ in windows for start in starts]
+        row, table = k.variable((weights + panel.weights).address), terms + panel.terms
+        with k.loop(-panel.depth, 0) as term:  # unrolled, LLVM would spill
+            offset = (table + panel.depth)[term].astype(INT64)
+            factors = [
+                (Pointer.at(row.value, dtype) + j * lanes).load(lanes) for j in range(vectors)
+            ]
+            for i, window in enumerate(windows):
+                value = (window + offset).load(lanes if along_terms else 1).splat(lanes)
+                for factor, total in zip(factors, sums[i * vectors :], strict=False):
+                    total.value = multiply_add(value, factor, total.value)
+            row.value += width * dtype.itemsize
+            if height == tall:
+                Pointer.at(ahead.value, UINT8).prefetch(2)
+                ahead.value += share.value
+        if along_terms:
+            sums = [k.variable(across(total.value)) for total in sums]
+        targets = [cursor.targets[i] + column for i in range(height) for column in columns]
+        finish.apply(k, sums, targets)
+        for total, target in zip(sums, targets, strict=True):
+            (out + target).store(total.value)
+
     with k.loop(count) as number:
         fields = len(Panel._fields)
         panel = Panel(*(panels[number * fields + index] for index in range(fields)))
         with k.when((panel.vectors == vectors) & (panel.filter >= first) & (panel.filter < stop)):
-            offsets = [*(panel.step * j for j in range(vectors - 1)), panel.last]
+            columns = [*(panel.step * j for j in range(vectors - 1)), panel.last]
             firsts.store(k.constant(0, dtype, width))
             with k.when(bias.address != 0):
-                for j, offset in enumerate(offsets):
-                    (firsts + j * lanes).store((bias + panel.out + offset).load(out_lanes))
-            cursor = _Cursor(k, grid, panel)
-            # While one panel is in use, its tiles each fetch a share of the next.
-            ahead = k.variable((weights + (panel.weights + panel.depth * width)).address)
-            tiles = ceiling_divide(cursor.left.value.at_least(1), heights[0]).astype(INT32)
-            share = ((_UNROLL * width * dtype.itemsize) // tiles).astype(INT64)
-
-            def fetch_ahead() -> None:
-                lines = max(_UNROLL * width * dtype.itemsize // (2 * _CACHE_LINE), 1)
-                for line in range(lines):
-                    (Pointer.at(ahead.value, UINT8) + line * _CACHE_LINE).prefetch(2)
-                ahead.value += share
-
-            def tile(height: int) -> None:
-                windows = []
-                for i in range(height):
-                    window, places[i] = cursor.take()
-                    windows.append(x.apart(window))
-                starts = [(firsts + j * lanes).load(lanes) for j in range(vectors)]
-                sums = [k.variable(start) for _ in windows for start in starts]
-                factors, table = weights + panel.weights, terms + panel.terms
-                fetch = fetch_ahead if height == heights[0] else None
-                _accumulate(k, windows, factors, table, panel.depth, sums, along_terms, fetch)
-                if along_terms:
-                    sums = [k.variable(across(total.value)) for total in sums]
-                targets = [places[i] + offset for i in range(height) for offset in offsets]
-                finish.apply(k, sums, targets)
-                for total, target in zip(sums, targets, strict=True):
-                    (out + target).store(total.value)
-
-            tall, middle, short = heights
+                for j, column in enumerate(columns):
+                    biases = (bias + panel.out + column).load(1 if along_terms else lanes)
+                    (firsts + j * lanes).store(biases)
+            cursor.start(panel)
+            # While a panel is in use, its tiles each fetch a share of the next.
+            tiles = ceiling_divide(cursor.left.value.at_least(1), tall).astype(INT32)
+            following.value = (weights + (panel.weights + panel.depth * width)).address
+            each = (width * dtype.itemsize) // tiles
+            weights_share.value = each.astype(INT64).at_most(CACHE_LINE)
             for height, more_than in ((tall, middle + short), (middle, short), (short, 0)):
-                with k.while_(lambda more_than=more_than: cursor.left.value > more_than):  # type: ignore[misc]
-                    tile(height)
+                with cursor.while_more_than(more_than):
+                    tile(panel, columns, height)
 
 
 class _Cursor:
     """Steps through a panel's pixels, row by row. Past the last one, it repeats that."""
 
-    def __init__(self, k: Builder, grid: Grid, panel: Panel) -> None:
+    def __init__(self, k: Builder, grid: Grid) -> None:
+        self._k, self._grid = k, grid
+        #: The offsets of the pixels that were taken last.
+        self.windows, self.targets = k.local(INT64, _TALLEST), k.local(INT64, _TALLEST)
+        self.left, self._column = k.variable(0), k.variable(0)
+        self._offsets = k.variable(0), k.variable(0)
+
+    def start(self, panel: Panel) -> None:
+        k, grid = self._k, self._grid
         rows, columns = k.variable(grid.rows), k.variable(grid.columns)
         with k.when(grid.row_phases * grid.column_phases > 1):
             rows.value = ceiling_divide(grid.rows - panel.row_phase, grid.row_phases)
             columns.value = ceiling_divide(grid.columns - panel.column_phase, grid.column_phases)
-        self._columns = columns.value
-        self.left, self._column = k.variable(rows.value * columns.value), k.variable(0)
+        self.left.value, self._column.value = rows.value * columns.value, 0
         phase = panel.row_phase * grid.out_row + panel.column_phase * grid.out_column
-        self._offsets = k.variable(panel.x), k.variable(panel.out + phase)
+        self._offsets[0].value, self._offsets[1].value = panel.x, panel.out + phase
+        is_one_run = columns.value == 1
+        self._columns = is_one_run.where(rows.value, columns.value)
         out_steps = grid.out_row * grid.row_phases, grid.out_column * grid.column_phases
         self._steps = [
-            (row - (self._columns - 1) * column, column)
+            (row - (self._columns - 1) * column, is_one_run.where(row, column))
             for row, column in ((grid.x_row, grid.x_column), out_steps)
         ]
 
-    def take(self) -> tuple[Value, Value]:
-        """The offsets of the next pixel's window and output."""
-        window, target = (offset.value for offset in self._offsets)
-        self.left.value -= 1
-        ends_row = self._column.value + 1 == self._columns
-        self._column.value = ends_row.where(0, self._column.value + 1)
-        for offset, steps in zip(self._offsets, self._steps, strict=True):
-            offset.value += (self.left.value > 0).where(ends_row.where(*steps), 0)
-        return window, target
+    def while_more_than(self, pixels: int) -> AbstractContextManager[None]:
+        return self._k.while_(lambda: self.left.value > pixels)
 
-
-def _accumulate(
-    k: Builder,
-    windows: list[Pointer],
-    weights: Pointer,
-    terms: Pointer,
-    depth: Value,
-    sums: list[Variable],
-    along_terms: bool,
-    fetch_ahead: Callable[[], None] | None,
-) -> None:
-    """Only the tall tile, which is the one that fetches ahead, is worth unrolling."""
-    lanes, vectors = sums[0].value.lanes, len(sums) // len(windows)
-
-    def add_term(term: Value) -> None:
-        offset, row = terms[term].astype(INT64), weights + term * (vectors * lanes)
-        factors = [(row + j * lanes).load(lanes) for j in range(vectors)]
-        for i, window in enumerate(windows):
-            value = (window + offset).load(lanes if along_terms else 1).splat(lanes)
-            for factor, total in zip(factors, sums[i * vectors :], strict=False):
-                total.value = multiply_add(value, factor, total.value)
-
-    unrolled = depth & -_UNROLL if fetch_ahead else 0
-    if fetch_ahead:
-        with k.loop(0, unrolled, _UNROLL) as term:
-            fetch_ahead()
-            for step in range(_UNROLL):
-                add_term(term + step)
-    with k.loop(unrolled, depth) as term:
-        add_term(term)
+    def take(self, count: int) -> None:
+        k, column = self._k, self._column
+        ways = list(zip((self.windows, self.targets), self._offsets, self._steps, strict=True))
+        for is_in_one_row in k.either(column.value + count < self._columns):
+            if is_in_one_row:
+                numbers = k.constant(list(range(_TALLEST)), INT64, _TALLEST)
+                for table, offset, (_, step) in ways:
+                    table.store(numbers * step + offset.value)
+                    offset.value += step * count
+                column.value += count
+                continue
+            with k.loop(count) as i:
+                ends_row = column.value + 1 == self._columns
+                column.value = ends_row.where(0, column.value + 1)
+                for table, offset, steps in ways:
+                    table[i] = offset.value
+                    offset.value += (i + 1 < self.left.value).where(ends_row.where(*steps), 0)
+        self.left.value -= count
 
 
 def _heights(vectors: int, target: Target) -> tuple[int, int, int]:
     """The pixels of a tile that fills the registers, and of two for those that are left over."""
-    tall = min((target.registers - vectors - 1) // vectors, 8)  # each also has a pointer
+    tall = min((target.registers - vectors - 1) // vectors, _TALLEST)
     return tall, tall // 2, max(tall // 4, 1)
+
+
+def _filter_lanes(filters: int, dtype: DType) -> int:
+    """Zen 4 takes two turns over a vector of 64 bytes, so there three halves beat two wholes."""
+    lanes, target = lanes_for(filters, dtype), host()
+    takes_two_turns = target.cpu == "znver4" and lanes * dtype.itemsize == 64
+    return lanes // 2 if takes_two_turns and lanes < filters <= 3 * lanes // 2 else lanes
 
 
 class Tiling:
@@ -249,7 +257,7 @@ class Tiling:
         self.dtype, self.filters = dtype, filters
         run_lanes = lanes_for(run & -run, dtype)
         self.along_terms = filters < _FEWEST_LANES <= run_lanes
-        self.lanes = run_lanes if self.along_terms else lanes_for(filters, dtype)
+        self.lanes = run_lanes if self.along_terms else _filter_lanes(filters, dtype)
         #: The first filter of each vector.
         self.starts = overlapping(filters, 1 if self.along_terms else self.lanes)
         count = len(self.starts)

@@ -39,6 +39,7 @@ _MOST_DILATION = 32
 _SHORT_SIGNAL = 8  # outputs, up to which reading the larger weights costs more than is saved
 _FEWEST_PATCHES = 8  # for the same reason
 _COST_OF_A_PLACE = 10  # in multiply-adds, to transform a vector and pass it through the cache
+_PATCHES_IN_A_ROW = 16  # of a block, at most
 _WORTHWHILE = 0.8  # of the definition's cost
 
 
@@ -78,7 +79,7 @@ def convolve_patches(
     shape, null = walk.shape, Pointer.at(k.constant(0), dtype)
     inputs = scratch + k.part * most * (input_step + product_step)
     products, width = inputs + most * input_step, shape.columns.outputs
-    with each_block(k, walk) as block:
+    with each_block(k, walk, [finish.addend, out]) as block:
 
         def patches(line: Value, channels: Value, step: Value) -> Patches:
             sizes = {"rows": block.rows, "columns": block.columns, "channels": channels}
@@ -98,7 +99,7 @@ def convolve_patches(
         steps = {"x_row": input_step, "x_column": 0, "out_row": product_step, "out_column": 0}
         grid = Grid(rows=count, columns=1, row_phases=1, column_phases=1, **steps)
         nothing = Finish(addend=None, clamps=0, low=0.0, high=0.0)
-        filters.multiply(k, inputs, null, products, grid, block.filters, nothing)
+        filters.multiply(k, inputs, null, products, grid, block.filters, nothing, block.wishes)
         pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
         words = words_for(
             k,
@@ -251,7 +252,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     area, outputs = down.places * along.places, down.outputs * along.outputs
     units = down.outputs * volume.rows.dilation, along.outputs * volume.columns.dilation
     wanted = _patches_in_a_block(area * filters * channels)
-    bands = Bands(volume, channels, wanted * outputs, 8 * along.outputs, units)
+    bands = Bands(volume, channels, wanted * outputs, _PATCHES_IN_A_ROW * along.outputs, units)
     if bands.is_too_large:
         return None
 

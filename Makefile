@@ -21,6 +21,7 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/pytest bench --benchmark-json=.benchmarks.json --benchmark-columns=median,max,rounds
 	$(BIN)/python -m bench.report .benchmarks.json
+	$(BIN)/python -m bench.programs
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz --minutes $(MINUTES)

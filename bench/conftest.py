@@ -1,4 +1,3 @@
-import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -21,9 +20,7 @@ def threads(request):
 @pytest.fixture(scope="module", params=WORKLOADS)
 def workload(request, tmp_path_factory):
     built, folder = WORKLOADS[request.param](), tmp_path_factory.mktemp("model")
-    path, feeds_path = folder / "model.onnx", folder / "feeds.pickle"
+    path = folder / "model.onnx"
     path.write_bytes(built.model)
-    feeds_path.write_bytes(pickle.dumps(built.pool[0]))
-    files = {"path": str(path), "feeds_path": str(feeds_path)}
-    yield SimpleNamespace(name=request.param, **files, **built._asdict())
+    yield SimpleNamespace(name=request.param, path=str(path), calls={}, **built._asdict())
     path.unlink()

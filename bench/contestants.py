@@ -1,15 +1,12 @@
-"""Each runtime as a function from a model to a call. Run as a module, it times a first result."""
+"""Each runtime as a function from a model to a call."""
 
 from __future__ import annotations
 
 import importlib
 import os
-import pickle
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 Feeds = dict[str, Any]
@@ -22,7 +19,8 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 class Contestant(NamedTuple):
     module: str
     open: Callable[[Any, str, Feeds, int], Call]  # its module, a path, example feeds, threads
-    binds: bool = False
+    fixes_shapes: bool = False
+    is_slow: bool = False
 
 
 def _ours(dataflow: Any, path: str, example: Feeds, threads: int, engine: str = "native") -> Call:
@@ -65,10 +63,6 @@ def _onnxruntime_bound(onnxruntime: Any, path: str, example: Feeds, threads: int
     return _after_copying(inputs, partial(session.run_with_iobinding, binding), outputs)
 
 
-def _reference(reference: Any, path: str, example: Feeds, threads: int) -> Call:
-    return partial(reference.ReferenceEvaluator(path).run, None)
-
-
 def _openvino(openvino: Any, path: str, example: Feeds, threads: int) -> Call:
     core = openvino.Core()
     model = core.read_model(path)
@@ -94,28 +88,15 @@ def _tract(tract: Any, path: str, example: Feeds, threads: int) -> Call:
 
 CONTESTANTS = {
     "dataflow": Contestant("dataflow", _ours),
-    "dataflow bound": Contestant("dataflow", _ours_bound, binds=True),
-    "dataflow NumPy": Contestant("dataflow", partial(_ours, engine="numpy")),
+    "dataflow bound": Contestant("dataflow", _ours_bound, fixes_shapes=True),
+    "dataflow NumPy": Contestant("dataflow", partial(_ours, engine="numpy"), is_slow=True),
     "onnxruntime": Contestant("onnxruntime", _onnxruntime),
-    "onnxruntime bound": Contestant("onnxruntime", _onnxruntime_bound, binds=True),
-    "OpenVINO": Contestant("openvino", _openvino),
-    "tract": Contestant("tract", _tract),
-    "onnx.reference": Contestant("onnx.reference", _reference),
+    "onnxruntime bound": Contestant("onnxruntime", _onnxruntime_bound, fixes_shapes=True),
+    "OpenVINO": Contestant("openvino", _openvino, fixes_shapes=True),
+    "tract": Contestant("tract", _tract, fixes_shapes=True),
 }
 
 
 def open_call(name: str, path: str, example: Feeds, threads: int) -> Call:
     contestant = CONTESTANTS[name]
     return contestant.open(importlib.import_module(contestant.module), path, example, threads)
-
-
-def print_seconds_to_first_result(name: str, path: str, feeds_path: str, threads: str) -> None:
-    feeds = pickle.loads(Path(feeds_path).read_bytes())
-    importlib.import_module(CONTESTANTS[name].module)
-    start = time.perf_counter()
-    open_call(name, path, feeds, int(threads))(feeds)
-    print(time.perf_counter() - start)
-
-
-if __name__ == "__main__":
-    print_seconds_to_first_result(*sys.argv[1:])

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+import onnx
+from onnx import TensorProto, helper, numpy_helper
 
 
 class Network:
@@ -17,15 +18,23 @@ class Network:
     def __init__(self, dtype: Any = np.float32, **inputs: Sequence[int | str]) -> None:
         self.dtype = np.dtype(dtype)
         self.inputs = inputs
+        self.integer_inputs: dict[str, Sequence[int | str]] = {}
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.random = np.random.default_rng(0)
 
-    def __call__(self, op_type: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        made = [f"{op_type}{len(self.nodes)}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(op_type, names, made, **attributes))
-        return made[0] if outputs == 1 else made
+    def __call__(
+        self,
+        op_type: str,
+        *inputs: Any,
+        outputs: int = 1,
+        names: Sequence[str] = (),
+        **attributes: Any,
+    ) -> Any:
+        given = [one if isinstance(one, str) else self.constant(one) for one in inputs]
+        made = names or [f"{op_type}{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(helper.make_node(op_type, given, made, **attributes))
+        return made[0] if len(made) == 1 else made
 
     def weights(self, *shape: int, fan_in: int = 100) -> np.ndarray:
         return (self.random.normal(size=shape) / math.sqrt(fan_in)).astype(self.dtype)
@@ -34,8 +43,10 @@ class Network:
         product = self("MatMul", x, self.weights(inputs, outputs, fan_in=inputs))
         return self("Add", product, self.weights(outputs))
 
-    def convolution(self, x: str, inputs: int, outputs: int, size: int, stride: int = 1) -> str:
-        weights = self.weights(outputs, inputs, size, size, fan_in=inputs * size * size // 2)
+    def convolution(
+        self, x: str, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1
+    ) -> str:
+        weights = gain * self.weights(outputs, inputs, size, size, fan_in=inputs * size * size // 2)
         window = {"kernel_shape": [size] * 2, "pads": [size // 2] * 4, "strides": [stride] * 2}
         return self("Conv", x, weights, self.weights(outputs), **window)
 
@@ -45,12 +56,14 @@ class Network:
             return helper.make_tensor_value_info(name, code, shape)
 
         inputs = [declare(name, shape) for name, shape in self.inputs.items()]
+        for name, shape in self.integer_inputs.items():
+            inputs.append(helper.make_tensor_value_info(name, TensorProto.INT64, shape))
         results = [declare(name, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "bench", inputs, results, self.constants)
-        opsets = [helper.make_opsetid("", 20)]
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         array = np.asarray(value, self.dtype if isinstance(value, float) else None)
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return self.constants[-1].name
@@ -102,21 +115,13 @@ def detector(side: int) -> bytes:
     return net.serialize(net.convolution(head, 64, 24, 1))
 
 
-def inverted_residuals(side: int) -> bytes:
-    """The first stages of a MobileNetV2: wide, shallow layers that are bound by memory."""
-    net = Network(x=[1, 3, side, side])
-
-    def clipped(x: str) -> str:
-        return net("Clip", x, 0.0, 6.0)
-
-    x, width = clipped(net.convolution("x", 3, 16, 3, 2)), 16
-    for outputs, stride in ((24, 2), (24, 1), (32, 2), (32, 1), (64, 2)):
-        wide = clipped(net.convolution(x, width, 6 * width, 1))
-        window = {"pads": [1] * 4, "strides": [stride] * 2, "group": 6 * width}
-        wide = clipped(net("Conv", wide, net.weights(6 * width, 1, 3, 3, fan_in=9), **window))
-        narrow = net.convolution(wide, 6 * width, outputs, 1)
-        x, width = narrow if stride > 1 else net("Add", x, narrow), outputs
-    return net.serialize(net("GlobalAveragePool", x))
+def recurrence(width: int) -> bytes:
+    """A Scan that carries a small state over a signal."""
+    body = Network(state=[1, width], item=[1, width])
+    state = body("Tanh", body("Add", body.dense("state", width, width), "item"))
+    graph = onnx.load_from_string(body.serialize(state, body("Mul", state, "item"))).graph
+    net = Network(h=[1, width], x=["steps", 1, width])
+    return net.serialize(*net("Scan", "h", "x", outputs=2, body=graph, num_scan_inputs=1))
 
 
 def transformer(width: int, heads: int, layers: int, dtype: Any = np.float32) -> bytes:

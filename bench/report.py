@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from bench.contestants import CONTESTANTS
-from tensor_map.memory import format_bytes
 
 Row = dict[str, dict[str, Any]]  # a model's figures, by runtime
 
 DOCS = Path(__file__).parent.parent / "docs"
-START, END = "<!-- make bench writes from here -->", "<!-- to here -->"
+END = "<!-- to here -->"
 PEERS = ("onnxruntime", "OpenVINO", "tract")
 
 
@@ -26,24 +24,33 @@ def main(results_path: str) -> None:
     results = json.loads(Path(results_path).read_text("utf-8"))
     rows: dict[str, Row] = {}
     for one in results["benchmarks"]:
-        figures = one["extra_info"] | {"median": one["stats"]["median"]}
+        figures = one["extra_info"]
         best = rows.setdefault(one["group"], {}).setdefault(figures["runtime"], figures)
-        for name in figures.keys() & {"median", "p99", "first_result"}:
-            best[name] = min(best.get(name, math.inf), figures[name])
-    text = "\n\n".join([_setting(results["machine_info"], rows), *_tables(rows)])
-    print(text)
-    page = DOCS / "performance.md"
-    between = re.compile(f"{START}.*{END}", re.DOTALL)
-    page.write_text(
-        between.sub(lambda _: f"{START}\n{text}\n{END}", page.read_text("utf-8")), "utf-8"
-    )
+        for name in ("seconds", "p99"):
+            best[name] = min(best[name], figures[name])
+    replace_block("calls", f"{_setting(results['machine_info'], rows)}\n\n{_table(rows)}")
     _draw(rows, DOCS / "speed.png")
+
+
+def replace_block(name: str, text: str) -> None:
+    """Prints `text`, and puts it between that name's two marks in the page."""
+    print(text)
+    page, start = DOCS / "performance.md", f"<!-- make bench writes the {name} from here -->"
+    between = re.compile(f"{start}.*?{END}", re.DOTALL)
+    written = between.sub(lambda _: f"{start}\n{text}\n{END}", page.read_text("utf-8"))
+    page.write_text(written, "utf-8")
+
+
+def table_of(lines: list[list[str]]) -> str:
+    """Markdown, with the first line as its head."""
+    rule = ["---", *["--:"] * (len(lines[0]) - 1)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (lines[0], rule, *lines[1:]))
 
 
 def _lead(row: Row, ours: str, peers: Iterable[str]) -> float | None:
     """The fastest peer's time over ours."""
-    fastest = min(row[peer]["median"] for peer in peers if peer in row)
-    return fastest / row[ours]["median"] if ours in row else None
+    fastest = min(row[peer]["seconds"] for peer in peers if peer in row)
+    return fastest / row[ours]["seconds"] if ours in row else None
 
 
 def _leads(row: Row) -> tuple[float | None, float | None]:
@@ -61,39 +68,22 @@ def _setting(machine: dict[str, Any], rows: dict[str, Row]) -> str:
     )
 
 
-def _tables(rows: dict[str, Row]) -> Iterable[str]:
-    def column(runtime: str, figure: str, scale: float) -> Callable[[Row], str]:
-        return lambda row: _rounded(row[runtime][figure] * scale) if runtime in row else "-"
-
-    def lead(index: int) -> Callable[[Row], str]:
-        return lambda row: "-" if (ratio := _leads(row)[index]) is None else f"{ratio:.2f}x"
-
-    medians = {name: column(name, "median", 1e6) for name in CONTESTANTS}
-    yield "Median microseconds per call:"
-    yield _table(rows, {"lead of run": lead(0), "lead of bound": lead(1), **medians})
-    yield "The 99th percentile in microseconds, milliseconds to the first result, and the arena:"
-    yield _table(
-        rows,
-        {
-            **{f"p99 {name}": column(name, "p99", 1e6) for name in ("dataflow", "onnxruntime")},
-            **{f"first {name}": column(name, "first_result", 1e3) for name in ("dataflow", *PEERS)},
-            "arena": lambda row: format_bytes(row["dataflow"]["arena_bytes"]),
-        },
-    )
+def _table(rows: dict[str, Row]) -> str:
+    tails = ("dataflow", "onnxruntime")
+    lines = [["Model", "lead of run", "lead of bound", *CONTESTANTS, *(f"p99 {n}" for n in tails)]]
+    for model, row in rows.items():
+        leads = ["-" if ratio is None else f"{ratio:.2f}x" for ratio in _leads(row)]
+        times = [_rounded(row[n]["seconds"] * 1e6) if n in row else "-" for n in CONTESTANTS]
+        lines.append([model, *leads, *times, *(_rounded(row[n]["p99"] * 1e6) for n in tails)])
+    return table_of(lines)
 
 
 def _rounded(number: float) -> str:
     return f"{number:.1f}" if number < 100 else f"{float(f'{number:.3g}'):,.0f}"
 
 
-def _table(rows: dict[str, Row], columns: dict[str, Callable[[Row], str]]) -> str:
-    lines = [["Model", *columns], ["---", *["--:"] * len(columns)]]
-    lines += [[model, *(cell(row) for cell in columns.values())] for model, row in rows.items()]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def _draw(rows: dict[str, Row], path: Path) -> None:
-    figure = Figure((8, 0.4 * len(rows) + 1), dpi=110, layout="constrained")
+    figure = Figure((8, 0.3 * len(rows) + 1), dpi=110, layout="constrained")
     axes = figure.subplots()
     models = sorted(rows, key=lambda model: _leads(rows[model])[0] or 0)
     forms = (("session.run", 0.2, "#1f6fb2"), ("bound step", -0.2, "#e08a1e"))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import networks
+from bench import full_size, networks
 from tests.support import bert_feeds, download, normal
 
 Feeds = dict[str, Any]
@@ -21,6 +21,9 @@ class Workload(NamedTuple):
     pool: list[Feeds]
     bindable: bool = True  # its inputs and outputs are numeric tensors
     tolerance: float = 1e-3
+    changes_shape: bool = False  # on every call, so nothing is bound or fixed to one shape
+    is_large: bool = False  # too slow for the runtimes that only serve as a yardstick
+    is_rounded: bool = False  # its activations are, which turns a last bit into a whole step
 
 
 def _random(model: bytes, count: int = 64, **shapes: tuple[int, ...]) -> Workload:
@@ -95,9 +98,36 @@ def _silero() -> Workload:
     return Workload(model, [feeds | {"sr": np.array(16000)} for feeds in quiet])
 
 
-def _minilm(file: str, length: int, tolerance: float = 1e-3) -> Workload:
+def _minilm(file: str, length: int | None) -> Workload:
+    """Without a `length`, each call has another batch size and length."""
     model = Path(download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")).read_bytes()
-    return Workload(model, [bert_feeds(length, seed=seed) for seed in range(4)], True, tolerance)
+    pool = [bert_feeds(length, seed=seed) for seed in range(4)] if length else []
+    pool = pool or [bert_feeds(*[4 + 7 * turn % 40] * (1 + turn % 2)) for turn in range(40)]
+    rounded = "quantized" in file
+    return Workload(model, pool, changes_shape=not length, is_large=True, is_rounded=rounded)
+
+
+def _tabular_batches() -> Workload:
+    model, rows = _classifier("lightgbm")
+    counts = np.random.default_rng(0).permutation(np.arange(1, 200))
+    return Workload(model, [{"X": rows[:count]} for count in counts], changes_shape=True)
+
+
+def _image_classifier(build: Callable[[], bytes], quantize: bool = False) -> Workload:
+    model, pool, *_ = _random(build(), 2, x=(1, 3, 224, 224))
+    model = full_size.quantized(model, pool[0]) if quantize else model
+    return Workload(model, pool, is_large=True, is_rounded=quantize)
+
+
+def _decoder(bits: int | None) -> Workload:
+    """One token, after a past that is one longer on each call."""
+    pool = []
+    for length in range(30, 70):
+        past = normal(1, full_size.SHARED_HEADS, length, full_size.HEAD_SIZE)
+        feeds = {"input_ids": np.array([[length]]), "attention_mask": np.ones((1, length + 1), int)}
+        pool.append(feeds | dict.fromkeys(full_size.cache_names(), past))
+    model = full_size.language_model(bits)
+    return Workload(model, pool, changes_shape=True, is_large=True, is_rounded=bool(bits))
 
 
 _WIDE = (256, 512, 512, 16)
@@ -115,12 +145,20 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "LSTM, 50 steps of 32 rows": partial(_lstm, 50, 32),
     "Small CNN": lambda: _random(networks.classifier(28), x=(1, 1, 28, 28)),
     "Conv detector": lambda: _random(networks.detector(160), 4, x=(1, 3, 160, 160)),
-    "Depthwise CNN": lambda: _random(networks.inverted_residuals(224), 4, x=(1, 3, 224, 224)),
+    "Scan over 200 samples": lambda: _random(networks.recurrence(16), h=(1, 16), x=(200, 1, 16)),
     "Tiny transformer": lambda: _random(networks.transformer(64, 4, 2), x=(1, 16, 64)),
     "Tiny transformer, float16": _half_transformer,
     "Silero VAD": _silero,
     "MiniLM, 16 tokens": partial(_minilm, "model", 16),
     "MiniLM, 128 tokens": partial(_minilm, "model", 128),
-    # Rounding to eight bits turns a float's last bit into a whole step, in every runtime.
-    "MiniLM int8, 16 tokens": partial(_minilm, "model_quantized", 16, 0.3),
+    "MiniLM int8, 16 tokens": partial(_minilm, "model_quantized", 16),
+    "ResNet-50": partial(_image_classifier, full_size.resnet50),
+    "ResNet-50 int8": partial(_image_classifier, full_size.resnet50, quantize=True),
+    "MobileNetV2": partial(_image_classifier, full_size.mobilenet_v2),
+    "MobileNetV2 int8": partial(_image_classifier, full_size.mobilenet_v2, quantize=True),
+    "LightGBM, new batch sizes": _tabular_batches,
+    "MiniLM, new shapes": partial(_minilm, "model", None),
+    "MiniLM int8, new shapes": partial(_minilm, "model_quantized", None),
+    "Decoder, a token": partial(_decoder, None),
+    "Decoder, 4 bits, a token": partial(_decoder, 4),
 }

@@ -80,7 +80,7 @@ def quantized(model: bytes, example: dict[str, Any]) -> bytes:
 
 
 def language_model(bits: int | None = None) -> bytes:
-    """A Llama of about 50 million weights, as onnxruntime-genai writes one; in blocks of 4 `bits`."""
+    """A Llama of 50 million weights, as onnxruntime-genai writes one. `bits` is 4, or None."""
     width = HEADS * HEAD_SIZE
     caches = {name: ["batch", SHARED_HEADS, "past", HEAD_SIZE] for name in cache_names()}
     net = Network(**caches)

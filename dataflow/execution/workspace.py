@@ -39,6 +39,8 @@ class BoundStage:
         self.reusable_steps = binder.reusable
         self.barrier = stage.barrier and binder.runnable(stage.barrier)
         self.gives_outputs = stage.gives_outputs
+        #: Whether the feeds' shapes alone choose it, and it is all that a call of `run` does.
+        self.is_whole_call = False
 
 
 class Workspace:
@@ -60,7 +62,10 @@ class Workspace:
 
     def bound_for(self, start: Start, values: Sequence[Any]) -> BoundStage:
         signature = Signature.of(values, start.read)
-        return self._bound.get((start, signature)) or self._bind_anew(start, values, signature)
+        bound = self._bound.get((start, signature)) or self._bind_anew(start, values, signature)
+        if bound.is_whole_call and bound not in self._offered:
+            self._offer(bound)
+        return bound
 
     @reported_as(ExecutionError, "planning for these inputs")
     def _bind_anew(self, start: Start, values: Sequence[Any], signature: Signature) -> BoundStage:
@@ -76,7 +81,7 @@ class Workspace:
         self._bound.put((start, signature), bound)
         takes_tensors = all(isinstance(one, tuple) for one in signature.types)
         if bound.gives_outputs and takes_tensors and not start.depth and not signature.elements:
-            self._offer(bound)
+            bound.is_whole_call = True
         return bound
 
     def _bind(self, stage: Stage, sizes: Replayed) -> BoundStage:

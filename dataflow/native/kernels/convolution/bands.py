@@ -221,21 +221,33 @@ def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[B
 def _wish_for_block(
     walk: Walk, wishes: Wishes, outputs: Sequence[Pointer], plane: Value, row: Value, column: Value
 ) -> None:
-    """The outputs come last, and so are fetched first. A volume's input is left out."""
+    """The outputs come last, and so are fetched first."""
     shape = walk.shape
     rows = (shape.rows.outputs - row).at_most(walk.block_rows)
     columns = (shape.columns.outputs - column).at_most(walk.block_columns)
     down, along = _reached(shape.rows, row, rows), _reached(shape.columns, column, columns)
-    width, lines = shape.columns.size, (shape.slices.size == 1).where(down.stop - down.first, 0)
-    pixel = (plane * shape.rows.size + down.first) * width + along.first
-    pixels = (along.stop - along.first).at_most(width)
+    slices, height, width = shape.slices, shape.rows.size, shape.columns.size
+    front = _front(slices, plane)
+    pixel = (
+        (plane // slices.outputs * slices.size + front) * height + down.first
+    ) * width + along.first
+    lines, pixels = down.stop - down.first, (along.stop - along.first).at_most(width)
+    # Of a volume, whole lines are fetched, as one run for each slice.
+    is_flat = slices.taps == 1
+    runs, run = is_flat.where(lines, slices.taps), is_flat.where(pixels, lines * width)
+    runs = (is_flat | (column == 0)).where(runs, 0)
+    apart = is_flat.where(width, slices.dilation * height * width)
     for source in vars(walk.sources).values():
         step = source.pixel_step
-        wishes.add(source.x, pixel * step, lines, pixels * step, width * step)
+        wishes.add(source.x, pixel * step, runs, run * step, apart * step)
     line, pixel_step = walk.out_width * walk.filters, walk.column_phases * walk.filters
     offset = (plane * walk.out_height + row * walk.row_phases) * line + column * pixel_step
     for out in outputs:
         wishes.add(out, offset, rows * walk.row_phases, columns * pixel_step, line)
+
+
+def _front(slices: Way, plane: Value) -> Value:
+    return plane % slices.outputs * slices.stride - slices.before
 
 
 def _reached(way: Way, first: Value, count: Value) -> Span:
@@ -247,7 +259,7 @@ def _band(k: Builder, walk: Walk, plane: Value, down: Span, along: Span) -> tupl
     """Where it starts, in the input or in a copy, and the length of its lines."""
     shape, dtype = walk.shape, walk.bands.dtype
     slices, height, width = shape.slices, shape.rows.size, shape.columns.size
-    image, front = plane // slices.outputs, plane % slices.outputs * slices.stride - slices.before
+    image, front = plane // slices.outputs, _front(slices, plane)
     pixel = ((image * slices.size + front) * height + down.first) * width + along.first
     start = k.variable((walk.sources.first.x + pixel * shape.channels).address)
     line = k.variable(width * shape.channels)

@@ -23,8 +23,8 @@ from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, maximum, minimum
 from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
-from tensor_map.memory import aligned_zeros
 from tensor_map.recording import allows_shortcut, value_of
+from tensor_map.slabs import zeros_for_weights
 
 _BLOCK_ELEMENTS = 6 << 10  # of input and output together, which then stay in the nearest cache
 _LARGE_WEIGHTS = 64 << 10  # elements, from which they do not stay in the second
@@ -97,7 +97,9 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     def pack() -> Array:
         useful = layer.weights[:, :, *(slice(taps.start, taps.stop) for taps in kept)]
         by_term = np.moveaxis(useful.reshape(groups, -1, *useful.shape[1:]), (1, 2), (-1, -2))
-        return tiling.pack(by_term.reshape(groups, -1, tiling.filters))
+        matrices = by_term.reshape(groups, -1, tiling.filters)
+        shape = (groups, tiling.size(matrices.shape[1]))
+        return tiling.pack(matrices, zeros_for_weights(context.weights, shape, tiling.dtype))
 
     packed = context.weights.derived(layer.weights, ("direct", groups, kept), pack)
     shifts = [np.arange(slide.taps) * slide.dilation for slide in (rows, columns)]
@@ -123,13 +125,15 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
 
     def pack() -> Array:
         grouped = layer.weights.reshape(tiling.filters, groups, channels, rows.taps, columns.taps)
-        by_term, parts = grouped.transpose(1, 3, 4, 2, 0), []
+        by_term, start = grouped.transpose(1, 3, 4, 2, 0), 0
+        shape = (groups, tiling.size(rows.taps * columns.taps * channels))
+        packed = zeros_for_weights(context.weights, shape, tiling.dtype)
         for down, along in phases:
-            chosen = by_term[:, down.taps][:, :, along.taps]
             depth = len(down.taps) * len(along.taps) * channels
-            parts.append(tiling.pack(chosen.reshape(groups, depth, tiling.filters)))
-        packed = aligned_zeros((groups, sum(part.shape[1] for part in parts)), tiling.dtype)
-        return np.concatenate(parts, 1, out=packed)
+            chosen = by_term[:, down.taps][:, :, along.taps].reshape(groups, depth, tiling.filters)
+            tiling.pack(chosen, packed[:, start : start + tiling.size(depth)])
+            start += tiling.size(depth)
+        return packed
 
     form = ("phases", groups, *((s.stride, s.dilation, int(s.before)) for s in (rows, columns)))
     packed = context.weights.derived(layer.weights, form, pack)

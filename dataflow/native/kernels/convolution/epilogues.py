@@ -45,7 +45,6 @@ class Finish(Record):
     """sum = clip(sum + addend, low, high). An addend is laid out like the output."""
 
     addend: MaybeIn
-    clamps: Int
     low: Float
     high: Float
 
@@ -54,10 +53,14 @@ class Finish(Record):
         with k.when(self.addend.address != 0):
             for total, offset in zip(sums, offsets, strict=True):
                 total.value += (self.addend + offset).load(total.value.lanes)
-        with k.when(self.clamps != 0):
-            low, high = (bound.splat(sums[0].value.lanes) for bound in (self.low, self.high))
+        with k.when(self.low > -math.inf):
+            low = self.low.splat(sums[0].value.lanes)
             for total in sums:
-                total.value = total.value.at_least(low).at_most(high)
+                total.value = total.value.at_least(low)
+        with k.when(self.high < math.inf):
+            high = self.high.splat(sums[0].value.lanes)
+            for total in sums:
+                total.value = total.value.at_most(high)
 
 
 class Region(Record):
@@ -146,8 +149,8 @@ def plan_epilogue(epilogue: Epilogue, out: Entry) -> PlannedEpilogue:
         epilogue = _after_first_term(epilogue)
     if (bounds := _bounds(epilogue)) is not None:
         epilogue = _after_first_term(epilogue)
-    low, high = bounds or (0.0, 0.0)
-    finish = Finish(addend=addend, clamps=int(bounds is not None), low=low, high=high)
+    low, high = bounds or (-math.inf, math.inf)
+    finish = Finish(addend=addend, low=low, high=high)
     nothing, (formula, inputs) = Remainder(code=None, operands=()), epilogue
     if not formula:
         return PlannedEpilogue(finish, nothing)

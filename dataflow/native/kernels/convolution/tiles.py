@@ -23,7 +23,6 @@ from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
 from dataflow.native.kernels.convolution.variants import words_for
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
-from tensor_map.memory import aligned_zeros
 
 _TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
@@ -269,15 +268,16 @@ class Tiling:
             first = self.panels[-1].stop if self.panels else 0
             self.panels.append(range(first, first + vectors))
 
-    def pack(self, matrices: Array) -> Array:
-        """From [count, depth, filters] to a row for each matrix, which has its panels in turn."""
-        count, depth, _ = matrices.shape
+    def size(self, depth: int) -> int:
+        """The elements of a packed matrix."""
+        return depth * len(self.starts) * (1 if self.along_terms else self.lanes)
+
+    def pack(self, matrices: Array, packed: Array) -> Array:
+        """From [count, depth, filters] to [count, size], with each matrix's panels in turn."""
+        (count, depth, _), lanes = matrices.shape, self.lanes
         if self.along_terms:
-            packed = aligned_zeros((count, self.filters, depth), self.dtype)
-            packed[...] = matrices.swapaxes(1, 2)
-            return packed.reshape(count, -1)
-        lanes = self.lanes
-        packed = aligned_zeros((count, len(self.starts) * depth * lanes), self.dtype)
+            packed[...] = matrices.swapaxes(1, 2).reshape(packed.shape)
+            return packed
         for vectors in self.panels:
             panel = packed[:, vectors.start * depth * lanes : vectors.stop * depth * lanes]
             panel = panel.reshape(count, depth, len(vectors), lanes)

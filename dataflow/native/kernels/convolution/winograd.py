@@ -24,13 +24,14 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
 from dataflow.native.kernels.convolution.direct import Layer, convolve
 from dataflow.native.kernels.convolution.epilogues import Finish, Region, Remainder
-from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
+from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
 from dataflow.native.kernels.convolution.toom_cook import Transform
 from dataflow.native.kernels.convolution.variants import words_for
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import Array, DType
+from tensor_map.slabs import zeros_for_weights
 
 Transforms: TypeAlias = tuple[Transform, Transform]  # along rows and along columns
 
@@ -38,6 +39,7 @@ _FEWEST_CHANNELS = 16
 _MOST_DILATION = 32
 _SHORT_SIGNAL = 8  # outputs, up to which reading the larger weights costs more than is saved
 _FEWEST_PATCHES = 8  # for the same reason
+_MOST_GROWTH = 256 << 10  # of the weights of a signal that may be short, in elements
 _COST_OF_A_PLACE = 10  # in multiply-adds, to transform a vector and pass it through the cache
 _PATCHES_IN_A_ROW = 16  # of a block, at most
 _WORTHWHILE = 0.8  # of the definition's cost
@@ -98,7 +100,7 @@ def convolve_patches(
         count = k.call_address(spread, words, 0, 1)
         steps = {"x_row": input_step, "x_column": 0, "out_row": product_step, "out_column": 0}
         grid = Grid(rows=count, columns=1, row_phases=1, column_phases=1, **steps)
-        nothing = Finish(addend=None, clamps=0, low=0.0, high=0.0)
+        nothing = Finish(addend=None, low=-math.inf, high=math.inf)
         filters.multiply(k, inputs, null, products, grid, block.filters, nothing, block.wishes)
         pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
         words = words_for(
@@ -243,7 +245,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype)
     spread = spread_patches.compiled(dtype=dtype, lanes=lanes, transforms=transforms)
     collect = collect_patches.compiled(dtype=dtype, lanes=tiling.lanes, transforms=transforms)
-    if volume.is_still(2) and volume.varies[1]:  # a signal, which may be short or long
+    if _is_a_signal_that_varies(volume):
         if volume.rows.outputs <= _SHORT_SIGNAL:
             convolve_patches.compile_ahead(dtype=dtype)
             return None
@@ -258,8 +260,11 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
 
     def pack() -> Array:
         both = np.kron(down.of_filter(), along.of_filter()).astype(dtype)
-        by_tap = np.ascontiguousarray(layer.weights.reshape(filters, channels, -1).T)
-        return tiling.pack((both @ by_tap.reshape(len(by_tap), -1)).reshape(area, -1, filters))
+        by_tap, size = layer.weights.reshape(filters, channels, -1).T, tiling.size(channels)
+        panels = tiling.pack(by_tap, np.empty((len(by_tap), size), dtype))
+        packed = zeros_for_weights(context.weights, (area, size), dtype)
+        np.matmul(both, panels, out=packed)
+        return packed
 
     packed = context.weights.derived(layer.weights, ("winograd", transforms), pack)
     starts = overlapping(channels, lanes)
@@ -305,9 +310,16 @@ def _choose(layer: Layer) -> Transforms | None:
         each = filters * channels + _COST_OF_A_PLACE * (filters + channels)
         cost = high * wide * down.places * along.places * each
         is_cheaper = cost < _WORTHWHILE * tall * broad * math.prod(layer.weights.shape)
-        if is_cheaper and high * wide >= _FEWEST_PATCHES:
+        growth = (down.places * along.places - rows.taps * columns.taps) * filters * channels
+        is_small = growth <= _MOST_GROWTH or not _is_a_signal_that_varies(layer.volume)
+        if is_cheaper and is_small and high * wide >= _FEWEST_PATCHES:
             return down, along
     return None
+
+
+def _is_a_signal_that_varies(volume: Volume) -> bool:
+    """Unlike an image, it may well be short."""
+    return volume.is_still(2) and volume.varies[1]
 
 
 def _cover(slide: Slide, transform: Transform, varies: bool) -> tuple[int, int]:

@@ -64,7 +64,6 @@ class SkipSimplifiedLayerNormalization(Composite):
 
 
 @implements("SimplifiedLayerNormalization")
-@implements("SimplifiedLayerNormalization", domain=MICROSOFT_DOMAIN)
 class SimplifiedLayerNormalization(Composite):
     """RMSNormalization before the standard had it. onnxruntime puts it in the default domain."""
 

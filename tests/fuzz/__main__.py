@@ -1,4 +1,4 @@
-"""Fuzz for a while: random graphs must agree, and mutated test models must run or be refused.
+"""Fuzz for a while: random graphs must agree, and mutated test models must agree or be refused.
 
 The work is done in child processes, so a crash or a hang is one more finding. Each finding is
 kept in a file that `--replay` runs again.
@@ -26,17 +26,14 @@ import pytest
 
 from tests import guards
 from tests.fuzz.agreement import SETTINGS, assert_agreement, cases
-from tests.fuzz.corpus import read_corpus
+from tests.fuzz.corpus import absent_operators, add_node_tests, read_corpus
 from tests.fuzz.mutations import mutated
 from tests.fuzz.patterns import PATTERNS
 from tests.fuzz.survival import assert_runs_or_is_refused, origin
 
 CHECKS = {"graphs": assert_agreement, "mutations": assert_runs_or_is_refused}
-CORPUS_TESTS = ("tests/nodes", "tests/dataflow/native", "tests/dataflow/passes")
-CORPUS_TESTS += (
-    "tests/dataflow/planning/test_planning.py",
-    "tests/dataflow/loading/test_loading.py",
-)
+CORPUS_TESTS = ["tests/nodes"]
+CORPUS_TESTS += [f"tests/dataflow/{part}" for part in ("loading", "native", "passes", "planning")]
 SHIFT_SECONDS = 20  # of one child; compiled code is never freed
 HANG_SECONDS = 15
 LOOP_SECONDS = 2
@@ -147,6 +144,7 @@ def record_corpus(folder):
     command = [sys.executable, "-m", "pytest", "-qq", "-rN", "--tb=no", "-p", "tests.fuzz.corpus"]
     environment = os.environ | {"FUZZ_CORPUS": str(folder)}
     subprocess.run([*command, *CORPUS_TESTS], env=environment, stdout=subprocess.DEVNULL)
+    add_node_tests(folder)
 
 
 def replay(path):
@@ -177,9 +175,12 @@ def main():
         return replay(options.replay)
     kinds = [options.only] if options.only else list(CHECKS)
     options.folder.mkdir(exist_ok=True)
+    absent = []
     if "mutations" in kinds and not options.keep_corpus:
         record_corpus(options.folder / "corpus")
-    return fuzz(kinds, 60 * options.minutes, options.seed, options.folder)
+        if absent := absent_operators(options.folder / "corpus"):
+            print(f"no test runs a small model that holds {', '.join(absent)}")
+    return fuzz(kinds, 60 * options.minutes, options.seed, options.folder) or bool(absent)
 
 
 if __name__ == "__main__":

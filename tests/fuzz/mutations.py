@@ -3,9 +3,18 @@
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
+from nodes.registry import find
+from nodes.support.signature import signature_of
+
 INTEGERS = (0, 1, -1, 2, -2, 3, 4, 7, 64, -100, 1000, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63))
 FLOATS = (0.0, -1.0, 0.5, 2.0, 1e-30, 1e30, -1e30, np.nan, np.inf, -np.inf)
 DTYPES = (np.float32, np.float64, np.float16, np.int64, np.int32, np.uint8, np.int8, bool)
+_ATTRIBUTE_CODES = {
+    bool: AttributeProto.INT,
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    tuple[int, ...]: AttributeProto.INTS,
+}
 
 
 def mutated(random, data, feeds):
@@ -14,18 +23,18 @@ def mutated(random, data, feeds):
     if random.random() < 0.15:
         return _changed_bytes(random, bytearray(data)), feeds
     for _ in range(random.choice((1, 1, 1, 2, 3))):
-        graphs = list(_graphs(proto.graph))
+        candidates = list(graphs(proto.graph))
         for _ in range(10):  # until a kind of change finds something to change
-            if random.choice(_KINDS)(random, proto, random.choice(graphs), feeds):
+            if random.choice(_KINDS)(random, proto, random.choice(candidates), feeds):
                 break
     return proto.SerializeToString(), feeds
 
 
-def _graphs(graph):
+def graphs(graph):
     yield graph
     for attribute in (one for node in graph.node for one in node.attribute):
         if attribute.type == AttributeProto.GRAPH:
-            yield from _graphs(attribute.g)
+            yield from graphs(attribute.g)
 
 
 def _changed_bytes(random, data):
@@ -100,16 +109,29 @@ def attribute_list(random, proto, graph, feeds):
         if node.attribute and random.random() < 0.4:
             del node.attribute[random.randrange(len(node.attribute))]
             return True
-        if not defs.has(node.op_type, node.domain):
-            return False
-        declared = defs.get_schema(node.op_type, node.domain).attributes
+        declared = _attribute_types(node)
         absent = sorted(declared.keys() - {one.name for one in node.attribute})
         for name in random.sample(absent, min(len(absent), 1)):
             numbers = random.choices(INTEGERS[:7] * 3 + INTEGERS, k=random.randint(1, 4))
             fields = {"i": numbers[0], "f": random.choice(FLOATS), "ints": numbers}
-            node.attribute.add(name=name, type=int(declared[name].type), **fields)
+            node.attribute.add(name=name, type=declared[name], **fields)
             return True
     return False
+
+
+def _attribute_types(node):
+    """From the operator's schema, or else from the numbers and lists that its class declares."""
+    if defs.has(node.op_type, node.domain):
+        declared = defs.get_schema(node.op_type, node.domain).attributes
+        return {name: int(one.type) for name, one in declared.items()}
+    node_class = find(node.domain, node.op_type, 1)
+    annotations = signature_of(node_class).attributes if node_class else {}
+    return {
+        name: code
+        for name, annotation in annotations.items()
+        for kind, code in _ATTRIBUTE_CODES.items()
+        if annotation in (kind, kind | None)
+    }
 
 
 def constant(random, proto, graph, feeds):

@@ -1,10 +1,11 @@
-"""Whatever the model, it runs or is refused with our own words."""
+"""Whatever the model, both engines give the same values, or refuse it with our own words."""
 
 import traceback
 
 import numpy as np
 
 import dataflow
+from tests.fuzz.values import assert_same_values
 from tests.support import ENGINES
 
 MEMORY_LIMIT = 32 << 20
@@ -15,6 +16,8 @@ def assert_runs_or_is_refused(data, feeds):
     if not any(isinstance(one, dataflow.MemoryLimitError) for one in outcomes):  # scratch differs
         refused = [one for one in outcomes if isinstance(one, Exception)]
         assert len(refused) != 1, f"only one engine refuses it: {refused[0]}"
+        if not refused:
+            assert_same_values(data, feeds, *outcomes, MEMORY_LIMIT)
 
 
 def _outcome(data, feeds, engine):
@@ -38,7 +41,7 @@ def _was_foreseen(error):
     """Whether the first of our errors has words of its own, and not only the foreign one's."""
     while isinstance(error.__cause__, dataflow.DataflowError):
         error = error.__cause__
-    wrappers = ("evaluation.py", "chain.py", "node.py", "failures.py", "fused.py")
+    wrappers = ("evaluation.py", "chain.py", "node.py", "failures.py", "members.py")
     return not origin(error).partition(":")[0].endswith(wrappers)
 
 

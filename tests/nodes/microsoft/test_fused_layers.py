@@ -17,6 +17,10 @@ def test_fused_matmul(a, b, attributes):
     check_vendor("FusedMatMul", {"a": normal(*a), "b": normal(*b)}, **attributes)
 
 
+def test_its_earlier_name():
+    check_vendor("TransposeMatMul", {"a": normal(3, 4), "b": normal(5, 4)}, transB=1)
+
+
 @pytest.mark.parametrize(
     "attributes",
     [

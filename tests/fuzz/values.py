@@ -1,0 +1,96 @@
+"""Whether two engines' results for a mutated model agree, where its numbers allow a verdict.
+
+A mutation can make any model ill-conditioned. So a difference counts only if it is large beside
+the numbers on the way, and if nudging the model's inputs does not move the oracle as far.
+"""
+
+import re
+
+import ml_dtypes
+import numpy as np
+
+import dataflow
+from tensor_map.dtypes import is_float
+
+_DRAWS_NUMBERS = re.compile(rb"Random|Bernoulli|Multinomial|Dropout")
+_LEAST_TOLERANCE = 1e-3  # of the largest number on the way
+_ROUNDINGS = 16  # that a narrow float may suffer
+_NUDGES = 6
+
+
+def assert_same_values(data, feeds, got, want, memory_limit):
+    """`got` is the native engine's outputs, and `want` the NumPy engine's."""
+    if _DRAWS_NUMBERS.search(data) or _difference(got, want, 0) is None:
+        return
+    oracle = dataflow.InferenceSession(
+        data, engine="numpy", optimize=False, memory_limit=memory_limit
+    )
+    try:
+        on_the_way = _floats_on_the_way(oracle, feeds)
+    except dataflow.DataflowError:  # a value that no output needs cannot be computed
+        return
+    if not all(np.isfinite(array).all() for array in on_the_way):
+        return  # the order of operations then decides between NaN and an infinity
+    precision = max((_epsilon(array.dtype) for array in on_the_way), default=0)
+    largest = max((float(np.abs(array).max(initial=1)) for array in on_the_way), default=1)
+    tolerance = largest * max(_LEAST_TOLERANCE, _ROUNDINGS * precision)
+    difference = _difference(got, want, tolerance)
+    if difference is not None and _is_steady(oracle, feeds, want, tolerance):
+        operators = " ".join(sorted({one.op_type for one in oracle.raw_graph}))
+        raise AssertionError(f"the engines differ on {operators}: {difference}")
+
+
+def _difference(got, want, tolerance):
+    """In words, or None if there is none."""
+    if isinstance(want, dict):
+        if list(got) != list(want):
+            return f"keys {list(got)}, not {list(want)}"
+        got, want = list(got.values()), list(want.values())
+    if isinstance(want, list):
+        if len(got) != len(want):
+            return f"{len(got)} items, not {len(want)}"
+        differences = (_difference(*pair, tolerance) for pair in zip(got, want, strict=True))
+        return next(filter(None, differences), None)
+    got, want = np.asarray(got), np.asarray(want)
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+    if is_float(want.dtype):
+        with np.errstate(all="ignore"):
+            is_same = np.isclose(got.astype(float), want.astype(float), 0, tolerance, True)
+    else:
+        is_same = np.asarray(got == want)
+    return None if is_same.all() else f"{got[~is_same][:3]}, not {want[~is_same][:3]}"
+
+
+def _floats_on_the_way(oracle, feeds):
+    graph = oracle.raw_graph
+    values = [*feeds.values(), *graph.constants.values(), *oracle.run(list(graph.producers), feeds)]
+    for one in graph:
+        values += [np.float32(x) for x in one.attributes.values() if isinstance(x, float)]
+        values += one.attributes.values()
+    arrays = (np.asarray(value) for value in values if isinstance(value, np.ndarray | np.generic))
+    return [array for array in arrays if is_float(array.dtype)]
+
+
+def _epsilon(dtype):
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _is_steady(oracle, feeds, want, tolerance):
+    draws = np.random.default_rng(0)
+
+    def nudged(value):
+        if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
+            return value
+        step = _ROUNDINGS * _epsilon(value.dtype)
+        with np.errstate(all="ignore"):
+            return np.asarray(value * draws.uniform(1 - step, 1 + step, value.shape), value.dtype)
+
+    for _ in range(_NUDGES):
+        try:
+            moved = oracle.run(None, {name: nudged(value) for name, value in feeds.items()})
+        except dataflow.DataflowError:
+            return False
+        if _difference(moved, want, tolerance / 4) is not None:
+            return False
+    return True

@@ -25,7 +25,7 @@ from tensor_map.specs import Spec, TensorSpec, sized_by_data
 #: On one axis, the indices and weights `[taps, images, points]`. One past the end reads zero.
 Taps: TypeAlias = tuple[Array, Array]
 
-_FAR = 2.0**40  # outside any image, yet a safe integer
+FAR = 2.0**40  # outside any image, yet a safe integer
 
 
 @implements("GridSample", since=16)
@@ -171,7 +171,7 @@ def _require_shape(spec: TensorSpec, shape: Shape, what: str) -> None:
 
 
 def _neighbours(points: Array, mode: str) -> Taps:
-    points = np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR)
+    points = np.nan_to_num(points, nan=-FAR).clip(-FAR, FAR)
     if mode == "nearest":
         return np.rint(points).astype(INT64)[None], np.ones((1, *points.shape), FLOAT32)
     below = np.floor(points)

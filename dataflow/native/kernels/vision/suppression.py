@@ -1,0 +1,195 @@
+"""NonMaxSuppression: candidates leave a heap best first, and meet a vector of survivors at once."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.values import Operand, Pointer, Value, intrinsic, type_of
+from dataflow.native.codegen.vector_math import maximum, minimum
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.vision.sampler import MOST_LANES
+from nodes.fused.suppression import SurvivingBoxes
+from tensor_map.dimensions import round_up
+from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from tensor_map.entries import Entry
+
+_INDEX_BITS = 32
+_INDEX_MASK = (1 << _INDEX_BITS) - 1
+_LOWEST_RANK = int(np.iinfo(np.int32).min)
+
+
+class Detections(Record):
+    boxes: In  # [batch, count, 4]
+    scores: In  # [batch, classes, count]
+    batch: Int
+    classes: Int
+    count: Int
+
+
+class Limits(Record):
+    """The node's optional inputs."""
+
+    most: Annotated[MaybeIn, INT64]
+    overlap: MaybeIn
+    score: MaybeIn
+
+
+class Workspace(Record):
+    keys: Annotated[Out, INT64]  # one for each box, and a spare one
+    survivors: Out  # a row for each field of `Box`
+    row: Int  # a multiple of the lanes
+
+
+class Box(NamedTuple):
+    top: Value
+    left: Value
+    bottom: Value
+    right: Value
+    area: Value
+
+
+@kernel
+def suppress_boxes(
+    k: Builder,
+    detections: Detections,
+    limits: Limits,
+    space: Workspace,
+    table: Annotated[Out, INT64],
+    total: Annotated[Out, INT64],
+    *,
+    dtype: DType,
+    is_centred: bool,
+) -> None:
+    """Writes a row of (image, class, box) to `table` for each survivor, and their `total`."""
+    most, overlap = _or_zero(k, limits.most), _or_zero(k, limits.overlap)
+    k.fail_if(~((overlap >= 0) & (overlap <= 1)))
+    rows, keys, count = k.variable(0), space.keys, detections.count
+    with k.loop(detections.batch) as image, k.loop(detections.classes) as label:
+        scores = detections.scores + (image * detections.classes + label) * count
+        waiting, kept = k.variable(_collect(k, scores, count, limits.score, keys)), k.variable(0)
+        parents = waiting.value // 2
+        with k.loop(parents) as done:
+            slot = parents - 1 - done
+            _sink(k, keys, keys[slot], slot, waiting.value)
+        with k.while_(lambda: (waiting.value > 0) & (kept.value < most)):
+            index = ~keys[0] & _INDEX_MASK
+            waiting.value -= 1
+            _sink(k, keys, keys[waiting.value], 0, waiting.value)
+            box = _read_box(detections.boxes + (image * count + index) * 4, is_centred)
+            with k.when(~_is_covered(k, box, space, kept.value, overlap)):
+                for field, value in enumerate(box):
+                    space.survivors[space.row * field + kept.value] = value
+                for column, number in enumerate((image, label, index)):
+                    table[3 * rows.value + column] = number
+                kept.value += 1
+                rows.value += 1
+    total[0] = rows.value
+
+
+def _or_zero(k: Builder, optional: Pointer) -> Value:
+    value = k.variable(k.constant(0, optional.dtype))
+    with k.when(optional.address != 0):
+        value.value = optional[0]
+    return value.value
+
+
+def _collect(k: Builder, scores: Pointer, count: Value, least: Pointer, keys: Pointer) -> Value:
+    """Write a key for each score above `least`, if that is given. Returns how many there are."""
+    found, threshold, takes_all = k.variable(0), _or_zero(k, least), least.address == 0
+    for chunk in k.chunks(count, k.target.lanes(scores.dtype)):
+        has_candidates = takes_all | _any(chunk.load(scores) > threshold)
+        stop = (chunk.start + chunk.lanes).at_most(count)
+        with k.when(has_candidates), k.loop(chunk.start, stop) as index:
+            keys[found.value] = _key(scores[index], index)
+            found.value += (takes_all | (scores[index] > threshold)).astype(INT64)
+    return found.value
+
+
+def _key(score: Value, index: Value) -> Value:
+    """An integer that is greater for a higher score, then for an earlier box. NaN is the lowest."""
+    bits = (score + 0).view(INT32)  # adding zero makes -0 equal to 0
+    rank = (score == score).where((bits < 0).where(bits ^ ~_LOWEST_RANK, bits), _LOWEST_RANK)
+    return (rank.astype(INT64) << _INDEX_BITS) | (~index & _INDEX_MASK)
+
+
+def _sink(k: Builder, heap: Pointer, key: Value, start: Operand, size: Value) -> None:
+    """Put `key` in the slot `start`, or below it where there are greater ones."""
+    slot, limit = k.variable(start), k.variable(size)
+    with k.while_(lambda: 2 * slot.value + 1 < limit.value):
+        left = 2 * slot.value + 1
+        right = (left + 1).at_most(size - 1)
+        child = left + (heap[right] > heap[left]).astype(INT64)
+        for sinks in k.either(heap[child] > key):
+            if sinks:
+                heap[slot.value], slot.value = heap[child], child
+            else:
+                limit.value = 0
+    heap[slot.value] = key
+
+
+def _read_box(numbers: Pointer, is_centred: bool) -> Box:
+    pairs = [(numbers[axis], numbers[axis + 2]) for axis in range(2)]
+    if is_centred:
+        spans = [(centre - size / 2, centre + size / 2) for centre, size in pairs]
+    else:
+        spans = [(minimum(*pair), maximum(*pair)) for pair in pairs]
+    (top, bottom), (left, right) = spans
+    return Box(top, left, bottom, right, (bottom - top) * (right - left))
+
+
+def _is_covered(k: Builder, box: Box, space: Workspace, kept: Value, threshold: Value) -> Value:
+    """Whether its intersection over union with any of the `kept` survivors is above `threshold`."""
+    lanes = k.target.lanes(box.area.dtype)
+    first, is_covered = k.variable(0), k.variable(k.constant(False, BOOL))
+    with k.while_(lambda: (first.value < kept) & ~is_covered.value):
+        start = space.survivors + first.value
+        others = Box(*((start + space.row * field).load(lanes) for field in range(len(box))))
+        height = others.bottom.at_most(box.bottom) - others.top.at_least(box.top)
+        width = others.right.at_most(box.right) - others.left.at_least(box.left)
+        shared = height.at_least(0) * width.at_least(0)
+        overlaps = shared / (others.area + box.area - shared) > threshold
+        is_covered.value = _any(overlaps & k.first_lanes(kept - first.value, lanes))
+        first.value += lanes
+    return is_covered.value
+
+
+def _any(mask: Value) -> Value:
+    name = f"llvm.vector.reduce.or.{mask.suffix}"
+    return Value(mask.emit, intrinsic(mask.emit, name, type_of(BOOL), mask.raw), BOOL)
+
+
+@lowers(SurvivingBoxes)
+def lower_surviving_boxes(
+    node: SurvivingBoxes,
+    context: LoweringContext,
+    boxes: Entry,
+    scores: Entry,
+    most: Entry | None = None,
+    overlap: Entry | None = None,
+    score: Entry | None = None,
+) -> Lowered:
+    batch, classes, count = scores.shape
+    if scores.dtype != FLOAT32 or count >= 1 << (_INDEX_BITS - 1):
+        return None
+    row = round_up(count, MOST_LANES)
+    space = Workspace(
+        keys=context.scratch((count + 1,), INT64),
+        survivors=context.scratch((len(Box._fields), row), FLOAT32),
+        row=row,
+    )
+    return suppress_boxes(
+        detections=Detections(
+            boxes=boxes, scores=scores, batch=batch, classes=classes, count=count
+        ),
+        limits=Limits(most=most, overlap=overlap, score=score),
+        space=space,
+        table=context.out,
+        total=context.outputs[1],
+        dtype=FLOAT32,
+        is_centred=bool(node.suppression.center_point_box),
+    )

@@ -1,5 +1,6 @@
 """An ONNX runtime for calling a model in a tight loop. Only the names here are public."""
 
+import dataflow.installation
 import dataflow.shadowing
 
 # isort: split

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensor_map.errors import DataflowError, MemoryLimitError
+from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError
+
+
+class CompileError(ExecutionError):
+    """LLVM could not make or link a kernel. Its work is then left to NumPy."""
 
 
 @contextmanager

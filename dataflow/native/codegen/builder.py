@@ -104,26 +104,6 @@ class Builder:
     def remaining_words(self) -> Pointer:
         return self.arguments + self._taken
 
-    def integer(self) -> Value:  # this and the next five are for `legacy_kernel` alone
-        return self.next_word()
-
-    def integers(self, count: int) -> list[Value]:
-        return [self.integer() for _ in range(count)]
-
-    def number(self, dtype: DType) -> Value:
-        """An argument that is given as a Python float."""
-        return self.integer().view(FLOAT64).astype(dtype)
-
-    def pointer(self, dtype: DType) -> Pointer:
-        return Pointer.at(self.integer(), dtype)
-
-    def pointers(self, dtype: DType, count: int) -> list[Pointer]:
-        return [self.pointer(dtype) for _ in range(count)]
-
-    def rest(self) -> Pointer:
-        """The arguments that have not been taken."""
-        return self.arguments + self._taken
-
     def constant(self, number: Any, dtype: DType = INT64, lanes: int = 1) -> Value:
         return constant(self.emit, number, dtype, lanes)
 
@@ -223,10 +203,6 @@ class Builder:
         """Run the whole of another kernel, named as in a plan's call. Returns its status."""
         return kernel.emit_call(self, named)
 
-    def legacy_call(self, kernel: Any, *arguments: Operand | Pointer) -> Value:
-        address = kernel if isinstance(kernel, Value) else kernel.address
-        return self.call_address(address, self.as_words(arguments), 0, 1)
-
     def as_words(self, arguments: Sequence[Operand | Pointer | None]) -> Pointer:
         """The arguments on the stack, as a kernel takes them."""
         words = self.local(INT64, len(arguments))
@@ -240,7 +216,7 @@ class Builder:
 
     def address_of_kernel(self, compiled: Any) -> Value:
         """With the next two, the only way for an address to enter generated code."""
-        return self.constant(compiled.address)
+        return self._address_of(compiled.symbol)
 
     def address_of_python(self, name: str) -> Value:
         """A function or an object of CPython's C API, such as `_Py_NoneStruct`."""

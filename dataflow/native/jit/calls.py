@@ -25,11 +25,9 @@ class CompiledKernel(NamedTuple):
     """One variant of a kernel, as machine code. One that `needs_lock` calls CPython."""
 
     name: str
+    symbol: str
     address: int
     needs_lock: bool = False
-
-    def __call__(self, *arguments: Argument, work: int = 0) -> Call:  # for `legacy_kernel` alone
-        return Call(self, arguments, work)
 
 
 #: Elements and code are passed as their address, None as zero, and a float as a float64's bits.

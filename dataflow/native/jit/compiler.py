@@ -1,112 +1,87 @@
-"""The process's one JIT. It is never freed, because code may be called as long as Python runs."""
+"""From a function that writes a kernel to the address of its code, through the cache on disk."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import itertools
-import os
-import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
+from dataflow.failures import CompileError
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.symbols import library_address
 from dataflow.native.codegen.target import Target, host
-from dataflow.native.jit.calls import CompiledKernel
+from dataflow.native.jit import linker
+from dataflow.native.jit.cache import ObjectCode, chosen_cache
+from dataflow.native.jit.naming import is_lasting
 from dataflow.steady_state import announce
+from tensor_map.sheltering import sheltered
 
-Variant = ParamSpec("Variant")
+Writer: TypeAlias = Callable[[Builder], None]
 
-# LLVM may call these for an intrinsic, and an unresolved symbol would end the process.
-_MATH = ("ceil", "cos", "exp", "floor", "log", "pow", "rint", "sin", "sqrt", "tanh", "trunc")
-_LIBRARY = ("memcpy", "memmove", "memset", *_MATH, *(f"{name}f" for name in _MATH))
-
-_lock = threading.RLock()
-_serials = itertools.count()
-
-#: How to generate each kernel that has been compiled.
-compiled: list[Callable[[Builder], None]] = []
-
-if hasattr(os, "register_at_fork"):
-
-    def _renew_lock() -> None:
-        global _lock
-        _lock = threading.RLock()
-
-    os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_renew_lock,
-    )
+#: How to write each kernel that this process has compiled, or has asked the cache for.
+compiled: list[Writer] = []
 
 
 def start() -> None:
     """Raises if LLVM cannot make code that runs here."""
-    with _lock:
-        _jit()
+    sheltered(linker.jit)
 
 
-def locked() -> AbstractContextManager[bool]:
-    """The lock under which LLVM is used. A fork waits for it."""
-    return _lock
+def address_of(symbol: str, name: str, write: Writer) -> int:
+    """Threads that race may each write the kernel, but it is compiled once."""
+    if symbol not in linker.addresses:
+        announce("compiling", f"the kernel {name}")
+        try:
+            sheltered(lambda: _link_from_cache(symbol))
+        except Exception as error:
+            raise CompileError(f"the kernel {name} cannot be loaded: {error}") from error
+        if symbol not in linker.addresses:
+            _compile(symbol, name, write)
+        compiled.append(write)
+    return linker.addresses[symbol]
 
 
-def legacy_kernel(
-    generate: Callable[Concatenate[Builder, Variant], None],
-) -> Callable[Variant, CompiledKernel]:
-    """Turns a function that writes a kernel into one that returns it, compiled once per variant.
-
-    Its parameters after the builder choose the variant. They are hashable, and passed by position.
-    """
-    variants: dict[Any, CompiledKernel] = {}
-
-    @functools.wraps(generate)
-    def compiled_variant(*variant: Variant.args, **none: Variant.kwargs) -> CompiledKernel:
-        assert not none
-        if variant not in variants:
-            with _lock:
-                if variant not in variants:
-                    variants[variant] = CompiledKernel(
-                        generate.__name__,
-                        compile_kernel(generate.__name__, lambda k: generate(k, *variant, **none)),
-                    )
-        return variants[variant]
-
-    return compiled_variant
-
-
-def assembly(generate: Callable[[Builder], None], target: Target) -> str:
+def assembly(write: Writer, target: Target) -> str:
     """A kernel's assembly for any target, without running it."""
-    with _lock:
+    builder = Builder("kernel", target)
+    write(builder)
+
+    def translate() -> str:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        machine = _machine(target)
-        return str(machine.emit_assembly(_optimized("kernel", generate, target, machine)))
+        machine = linker.machine_for(target)
+        return str(machine.emit_assembly(_optimized(builder.finish(), machine)))
+
+    return sheltered(translate)
 
 
-def compile_kernel(label: str, generate: Callable[[Builder], None]) -> int:
-    """The address of the code that `generate` writes. The caller has `locked`."""
-    announce("compiling", f"the kernel {label}")
-    engine, machine = _jit()
-    name = f"{label}_{next(_serials)}"
-    engine.add_module(_optimized(name, generate, host(), machine))
-    engine.finalize_object()
-    compiled.append(generate)
-    return int(engine.get_function_address(name))
+def _link_from_cache(symbol: str) -> None:
+    if cache := chosen_cache():
+        linker.link_from(cache, symbol)
 
 
-def _optimized(name: str, generate: Callable[[Builder], None], target: Target, machine: Any) -> Any:
-    builder = Builder(name, target)
-    generate(builder)
-    for symbol in builder.imports:
-        if (address := library_address(symbol)) is None:
-            raise RuntimeError(f"the kernel {name} needs {symbol}, which cannot be found")
-        llvm.add_symbol(symbol, address)
-    module = llvm.parse_assembly(builder.finish())
+def _compile(symbol: str, name: str, write: Writer) -> None:
+    builder = Builder(symbol, host())
+    write(builder)
+    text = builder.finish()
+
+    def translate() -> None:
+        if symbol in linker.addresses:
+            return
+        _, machine = linker.jit()
+        code = ObjectCode(builder.imports, machine.emit_object(_optimized(text, machine)))
+        linker.link(symbol, code)
+        if is_lasting(symbol) and (cache := chosen_cache()):
+            cache.write(symbol, code)
+
+    try:
+        sheltered(translate)
+    except Exception as error:  # llvmlite has no class for its errors
+        raise CompileError(f"the kernel {name} cannot be compiled: {error}") from error
+
+
+def _optimized(text: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(text)
     module.data_layout = str(machine.target_data)
     module.verify()
     # Kernels are vectorised and unrolled as written, so a few passes do what -O2 would, sooner.
@@ -117,23 +92,3 @@ def _optimized(name: str, generate: Callable[[Builder], None], target: Target, m
     passes.add_loop_rotate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
-
-
-def _machine(target: Target) -> Any:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
-    )
-
-
-@functools.cache
-def _jit() -> tuple[Any, Any]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.check_jit_execution()
-    machine = _machine(host())
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    for kept in (engine, machine):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
-    if missing := [name for name in _LIBRARY if not llvm.address_of_symbol(name)]:
-        raise RuntimeError(f"the C library's {', '.join(missing)} cannot be found")
-    return engine, machine

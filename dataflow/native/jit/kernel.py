@@ -10,12 +10,13 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.jit import compiler
 from dataflow.native.jit.calls import Call, CompiledKernel
+from dataflow.native.jit.naming import symbol_for
 from dataflow.native.jit.signatures import Signature
 from tensor_map.dtypes import DType
 
 
 class Kernel:
-    """Each variant is compiled when it is first asked for, once in a process."""
+    """Each variant is compiled, or read from the cache on disk, when it is first asked for."""
 
     def __init__(self, generate: Callable[..., None], needs_lock: bool = False) -> None:
         self.generate = generate
@@ -58,11 +59,9 @@ class Kernel:
             def write(k: Builder) -> None:
                 self.generate(k, **self.signature.receive(k, variant, form), **variant)
 
-            with compiler.locked():
-                if key not in self._variants:
-                    name = self.generate.__name__
-                    address = compiler.compile_kernel(name, write)
-                    self._variants[key] = CompiledKernel(name, address, self.needs_lock)
+            name, symbol = self.generate.__name__, symbol_for(self.generate, key)
+            address = compiler.address_of(symbol, name, write)
+            self._variants.setdefault(key, CompiledKernel(name, symbol, address, self.needs_lock))
         return self._variants[key]
 
 

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
+from dataflow import installation
 from dataflow.native.codegen.target import AARCH64
-from dataflow.native.jit import compiler
+from dataflow.native.jit import compiler, kernel, naming
 
 _checked = set()
 
@@ -16,3 +17,16 @@ def cross_compile():
         if generate not in _checked:
             _checked.add(generate)
             assert ".text" in compiler.assembly(generate, AARCH64)
+
+
+@pytest.fixture(autouse=True)
+def can_be_cached(monkeypatch):
+    """A kernel of ours whose variant has no lasting spelling would be compiled by every process."""
+
+    def checked(generate, variant):
+        symbol = naming.symbol_for(generate, variant)
+        if installation.own_path(generate.__code__.co_filename) and installation.source_digest():
+            assert naming.is_lasting(symbol), f"{generate.__name__}{variant} cannot be cached"
+        return symbol
+
+    monkeypatch.setattr(kernel, "symbol_for", checked)

@@ -1,0 +1,102 @@
+"""Work that neither an interrupt nor a fork may cut in half: importing a module, and using LLVM."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import gc
+import importlib
+import logging  # noqa: F401  (imports need its lock, so a fork must take ours first)
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+_lock = threading.RLock()
+_imported: dict[str, ModuleType] = {}
+
+
+def sheltered(job: Callable[[], Result]) -> Result:
+    """Runs a job to its end, and no other meanwhile. A fork, and the process's exit, wait for it.
+
+    Python raises interrupts in the main thread alone, so that thread has another do the job. It can
+    still be interrupted while it waits. A job that imports must not be started during an import of
+    our own modules, whose locks it may need.
+    """
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    running = _thread.allocate_lock()  # `threading`'s own waits are not safe from interrupts
+    running.acquire()
+
+    def run() -> None:
+        try:
+            with _lock:
+                results.append(job())
+        except BaseException as error:
+            errors.append(error)
+        running.release()
+
+    if not _started_elsewhere(run):
+        run()
+    running.acquire()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+def imported(name: str) -> ModuleType:
+    """A module that is loaded when first used."""
+
+    def load() -> ModuleType:
+        with collector_paused():
+            return importlib.import_module(name)
+
+    if name not in _imported:
+        _imported[name] = sheltered(load)
+    return _imported[name]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """An import makes many objects and little garbage, so looking for garbage then is wasted."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _started_elsewhere(run: Callable[[], None]) -> bool:
+    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
+        return False
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # the process is exiting, or may have no more threads
+        return False
+    return True
+
+
+@atexit.register
+def _wait_for_job() -> None:
+    with _lock:
+        pass
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _lock.acquire(),
+        after_in_parent=lambda: _lock.release(),
+        after_in_child=_renew_lock,
+    )

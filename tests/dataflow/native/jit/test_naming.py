@@ -1,0 +1,29 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from dataflow.native.jit.naming import is_lasting, spelling, symbol_for
+from dataflow.native.kernels.strides import repeat
+
+pytestmark = pytest.mark.unguarded
+
+
+class Pair(NamedTuple):
+    first: int
+    second: int
+
+
+def test_values_that_could_give_other_code_are_spelled_apart():
+    values = [1, 1.0, True, "1", np.float32(1), np.float64(1), 0.0, -0.0, None, (1, 2), Pair(1, 2)]
+    values += [np.dtype("f4"), np.dtype("i4"), ((1,), 2), (1, (2,)), (), frozenset({1, 2})]
+    spelled = set(map(spelling, values))
+    assert len(spelled) == len(values) and None not in spelled
+
+
+def test_only_our_own_kernels_with_plain_variants_last():
+    assert is_lasting(symbol_for(repeat.generate, (1,)))
+    assert symbol_for(repeat.generate, (1,)) == symbol_for(repeat.generate, (1,))
+    assert symbol_for(repeat.generate, (1,)) != symbol_for(repeat.generate, (2,))
+    assert not is_lasting(symbol_for(repeat.generate, (1, (len,))))
+    assert not is_lasting(symbol_for(lambda k: None, (1,)))

@@ -1,6 +1,6 @@
 """Folds a BatchNormalization with constant statistics into the Conv before it.
 
-Where there is none, or another node reads its output too, it becomes a Mul and an Add, which later
+Where there is none, or another node reads its output too, it becomes elementwise nodes, which later
 passes can join with their neighbours.
 """
 
@@ -18,6 +18,7 @@ from nodes.registry import make
 from tensor_map.dtypes import FLOAT64, Array
 
 _STATISTICS = ("scale", "offset", "mean", "variance")
+_FARTHEST_MEAN = 64  # after scaling; beyond it, x * factor + shift would cancel too many digits
 
 operands = Value("image"), Constant("weights")
 convolved = (Op("Conv", *operands, Constant("bias")) | Op("Conv", *operands)).named("convolved")
@@ -33,7 +34,11 @@ def fold_batch_normalization(match: Match) -> list[Node]:
         factor = scale / np.sqrt(variance + node.epsilon)
         shift = offset - mean * factor
     match.require(np.isfinite(shift).all(), "its statistics are not finite")
-    return (_folded if match.has("convolved") else _spelled_out)(match, factor, shift)
+    if match.has("convolved"):
+        return _folded(match, factor, shift)
+    if (np.abs(mean * factor) > _FARTHEST_MEAN).any():
+        return _spelled_out(match, {"Sub": mean, "Mul": factor, "Add": offset})
+    return _spelled_out(match, {"Mul": factor, "Add": shift})
 
 
 def _folded(match: Match, factor: Array, shift: Array) -> list[Node]:
@@ -49,13 +54,16 @@ def _folded(match: Match, factor: Array, shift: Array) -> list[Node]:
     return [conv.copy(inputs=(conv.inputs[0], *names), outputs=(match.output,), originals=())]
 
 
-def _spelled_out(match: Match, factor: Array, shift: Array) -> list[Node]:
-    editor, output, spec = match.editor, match.output, match.spec("out")
-    shape = (*factor.shape, *[1] * (spec.rank - 1 - factor.ndim))
-    times, plus = (
-        editor.new_constant(f"{output}.{part}", value.astype(spec.dtype).reshape(shape))
-        for part, value in (("factor", factor), ("shift", shift))
-    )
-    scaled = editor.new_name(f"{output}.scaled")
-    editor.specs[scaled] = spec
-    return [make("Mul", [match.value("x"), times], [scaled]), make("Add", [scaled, plus], [output])]
+def _spelled_out(match: Match, steps: dict[str, Array]) -> list[Node]:
+    """`steps` has the operators in order, each with its operand for every channel."""
+    editor, spec = match.editor, match.spec("out")
+    nodes, source = [], match.value("x")
+    for op_type, operand in steps.items():
+        shape = (*operand.shape, *[1] * (spec.rank - 1 - operand.ndim))
+        label = f"{match.output}.{op_type}"
+        constant = editor.new_constant(f"{label}.by", operand.astype(spec.dtype).reshape(shape))
+        target = match.output if op_type == list(steps)[-1] else editor.new_name(label)
+        editor.specs[target] = spec
+        nodes.append(make(op_type, [source, constant], [target]))
+        source = target
+    return nodes

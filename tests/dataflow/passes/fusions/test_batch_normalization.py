@@ -44,3 +44,13 @@ def test_shared_weights_stay_as_they_are():
         node("Conv", "x w", "z", group=2, strides=[2, 2]),
     ]
     check(model(nodes, FEEDS, "y z", CONSTANTS), FEEDS)
+
+
+def test_data_far_from_zero_is_centred_before_it_is_scaled():
+    x = normal(2, 3, 4) + np.float32(1e6)
+    numbers = {"scale": 0.7, "offset": 0.1, "mean": 1e6, "variance": 1}
+    constants = {name: np.full(3, number, np.float32) for name, number in numbers.items()}
+    normalization = node("BatchNormalization", "x scale offset mean variance", epsilon=0.0)
+    want = [(x - np.float32(1e6)) * np.float32(0.7) + np.float32(0.1)]
+    session = check(model(normalization, {"x": x}, "y", constants), {"x": x}, want=want)
+    assert op_types(session) == ["Sub+Mul+Add"]

@@ -18,9 +18,9 @@ from dataflow.native.kernels.elementwise.loops import Operand, emit_row
 from dataflow.native.kernels.matmul.blocks import Blocks
 from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
 from dataflow.native.kernels.matmul.multiply import (
-    FEW_ROWS,
     Panels,
     Upcoming,
+    few_rows,
     multiply_tiles,
     tile_heights,
     widen_panel,
@@ -197,10 +197,10 @@ def _emit_depth_blocks(
 ) -> None:
     """Each block of the depth adds its product to what the ones before it left in `out`."""
     dtype, stored, width = left.dtype, right.elements.dtype, panel_width(left.dtype, k.target)
-    streams = result.rows <= FEW_ROWS
+    streams = result.rows <= few_rows(k.target, blocks)
     if blocks:
         streams &= depth % blocks.size == 0
-    step = streams.where(depth, depth_block)  # few rows reuse nothing
+    step = (streams & (result.rows == 1)).where(depth, depth_block)  # one row reuses nothing
     with k.loop(0, depth, step) as done:
         count = (depth - done).at_most(step)
         part = result.of_terms(Span(done, done + count), depth)

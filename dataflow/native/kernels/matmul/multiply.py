@@ -25,12 +25,11 @@ from tensor_map.narrow_dtypes import HALVES
 #: Emits loops over a panel, and yields each row's index, from `-depth` on, with its two vectors.
 _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 
-#: Up to this many rows, narrow weights are widened in registers.
-FEW_ROWS = 4
 #: Bytes between what a stream reads and what it asks the cache for.
 _STREAM_AHEAD = 1024
 _STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
 _CACHE_LINE, _CACHE_WAYS, _PAGE = 64, 8, 4096
+_HEIGHTS_FOR_CODES = (1, 4)  # decoding takes the other registers
 _LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
 _LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
 _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
@@ -39,6 +38,13 @@ _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 def tile_heights(target: Target) -> tuple[int, ...]:
     """Two vectors of sums for each row leave registers for a row of the panel and a factor."""
     return (1, 2, 4, 6, 12) if target.registers >= 32 else (1, 2, 4, 6)
+
+
+def few_rows(target: Target, blocks: Blocks | None) -> int:
+    """Up to this many rows, each tile widens narrow weights itself, sooner than `widen_panel`."""
+    if blocks:
+        return _HEIGHTS_FOR_CODES[-1]
+    return 48 if target.registers >= 32 else 12
 
 
 class Panels(Record):
@@ -71,7 +77,7 @@ def multiply_tiles(
 ) -> None:
     """The `result` of `left @ right`, on one thread. With `blocks`, `depth` is whole blocks."""
     is_narrow = right.elements.dtype != dtype
-    heights = (1, FEW_ROWS) if is_narrow else tile_heights(k.target)
+    heights = _HEIGHTS_FOR_CODES if blocks else tile_heights(k.target)
     vector = k.constant(0, dtype, k.target.lanes(dtype))
     # Rows that lie whole pages apart share one set of the nearest cache, which holds few of them.
     collide = (left_stride * dtype.itemsize % _PAGE == 0) & (heights[-1] > _CACHE_WAYS)
@@ -103,7 +109,7 @@ def multiply_tiles(
                 factor = end[index].splat(vector.lanes)
                 for total, weight in zip(totals, pair, strict=True):
                     total.value = multiply_add(factor, weight, total.value)
-            if not is_narrow and not is_one_row:
+            if not blocks and not is_one_row:
                 Pointer.at(ahead.value, UINT8).prefetch(2)
                 ahead.value += share
         return [

@@ -73,7 +73,7 @@ def test_weights_are_stored_in_16_bits_only_if_all_fit(fitting, transposed):
     assert not unpacked[:, columns:].any()
     constants = {"w": weights.T if transposed else weights, "b": normal(columns)}
     proto = model(node("Gemm", "x w b", transB=transposed), {"x": ["n", depth]}, "y", constants)
-    check(proto, *[{"x": normal(rows, depth)} for rows in (1, 3, 11)], native=True)
+    check(proto, *[{"x": normal(rows, depth)} for rows in (1, 3, 11, 50)], native=True)
 
 
 @pytest.mark.parametrize("rows", [1, 5])

@@ -140,7 +140,7 @@ def _integer_sums(
     """For each group of activations, its products with the panel's codes from `first_row` on."""
     target, lanes, fields = k.target, k.target.lanes(FLOAT32), 8 // blocks.bits
     is_signed = byte_products.has_signed_byte_dot(target)
-    in_halves = not is_signed and not byte_products.has_byte_dot(target)
+    in_halves = byte_products.has_byte_pairs(target) and not byte_products.has_byte_dot(target)
     sums = zero_sums(k, k.constant(0, INT32, lanes), len(groups))
 
     def add(total: Value, codes: Value, activations: Value) -> Value:

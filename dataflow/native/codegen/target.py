@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -42,9 +44,19 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems do not tell
         features = ""
+    if triple.startswith(("aarch64", "arm64")) and _has_dot_product():
+        features = f"{features},+dotprod".lstrip(",")
     present = features.split(",")
     width = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
     registers = 16 if is_x86 and width < 64 else 32
     return Target(
         triple, llvm.get_host_cpu_name(), features, 4 * int(forced or 0) or width, registers
     )
+
+
+def _has_dot_product() -> bool:
+    """On AArch64, where LLVM leaves it out of the host's features."""
+    try:
+        return "asimddp" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return sys.platform == "darwin"  # every Apple processor that runs macOS has it

@@ -7,6 +7,7 @@ the weights' zero point where that is always the same.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from dataflow.native.codegen import byte_products
@@ -151,7 +152,15 @@ def _integer_sums(
             return byte_products.add_signed_byte_dot(total, codes, activations)
         return byte_products.add_byte_dot(target, total, codes, activations)
 
-    for row in range(_group_size(blocks) // blocks.codes_per_word):
+    def code_rows() -> Iterator[Value | int]:
+        count = _group_size(blocks) // blocks.codes_per_word
+        if in_halves and len(groups) > 1:  # unrolled, LLVM reorders the additions and spills them
+            with k.loop(count) as row:
+                yield row
+        else:
+            yield from range(count)
+
+    for row in code_rows():
         words = block.words(first_row + row)
         for field in range(fields):
             mask, flip = (

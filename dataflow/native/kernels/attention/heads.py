@@ -13,6 +13,7 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
+from dataflow.native.kernels.attention.many_queries import multiply_padded
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
 from dataflow.native.kernels.attention.softmax import (
     can_rule_out,
@@ -21,12 +22,11 @@ from dataflow.native.kernels.attention.softmax import (
     exponentiate,
     mask_scores,
 )
-from dataflow.native.kernels.matmul.multiply import multiply
 from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT64, DType
 
-BLOCK_ROWS = 48  # whole tiles of the product
+BLOCK_ROWS = 48  # whole tiles of every height
 _FEW_QUERIES = 3  # up to this many, keys and values are not packed
 
 
@@ -209,15 +209,18 @@ class _Block:
                 dtype=self.dtype,
             )
         with self.k.when(~is_few):
-            self._multiply(
+            self.k.call(
+                multiply_padded,
                 left=self.scaled,
-                right=self.packed_keys + self.first * depth,
+                panels=self.packed_keys + self.first * depth,
                 out=self.scores,
+                rows=self.rows,
                 depth=depth,
-                columns=round_up(self.count, self.panel),
+                columns=self.count,
                 left_stride=depth,
                 panel_stride=self.panel * depth,
                 out_stride=self.score_stride,
+                dtype=self.dtype,
             )
 
     def weigh(
@@ -262,15 +265,18 @@ class _Block:
                 dtype=self.dtype,
             )
         with self.k.when(~is_few):
-            self._multiply(
+            self.k.call(
+                multiply_padded,
                 left=self.scores,
-                right=self.packed_values + self.first * self.panel,
+                panels=self.packed_values + self.first * self.panel,
                 out=self.mixed,
+                rows=self.rows,
                 depth=self.count,
-                columns=self.mixed_stride,
+                columns=self.extent.width,
                 left_stride=self.score_stride,
                 panel_stride=self.panel * self.packed_count,
                 out_stride=self.mixed_stride,
+                dtype=self.dtype,
             )
 
     def give_results(self, out: OutHeads, totals: Pointer) -> None:
@@ -291,10 +297,6 @@ class _Block:
             # With a window, the key that was found may lie before it.
             end.value = end.value.at_least((seen.first > 0).where(seen.stop, visible))
         return end.value
-
-    def _multiply(self, **operands: Pointer | Value) -> None:
-        same = {"start": None, "start_stride": 0, "right_stride": self.panel, "rows": self.rows}
-        self.k.call(multiply, dtype=self.dtype, **same, **operands)
 
     @contextmanager
     def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:

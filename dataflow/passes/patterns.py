@@ -49,16 +49,6 @@ def scaling(editor: Editor, node: Node | None) -> tuple[str, float] | None:
     return None
 
 
-def power(editor: Editor, node: Node | None) -> tuple[str, float] | None:
-    """The base and constant exponent of a Pow, or of a value times itself."""
-    if node is None or not is_standard(node, "Mul", "Pow"):
-        return None
-    if node.op_type == "Mul":
-        return (node.inputs[0], 2) if node.inputs[0] == node.inputs[1] else None
-    exponent = scalar(editor, node.inputs[1])
-    return None if exponent is None else (node.inputs[0], exponent)
-
-
 def floats(editor: Editor, name: str) -> TensorSpec | None:
     """The value's spec, if it is a tensor of floats that no fusion would round differently."""
     spec = editor.tensor(name)

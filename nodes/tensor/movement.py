@@ -49,7 +49,8 @@ class Transpose(Node):
         return x.with_shape([x.shape[axis] for axis in self.order(x.rank)])
 
     def view_starts(self, x: TensorSpec) -> Sequence[int] | None:
-        moved = [axis for axis in self.order(x.rank) if x.shape[axis] != 1]
+        shape = x.concrete_shape
+        moved = [axis for axis in self.order(x.rank) if not allows_shortcut(shape[axis], 1)]
         return (0,) if moved == sorted(moved) else None
 
     def symbolic_value(self, x: TensorSpec) -> Array | None:
@@ -156,9 +157,9 @@ class Slice(Node):
         start, run, stride = 0, 1, 1
         ranges = self.ranges(x.shape, *bounds) or []
         for size, (first, count, step) in zip(x.concrete_shape[::-1], ranges[::-1], strict=True):
-            if count == 0:
+            if allows_shortcut(count, 0):
                 return (0,)
-            if not allows_shortcut(step * stride, run) and count > 1:
+            if not allows_shortcut(step * stride, run) and not allows_shortcut(count, 1):
                 return None
             start, run, stride = start + first * stride, run * count, stride * size
         return (start,)
@@ -289,7 +290,11 @@ class Split(Node):
         if len(sizes) != count:
             raise ShapeError(f"{len(sizes)} sizes are given for {count} outputs")
         same_size(sum(sizes), total, "the parts' total and the axis's size")
-        return tuple(x.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes)
+        parts = tuple(x.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes)
+        if x.symbols is None or not all(type(size) is int and size >= 0 for size in sizes):
+            return parts
+        # It takes a shape apart. `symbolic_value` would speak only for the first output.
+        return tuple(TensorSpec.of_sizes(one, x.dtype) for one in _pieces(x.symbols, parts, axis))
 
     def view_starts(self, x: TensorSpec, split: TensorSpec | None = None) -> Sequence[int] | None:
         if not allows_shortcut(math.prod(x.concrete_shape[: self.axis]), 1):

@@ -1,4 +1,7 @@
-"""Fuzz for a while: random graphs must agree, and mutated test models must agree or be refused.
+"""Fuzz for a while: every way of running a model must agree.
+
+The models are random graphs, such graphs over sequences of shapes, and mutated test models, which
+may also be refused.
 
 The work is done in child processes, so a crash or a hang is one more finding. Each finding is
 kept in a file that `--replay` runs again.
@@ -25,13 +28,19 @@ import onnx
 import pytest
 
 from tests import guards
+from tests.fuzz import templates
 from tests.fuzz.agreement import SETTINGS, assert_agreement, cases
 from tests.fuzz.corpus import absent_operators, add_node_tests, read_corpus
 from tests.fuzz.mutations import mutated
 from tests.fuzz.patterns import PATTERNS
+from tests.fuzz.sized_steps import SIZED_STEPS
 from tests.fuzz.survival import assert_runs_or_is_refused, origin
 
-CHECKS = {"graphs": assert_agreement, "mutations": assert_runs_or_is_refused}
+CHECKS = {
+    "graphs": assert_agreement,
+    "shapes": templates.assert_templates_agree,
+    "mutations": assert_runs_or_is_refused,
+}
 CORPUS_TESTS = ["tests/nodes"]
 CORPUS_TESTS += [f"tests/dataflow/{part}" for part in ("loading", "native", "passes", "planning")]
 SHIFT_SECONDS = 20  # of one child; compiled code is never freed
@@ -47,10 +56,16 @@ class Worker:
         self.deadline = time.monotonic() + seconds
 
     def graphs(self):
-        @hypothesis.settings(SETTINGS, max_examples=60, phases=["generate"])
-        @hypothesis.given(cases(*[None] * len(PATTERNS), *PATTERNS))
+        self.draw("graphs", cases(*[None] * len(PATTERNS), *PATTERNS))
+
+    def shapes(self):
+        self.draw("shapes", templates.cases(*[None] * len(PATTERNS), *PATTERNS, *SIZED_STEPS))
+
+    def draw(self, kind, strategy):
+        @hypothesis.settings(SETTINGS, max_examples=30, phases=["generate"])
+        @hypothesis.given(strategy)
         def some_graphs(case):
-            self.attempt("graphs", case)
+            self.attempt(kind, case)
 
         while time.monotonic() < self.deadline:
             hypothesis.seed(self.seed)(some_graphs)()

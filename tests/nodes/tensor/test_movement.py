@@ -1,7 +1,7 @@
 import pytest
 
 from tests.nodes.cases import LEAST, MOST, WORDS, case, check_refusal, check_result, ints
-from tests.support import check, model, node, normal
+from tests.support import check, check_sizes, model, node, normal
 
 RESULTS = [
     case("Concat", normal(4, 0), normal(2, 3), axis=0, want=[normal(2, 3)]),
@@ -73,3 +73,17 @@ def test_a_size_is_known_not_to_be_negative():
     ]
     proto = model(nodes, {"x": ["n"]}, "y", {"zero": [0], "one": normal(1)})
     assert str(check(proto, {"x": normal(3)}).graph.specs["y"]) == "float32[n]"
+
+
+def test_a_shape_that_is_split_and_joined_again_is_known_and_pins_nothing():
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Split", "shape", "rows columns depth", num_outputs=3),
+        node("Min", "rows columns", "side"),
+        node("Concat", "columns depth rows", "turned", axis=0),
+        node("Reshape", "x turned"),
+    ]
+    feeds = [{"x": normal(rows, columns, 2)} for rows, columns in ((9, 8), (8, 9), (5, 7), (6, 4))]
+    proto = model(nodes, {"x": ["m", "n", 2]}, "y side depth")
+    assert str(check_sizes(proto, feeds[:2], feeds[2:]).graph.specs["y"]) == "float32[n,2,m]"
+    check_sizes(proto, feeds[:2], feeds[2:], optimize=False)

@@ -77,5 +77,5 @@ def test_new_sizes(name):
         sizes + CASES[name], {"x": ["batch", "length", 6]}, "y", CONSTANTS, 23, {"ai.onnx.ml": 3}
     )
     warm_up = [{"x": normal(*shape, 6)} for shape in [(9, 40), (8, 41), (9, 39)]]
-    later = [{"x": normal(*shape, 6)} for shape in [(2, 4), (3, 33), (5, 5), (7, 17)]]
+    later = [{"x": normal(*shape, 6)} for shape in [(2, 4), (3, 33), (5, 5), (7, 17), (1, 8)]]
     check_sizes(proto, warm_up, later)

@@ -7,7 +7,7 @@ import math
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.parameters import In, Out
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import exp
+from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import (
@@ -21,6 +21,7 @@ from nodes.nn.softmax import FlatteningSoftmax, Softmax
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
+_ROWS_AT_ONCE = 4
 _WORK_PER_ELEMENT = 24
 
 
@@ -29,9 +30,30 @@ def softmax(
     k: Builder, x: In, out: Out, extents: Extents, *, dtype: DType, logarithm: bool, by_rows: bool
 ) -> None:
     """The softmax of each x[outer, :, inner], or its logarithm. `out` may be `x`."""
+    if by_rows and not logarithm:
+        with k.when(extents.length <= k.target.lanes(dtype)):
+            _short_rows(k, x, out, extents.outer, extents.length)
+            k.return_(0)
     for line in each_line(k, x, extents, by_rows):
         peak = line.fold(lambda chunk: chunk.load(x), dtype, -math.inf, Value.at_least)
         (_log_probabilities if logarithm else _probabilities)(line, x, peak, out)
+
+
+def _short_rows(k: Builder, x: Pointer, out: Pointer, rows: Value, length: Value) -> None:
+    """Each row fits one vector. Several are read before any is written, since `out` may be `x`
+    and a load waits for a masked store that it overlaps."""
+    lanes, (first, stop) = k.target.lanes(x.dtype), k.share(rows)
+    with k.loop(first, stop, _ROWS_AT_ONCE) as top:
+        chunks = [
+            Chunk(
+                (top + n) * length, lanes, k.first_lanes((top + n < stop).where(length, 0), lanes)
+            )
+            for n in range(_ROWS_AT_ONCE)
+        ]
+        lines = [chunk.load(x, -math.inf) for chunk in chunks]
+        for chunk, line in zip(chunks, lines, strict=True):
+            powers = exp(line - across(line, Value.at_least), may_overflow=False)
+            chunk.store(out, powers * (1 / across(powers)))
 
 
 def _probabilities(line: Line, x: Pointer, peak: Value, out: Pointer) -> None:

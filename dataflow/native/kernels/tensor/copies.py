@@ -119,6 +119,8 @@ def lower_tile(node: Tile, context: LoweringContext, x: Entry, repeats: Entry) -
     """An axis at a time, from the last, so that the later copies move long runs."""
     counts: Any = shape_from(repeats.tensor)
     axes = [axis for axis, count in enumerate(counts) if is_recorded(count) or count != 1]
+    if not axes:
+        return strided_copy(x.dtype, (x.size,), x, (1,), context.out)
     calls = []
     for axis in reversed(axes):
         shape = (*x.shape[:axis], *context.out.shape[axis:])

@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Literal, NamedTuple, TypeAlias
 
 from dataflow.native.codegen.builder import Builder, Span, Variable
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, multiply_add
 from dataflow.native.context import LoweringContext
@@ -21,6 +21,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
 from dataflow.native.kernels.convolution.fetching import CACHE_LINE
 from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
+from dataflow.native.kernels.convolution.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.entries import Entry
@@ -43,6 +44,30 @@ class Tile(NamedTuple):
     stride: int | None = None
 
 
+class Lines(Record):
+    """The lines of the input that the windows of one row meet, along its rows or its slices."""
+
+    count: Int
+    step: Int
+    weights_step: Int
+
+
+class Strip(Record):
+    """Columns `first` to `stop` of a row of the output, which starts at `pixel`."""
+
+    pixel: Int
+    first: Int
+    stop: Int
+    slices: Lines
+    rows: Lines
+    counted_lines: Int  # that a mean is over
+    #: Addresses where the strip's next row first reads and writes; zero if they are in cache.
+    next_read: Int
+    next_write: Int
+    next_lines: Int  # that are new to it, each `line_bytes` on
+    line_bytes: Int
+
+
 @kernel
 def combine_windows(
     k: Builder,
@@ -55,8 +80,80 @@ def combine_windows(
     rows: Way,
     columns: Way,
     channels: Int,
+    strip_width: Int,
+    counts_padding: Int,
+    combine: Code,
     finish: Finish,
     remainder: Remainder,
+    *,
+    dtype: DType,
+) -> None:
+    """Combines each window of `x` into a pixel of `out`, going down one strip after another.
+
+    `weights` are [*taps, channels], and `combine` is a variant of `combine_strip`.
+    """
+    height, width, line = rows.outputs, columns.outputs, columns.size * channels
+    strip_width = (width < 2 * strip_width).where(width, strip_width)
+    strips, taps_line = ceiling_divide(width, strip_width), columns.taps * channels
+    is_far = images * slices.size * rows.size * line > _NEAR_ELEMENTS
+    some = k.share(images * slices.outputs * strips * height)
+    with k.loop(some.first // height, ceiling_divide(some.stop, height)) as number:
+        plane, first = number // strips, number % strips * strip_width
+        front, slice_taps, counted_slices = _meeting(slices, plane % slices.outputs, counts_padding)
+        source = x + (plane // slices.outputs * slices.size + front) * rows.size * line
+        top_row = (some.first - number * height).at_least(0)
+        with k.loop(top_row, (some.stop - number * height).at_most(height)) as row:
+            top, row_taps, counted_rows = _meeting(rows, row, counts_padding)
+            pixel, stop = (plane * height + row) * width, (first + strip_width).at_most(width)
+            below = row * rows.stride - rows.before + (rows.taps - 1) * rows.dilation + 1
+            next_read = source + (below * line + first * columns.stride * channels)
+            strip = Strip(
+                pixel=pixel,
+                first=first,
+                stop=stop,
+                slices=_lines(slices, slice_taps, rows.size * line, rows.taps * taps_line),
+                rows=_lines(rows, row_taps, line, taps_line),
+                counted_lines=counted_slices * counted_rows,
+                next_read=is_far.where(next_read.address, 0),
+                next_write=(out + (pixel + width + first) * channels).address,
+                next_lines=rows.stride.at_most(2),
+                line_bytes=line * dtype.itemsize,
+            )
+            words = words_for(
+                k,
+                combine_strip,
+                x=source + top * line,
+                weights=weights + (slice_taps.first * rows.taps + row_taps.first) * taps_line,
+                bias=bias,
+                out=out,
+                strip=strip,
+                columns=columns,
+                channels=channels,
+                counts_padding=counts_padding,
+                finish=finish,
+                dtype=dtype,
+            )
+            k.call_address(combine, words, 0, 1)
+            every, one = Span(k.constant(0), channels), k.constant(1)
+            remainder.apply(k, out, Region.of(pixel + first, one, stop - first, width, every))
+
+
+def _lines(way: Way, taps: Span, step: Value, weights_step: Value) -> Lines:
+    return Lines(count=taps.stop - taps.first, step=way.dilation * step, weights_step=weights_step)
+
+
+@kernel
+def combine_strip(
+    k: Builder,
+    x: In,
+    weights: MaybeIn,
+    bias: MaybeIn,
+    out: Out,
+    strip: Strip,
+    columns: Way,
+    channels: Int,
+    counts_padding: Int,
+    finish: Finish,
     *,
     how: Combination,
     dtype: DType,
@@ -64,122 +161,97 @@ def combine_windows(
     tile: Tile,
     has_slices: bool,
 ) -> None:
-    """Combines each window of `x` into a pixel of `out`. `weights` are [*taps, channels]."""
+    """`x` and `weights` are at the start of the first line that the windows meet."""
     neutral = k.local(dtype, lanes)  # what a tap in the padding reads
     neutral.store(k.constant(-math.inf if how == "maximum" else 0, dtype, lanes))
-    height, width, weighs = rows.outputs, columns.outputs, how == "weighted"
-    strip = round_up(ceiling_divide(k.constant(_STRIP_ELEMENTS), channels), tile.pixels)
-    strip = (width < 2 * strip).where(width, strip)
-    strips, line = ceiling_divide(width, strip), columns.size * channels
-    is_far = images * slices.size * rows.size * line > _NEAR_ELEMENTS
-    reach = (tile.pixels - 1) * columns.stride + (columns.taps - 1) * columns.dilation + 1
-
-    def add_line(sums: list[Variable], source: Pointer, factors: Pointer, left: Value) -> None:
-        """`source` is the start of a row, and `left` the column of the first tap."""
-        for is_inside in k.either((left >= 0) & (left + reach <= columns.size)):
-            with nullcontext(0) if tile.stride else k.loop(columns.taps) as tap:
-                first = left + columns.dilation * tap
-                taps, step = range(tile.taps), tile.stride or 1
-                shares = [(factors + channels * (tap + j)).load(lanes) for j in taps if weighs]
-                walker = (source + first * channels).address
-                step_bytes = (
-                    channels if tile.stride else channels * columns.stride
-                ) * dtype.itemsize
-                for number in range((tile.pixels - 1) * step + tile.taps):
-                    at = first + (number if tile.stride else columns.stride * number)
-                    address = walker
-                    walker = walker + step_bytes
-                    if not is_inside:
-                        address = ((at >= 0) & (at < columns.size)).where(address, neutral.address)
-                    value = Pointer.at(address, dtype).load(lanes)
-                    for i, total in enumerate(sums):
-                        if (j := number - i * step) in taps:
-                            factor = shares[j] if weighs else None
-                            total.value = _combined(how, value, factor, total.value)
-
-    def fetch_ahead(ahead: tuple[Variable, Variable]) -> None:
-        """A tile's share of what the strip's next row will read first and write."""
-        (read, written), size = ahead, tile.pixels * lanes * dtype.itemsize
-
-        def fetch(address: Value) -> None:
-            for offset in range(0, size, CACHE_LINE):
-                (Pointer.at(address, UINT8) + offset).prefetch(2)
-
-        with k.when(is_far):
-            with k.loop(rows.stride.at_most(2)) as i, k.loop(columns.stride.at_most(2)) as j:
-                fetch(read.value + i * line * dtype.itemsize + j * size)
-            fetch(written.value)
-            read.value += columns.stride * size
-            written.value += size
-
-    with k.loop(*k.share(images * slices.outputs * strips * height)) as position:
-        row, rest = position % height, position // height
-        plane, start = rest // strips, rest % strips * strip
-        image, depth = (
-            (plane // slices.outputs, plane % slices.outputs) if has_slices else (plane, 0)
-        )
-        stop, pixel = (start + strip).at_most(width), (plane * height + row) * width
-        top, row_taps = _taps_inside(rows, row)
-        front, slice_taps = _taps_inside(slices, depth) if has_slices else (0, None)
-        bottom = (image * slices.size + front) * rows.size + top + (rows.taps - 1) * rows.dilation
-        newest = x + ((bottom + 1) * line + start * columns.stride * channels)
-        ahead = (
-            k.variable(newest.address),
-            k.variable((out + (pixel + width + start) * channels).address),
-        )
-        with k.loop(start, stop, tile.pixels) as column:
-            # Past the end of the row, a pixel goes to the last one's place and is written over.
-            places = [(column + i).at_most(width - 1) for i in range(tile.pixels)]
-            divisors = []
-            if how in ("mean", "padded_mean"):
-                count = _counted(rows, row, how) * _counted(slices, depth, how)
-                divisors = [(count * _counted(columns, at, how)).astype(dtype) for at in places]
-            with k.loop(0, channels, lanes) as channel:
-                channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
-                with k.when(bias.address != 0):
-                    first.value = (bias + channel).load(lanes)
-                sums = [k.variable(first.value) for _ in places]
-                fetch_ahead(ahead)
-                with _each(k, slice_taps) as slice_tap, k.loop(*row_taps) as row_tap:
-                    at = image * slices.size + front + slices.dilation * slice_tap
-                    source = x + (at * rows.size + top + row_tap * rows.dilation) * line
-                    factors = weights + (rows.taps * slice_tap + row_tap) * columns.taps * channels
-                    left = column * columns.stride - columns.before
-                    add_line(sums, source + channel, factors + channel, left)
-                for total, divisor in zip(sums, divisors, strict=False):
-                    total.value /= divisor
-                offsets = [(pixel + place) * channels + channel for place in places]
-                finish.apply(k, sums, offsets)
-                for total, offset in reversed(list(zip(sums, offsets, strict=True))):
-                    (out + offset).store(total.value)
-        every = Span(k.constant(0), channels)
-        remainder.apply(k, out, Region.of(pixel + start, k.constant(1), stop - start, width, every))
+    fetched, reach = k.variable(0), (columns.taps - 1) * columns.dilation + 1
+    with k.loop(strip.first, strip.stop, tile.pixels) as column:
+        # Past the end of the strip, a pixel goes to the last one's place and is written over.
+        places = [(column + i).at_most(strip.stop - 1) for i in range(tile.pixels)]
+        left = column * columns.stride - columns.before
+        has_all = (left >= 0) & (left + (tile.pixels - 1) * columns.stride + reach <= columns.size)
+        divisors = [
+            (strip.counted_lines * _meeting(columns, place, counts_padding)[2]).astype(dtype)
+            for place in (places if how == "mean" else ())
+        ]
+        with k.loop(0, channels, lanes) as channel:
+            channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
+            with k.when(bias.address != 0):
+                first.value = (bias + channel).load(lanes)
+            sums = [k.variable(first.value) for _ in places]
+            _fetch_ahead(k, strip, columns.stride, fetched, tile.pixels * lanes * dtype.itemsize)
+            with _each(k, strip.slices.count, has_slices) as depth, k.loop(strip.rows.count) as row:
+                source = x + (channel + strip.slices.step * depth + strip.rows.step * row)
+                factors = weights + (channel + strip.slices.weights_step * depth)
+                factors += strip.rows.weights_step * row
+                for is_inside in k.either(has_all):
+                    line = _Line(source, factors, columns, channels, None if is_inside else neutral)
+                    with _each(k, columns.taps, tile.stride is None) as tap:
+                        _add_taps(line, left, tap, sums, tile, how)
+            for total, divisor in zip(sums, divisors, strict=False):
+                total.value /= divisor
+            offsets = [(strip.pixel + place) * channels + channel for place in places]
+            finish.apply(k, sums, offsets)
+            for total, offset in reversed(list(zip(sums, offsets, strict=True))):
+                (out + offset).store(total.value)
 
 
-def _taps_inside(way: Way, output: Value | int) -> tuple[Value, Span]:
-    """Where an output's first tap falls, and which of its taps fall in the input."""
-    start = way.stride * output - way.before
-    return start, _taps_between(way, start, 0, way.size)
+class _Line(NamedTuple):
+    x: Pointer
+    weights: Pointer
+    columns: Way
+    channels: Value
+    padding: Pointer | None  # None where no tap falls in it
 
 
-def _taps_between(way: Way, start: Value, low: Value | int, high: Value) -> Span:
-    first = ceiling_divide((low - start).at_least(0), way.dilation)
-    return Span(first, ceiling_divide((high - start).at_least(0), way.dilation).at_most(way.taps))
+def _add_taps(
+    line: _Line, left: Value, tap: Value | int, sums: list[Variable], tile: Tile, how: Combination
+) -> None:
+    """Adds the tile's taps from `tap` on. Its first window starts at column `left`."""
+    columns, lanes, taps = line.columns, sums[0].value.lanes, range(tile.taps)
+    weights = [line.weights + line.channels * (tap + j) for j in taps if how == "weighted"]
+    factors = [one.load(lanes) for one in weights]
+    column, step = left + columns.dilation * tap, 1 if tile.stride else columns.stride
+    source = line.x + column * line.channels
+    for number in range((tile.pixels - 1) * (tile.stride or 1) + tile.taps):
+        address = source.address
+        if line.padding is not None:
+            address = ((column >= 0) & (column < columns.size)).where(address, line.padding.address)
+        value = Pointer.at(address, source.dtype).load(lanes)
+        for i, total in enumerate(sums):
+            if (j := number - i * (tile.stride or 1)) in taps:
+                total.value = _combined(how, value, factors[j] if factors else None, total.value)
+        column, source = column + step, source.apart(line.channels * step)
 
 
-def _counted(way: Way, output: Value | int, how: Combination) -> Value:
-    """As `AveragePool.counted_taps`."""
-    start = way.stride * output - way.before
-    if how == "mean":
-        first, stop = _taps_between(way, start, 0, way.size)
-        return (stop - first).at_least(1)
-    padded = (way.size + way.after - start).at_most(way.taps).at_least(1)
-    return (way.dilation > 1).where(way.taps, padded)
+def _fetch_ahead(k: Builder, strip: Strip, stride: Value, fetched: Variable, size: int) -> None:
+    """A tile that writes `size` bytes fetches as much of the strip's next row."""
+
+    def fetch(address: Value) -> None:
+        for offset in range(0, size, CACHE_LINE):
+            (Pointer.at(address, UINT8) + offset).prefetch(2)
+
+    with k.when(strip.next_read != 0):
+        with k.loop(strip.next_lines) as i, k.loop(stride.at_most(2)) as j:
+            fetch(strip.next_read + fetched.value * stride + i * strip.line_bytes + j * size)
+        fetch(strip.next_write + fetched.value)
+        fetched.value += size
+
+
+def _meeting(way: Way, output: Value, counts_padding: Value) -> tuple[Value, Span, Value]:
+    """Where an output's window first meets the input, its taps that do, and those that a mean is
+    over, as in `AveragePool.counted_taps`."""
+    start = output * way.stride - way.before
+    first = ceiling_divide((-start).at_least(0), way.dilation)
+    stop = ceiling_divide((way.size - start).at_least(0), way.dilation).at_most(way.taps)
+    padded = (way.dilation > 1).where(way.taps, (way.size + way.after - start).at_most(way.taps))
+    counted = (counts_padding != 0).where(padded, stop - first).at_least(1)
+    return start + first * way.dilation, Span(first, stop), counted
 
 
 @contextmanager
-def _each(k: Builder, span: Span | None) -> Iterator[Value | int]:
-    with nullcontext(0) if span is None else k.loop(*span) as index:
+def _each(k: Builder, count: Value, is_needed: bool) -> Iterator[Value | int]:
+    with k.loop(count) if is_needed else nullcontext(0) as index:
         yield index
 
 
@@ -206,6 +278,14 @@ def depthwise_call(
     if weights is not None:
         packed = context.weights.derived(weights, "depthwise", lambda: _pack(weights))
         tile = _tile_for(volume)
+    channels, lanes = x.shape[-1], lanes_for(x.shape[-1], x.dtype)
+    combine = combine_strip.compiled(
+        how="mean" if how == "padded_mean" else how,
+        dtype=x.dtype,
+        lanes=lanes,
+        tile=tile,
+        has_slices=x.rank == 5,
+    )
     return combine_windows(
         x=x,
         weights=packed,
@@ -215,14 +295,13 @@ def depthwise_call(
         slices=slices,
         rows=rows,
         columns=columns,
-        channels=x.shape[-1],
+        channels=channels,
+        strip_width=round_up(ceiling_divide(_STRIP_ELEMENTS, channels), tile.pixels),
+        counts_padding=int(how == "padded_mean"),
+        combine=combine,
         finish=epilogue.finish,
         remainder=epilogue.remainder,
-        how=how,
         dtype=x.dtype,
-        lanes=lanes_for(x.shape[-1], x.dtype),
-        tile=tile,
-        has_slices=x.rank == 5,
         work=out.size * math.prod(volume.taps) * _WORK_PER_TAP + epilogue.work,
     )
 

@@ -6,7 +6,6 @@ lies inside a window, so strides, dilations, groups and layouts all run the same
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -130,12 +129,12 @@ def multiply_panels(
     for the panels of so many `vectors` that start at filters `first` to `stop`. With `along_terms`,
     a panel is one filter, and a term is a vector of channels.
     """
-    (tall, middle, short), width = _heights(vectors, k.target), vectors * lanes
+    heights = _heights(vectors, not along_terms and lanes == k.target.lanes(dtype), k.target)
+    tall, width = heights[0], vectors * lanes
     firsts, cursor = k.local(dtype, width), _Cursor(k, grid)
     following, weights_share = k.variable(0), k.variable(0)
 
     def tile(panel: Panel, columns: list[Value], height: int) -> None:
-        cursor.take(height)
         ahead, share = k.variable(following.value), k.variable(weights_share.value)
         if height == tall:
             following.value += panel.depth * share.value
@@ -180,9 +179,14 @@ def multiply_panels(
             following.value = (weights + (panel.weights + panel.depth * width)).address
             each = (width * dtype.itemsize) // tiles
             weights_share.value = each.astype(INT64).at_most(CACHE_LINE)
-            for height, more_than in ((tall, middle + short), (middle, short), (short, 0)):
-                with cursor.while_more_than(more_than):
-                    tile(panel, columns, height)
+            with k.while_(lambda: cursor.left.value > 0):
+                taken = k.constant(heights[-1])
+                for at in reversed(range(len(heights) - 1)):
+                    taken = (cursor.left.value > sum(heights[at + 1 :])).where(heights[at], taken)
+                cursor.take(taken)
+                for height in heights:
+                    with k.when(taken == height):
+                        tile(panel, columns, height)
 
 
 class _Cursor:
@@ -212,10 +216,7 @@ class _Cursor:
             for row, column in ((grid.x_row, grid.x_column), out_steps)
         ]
 
-    def while_more_than(self, pixels: int) -> AbstractContextManager[None]:
-        return self._k.while_(lambda: self.left.value > pixels)
-
-    def take(self, count: int) -> None:
+    def take(self, count: Value) -> None:
         k, column = self._k, self._column
         ways = list(zip((self.windows, self.targets), self._offsets, self._steps, strict=True))
         for is_in_one_row in k.either(column.value + count < self._columns):
@@ -235,10 +236,13 @@ class _Cursor:
         self.left.value -= count
 
 
-def _heights(vectors: int, target: Target) -> tuple[int, int, int]:
-    """The pixels of a tile that fills the registers, and of two for those that are left over."""
+def _heights(vectors: int, is_wide: bool, target: Target) -> tuple[int, ...]:
+    """The pixels of a tile that fills the registers, and of lower ones for those left over.
+
+    Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
+    """
     tall = min((target.registers - vectors - 1) // vectors, _TALLEST)
-    return tall, tall // 2, max(tall // 4, 1)
+    return (tall, tall // 2, max(tall // 4, 1)) if is_wide else (tall,)
 
 
 def _filter_lanes(filters: int, dtype: DType) -> int:

@@ -24,6 +24,7 @@ from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
 _TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
+_MOST_SUMS = 18  # enough to keep two units busy; with more, LLVM spills some
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
 
@@ -241,7 +242,7 @@ def _heights(vectors: int, is_wide: bool, target: Target) -> tuple[int, ...]:
 
     Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
     """
-    tall = min((target.registers - vectors - 1) // vectors, _TALLEST)
+    tall = min((target.registers - vectors - 1) // vectors, _TALLEST, _MOST_SUMS // vectors)
     return (tall, tall // 2, max(tall // 4, 1)) if is_wide else (tall,)
 
 

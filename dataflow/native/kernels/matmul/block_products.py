@@ -37,12 +37,14 @@ def lower_codes(
     if groups is not None or (zero_points is not None and zeros is None):
         return None
 
-    def pack() -> Array:
+    def pack() -> tuple[Array, Blocks]:
         by_block = None if zeros is None else node.zeros_by_block(zeros)
-        return pack_blocks(context.weights, codes, factors.reshape(node.N, node.blocks), by_block)
+        return pack_blocks(
+            context.weights, wanted, codes, factors.reshape(node.N, node.blocks), by_block
+        )
 
-    blocks = Blocks(node.bits, node.block_size, zeros is not None)
-    panels = derived_from(context.weights, (codes, factors, zeros), (blocks, node.N), pack)
+    wanted = Blocks(node.bits, node.block_size)
+    panels, blocks = derived_from(context.weights, (codes, factors, zeros), (wanted, node.N), pack)
     weights, epilogue = Weights(panels, node.K, node.N, blocks), context.take_epilogue()
     if node.accuracy_level != _BYTE_ACCURACY or not suits_bytes(host(), blocks):
         return calls_for_rows(context, a, weights, bias, epilogue)
@@ -66,20 +68,20 @@ def lower_levels(
     node: MatMulBnb4, context: LoweringContext, a: Entry, b: Entry, absmax: Entry
 ) -> Lowered:
     # The model's blocks run on from row to row, and these smaller ones end with each.
-    blocks = Blocks(4, math.gcd(node.K, node.block_size), levels=node.levels)
+    wanted = Blocks(4, math.gcd(node.K, node.block_size), levels=node.levels)
     codes, scales = b.value, absmax.value
     if a.dtype != FLOAT32 or codes is None or scales is None:
         return None
-    if not node.transB or not blocks.code_words:
+    if not node.transB or not wanted.code_words:
         return None
 
-    def pack() -> Array:
-        count = node.N * node.K // blocks.size
-        repeats = min(node.block_size // blocks.size, count)
+    def pack() -> tuple[Array, Blocks]:
+        count = node.N * node.K // wanted.size
+        repeats = min(node.block_size // wanted.size, count)
         by_block = scales.reshape(-1).repeat(repeats)[:count].reshape(node.N, -1)
-        return pack_blocks(context.weights, codes << 4 | codes >> 4, by_block, None)
+        return pack_blocks(context.weights, wanted, codes << 4 | codes >> 4, by_block, None)
 
-    form = (blocks, node.N, node.block_size)
-    panels = derived_from(context.weights, (codes, scales), form, pack)
+    form = (wanted, node.N, node.block_size)
+    panels, blocks = derived_from(context.weights, (codes, scales), form, pack)
     weights = Weights(panels, node.K, node.N, blocks)
     return calls_for_rows(context, a, weights, None, context.take_epilogue())

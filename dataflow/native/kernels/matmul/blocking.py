@@ -111,7 +111,8 @@ def _row_block(rows: int, row_bytes: int, out_row_bytes: int) -> int:
     room = _LEFT_BYTES_PER_LANE * target.lanes(FLOAT32)
     tallest = minimum(room // row_bytes, maximum(room // out_row_bytes, _ROWS_THAT_REPAY))
     tallest = maximum(tallest, 2 * tile)
-    return round_up(ceiling_divide(rows, maximum((rows + tallest // 2) // tallest, 1)), tile)
+    count = maximum((rows + tallest // 2) // tallest, 1)
+    return round_up(ceiling_divide(rows, count), tile)
 
 
 @kernel
@@ -144,7 +145,7 @@ def product(
     width, tile = panel_width(dtype, k.target), tile_heights(k.target)[-1]
     by_rows = (rows > columns) | (columns < k.parts * width)
     (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, tile, width)
-    panel_stride = (blocks.words_for(depth) if blocks else depth) * width
+    panel_stride = blocks.words_for(depth, width) if blocks else depth * width
     right = Panels(
         elements=panels + first // width * panel_stride,
         row_stride=k.constant(width),
@@ -204,11 +205,11 @@ def _emit_depth_blocks(
     with k.loop(0, depth, step) as done:
         count = (depth - done).at_most(step)
         part = result.of_terms(Span(done, done + count), depth)
-        elements = right.elements + (blocks.words_for(done) if blocks else done) * width
+        elements = right.elements + (blocks.words_for(done, width) if blocks else done * width)
         factors = {"left": left + done, "left_stride": depth, "depth": count, "dtype": dtype}
         row_bytes = width * stored.itemsize
         if blocks:
-            row_bytes = ceiling_divide(row_bytes * blocks.words, blocks.size)
+            row_bytes = ceiling_divide(blocks.words(width) * stored.itemsize, blocks.size)
 
         def after(panel: Pointer) -> Upcoming:
             return Upcoming(address=(panel + right.panel_stride).address, bytes_per_row=row_bytes)

@@ -1,27 +1,26 @@
 """The layout of weights that are codes of a few bits, scaled block by block.
 
-A column is a run of 32-bit words. Each block of it has the words of its codes, lowest bits first,
-then its scale, and perhaps its zero point, both as float32. That matrix of words is packed in
-panels like any other, so a product reads codes and scales in one stream.
+A panel is a run of 32-bit words, which a product reads in one stream. Each block of it has rows of
+words with one word of codes for each column, lowest bits first. Then come the columns' scales, and
+perhaps their zero points, in 16 bits if those hold them all exactly.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.kernels.matmul.panels import pack_into, panel_width, zero_panels
+from dataflow.native.kernels.matmul.panels import fits_exactly, load_row, panel_width
 from tensor_map.dimensions import ceiling_divide
-from tensor_map.dtypes import FLOAT32, INT32, Array
+from tensor_map.dtypes import FLOAT16, FLOAT32, INT32, Array, DType
+from tensor_map.narrow_dtypes import BFLOAT16
+from tensor_map.slabs import zeros_for_weights
 from tensor_map.weights import WeightStore
 
-Count = TypeVar("Count", int, Value)
-
 _WORD_BITS = 32
-_SLICE = 1024  # columns that are packed at once, so that no temporary is as large as the weights
 _TWO_TO_23 = 0x4B000000  # the float32 whose low bits count in ones
 
 
@@ -32,6 +31,7 @@ class Blocks(NamedTuple):
     size: int  # codes in a block
     has_zeros: bool = False  # otherwise the zero point is `middle`
     levels: tuple[float, ...] = ()
+    parameters: DType = FLOAT32  # of the scales and zero points
 
     @property
     def middle(self) -> int:
@@ -46,28 +46,48 @@ class Blocks(NamedTuple):
         """In one block of one column."""
         return self.size // self.codes_per_word
 
-    @property
-    def words(self) -> int:
-        return self.code_words + 1 + self.has_zeros
+    def words(self, width: int) -> int:
+        """In one block of a panel of `width` columns."""
+        parameter_bytes = (1 + self.has_zeros) * width * self.parameters.itemsize
+        return self.code_words * width + parameter_bytes // INT32.itemsize
 
-    def words_for(self, depth: Count) -> Count:
-        """The words that hold the first `depth` weights of a column."""
-        return ceiling_divide(depth, self.size) * self.words
+    def words_for(self, depth: Value, width: int) -> Value:
+        """The words that hold a panel's first `depth` rows."""
+        return ceiling_divide(depth, self.size) * self.words(width)
 
 
-def pack_blocks(store: WeightStore, codes: Array, scales: Array, zeros: Array | None) -> Array:
-    """Panels, from bytes of codes, and scales and zero points of shape [columns, blocks]."""
+def pack_blocks(
+    store: WeightStore, blocks: Blocks, codes: Array, scales: Array, zeros: Array | None
+) -> tuple[Array, Blocks]:
+    """Panels, and their layout. Scales and zero points have shape [columns, count of blocks]."""
     (columns, count), width = scales.shape, panel_width(INT32)
-    parts = [np.ascontiguousarray(codes).reshape(columns, count, -1).view(INT32)]
-    for parameter in (scales, zeros):
-        if parameter is not None:
-            parts.append(np.asarray(parameter, FLOAT32)[..., None].view(INT32))
-    words = count * sum(part.shape[-1] for part in parts)
-    panels = zero_panels(store, (words, columns), INT32)
-    for first in range(0, columns, _SLICE):
-        some = np.concatenate([part[first : first + _SLICE] for part in parts], -1)
-        pack_into(panels[first // width : (first + _SLICE) // width], some.reshape(-1, words).T)
-    return panels
+    parameters = [scales] if zeros is None else [scales, zeros]
+    blocks = blocks._replace(has_zeros=zeros is not None, parameters=_narrowest(parameters))
+    shape = (ceiling_divide(columns, width), count, blocks.words(width))
+    panels = zeros_for_weights(store, shape, INT32)
+    code_part, rest = np.split(panels, [blocks.code_words * width], -1)
+    words = np.ascontiguousarray(codes).reshape(columns, count, -1).view(INT32)
+    _deal(words, code_part.reshape(*shape[:2], -1, width))
+    places = np.split(rest.view(blocks.parameters), len(parameters), -1)
+    for parameter, place in zip(parameters, places, strict=True):
+        _deal(parameter, place)
+    return panels, blocks
+
+
+def _deal(by_column: Array, panels: Array) -> None:
+    """From [columns, ...] into [panels, ..., width], with no temporary."""
+    by_panel, width = np.moveaxis(panels, -1, 1), panels.shape[-1]
+    whole, rest = divmod(len(by_column), width)
+    by_panel[:whole] = by_column[: whole * width].reshape(whole, *by_panel.shape[1:])
+    by_panel[whole:, :rest] = by_column[whole * width :]
+
+
+def _narrowest(parameters: list[Array]) -> DType:
+    for half in (BFLOAT16, FLOAT16):
+        samples = [one[0] for one in parameters]  # which soon rule most out
+        if all(fits_exactly(one, half) for one in (*samples, *parameters)):
+            return half
+    return FLOAT32
 
 
 class Block:
@@ -75,19 +95,19 @@ class Block:
 
     def __init__(self, k: Builder, first_word: Pointer, blocks: Blocks) -> None:
         self._k, self._first_word, self._blocks = k, first_word, blocks
+        self._width = panel_width(INT32, k.target)
+        self._scales = (first_word + blocks.code_words * self._width).view(blocks.parameters)
 
     def words(self, row: Value | int) -> list[Value]:
-        lanes = self._k.target.lanes(INT32)
-        start = self._first_word + row * panel_width(INT32, self._k.target)
-        return [start.load(lanes), (start + lanes).load(lanes)]
+        return load_row(self._k, self._first_word + row * self._width)
 
     def scales(self) -> list[Value]:
-        return [one.view(FLOAT32) for one in self.words(self._blocks.code_words)]
+        return load_row(self._k, self._scales)
 
     def zeros(self) -> list[Value]:
         if self._blocks.has_zeros:
-            return [one.view(FLOAT32) for one in self.words(self._blocks.code_words + 1)]
-        return [self._k.constant(self._blocks.middle, FLOAT32, self._k.target.lanes(INT32))] * 2
+            return load_row(self._k, self._scales + self._width)
+        return [self._k.constant(self._blocks.middle, FLOAT32, self._width // 2)] * 2
 
 
 def decode(k: Builder, blocks: Blocks, word: Value, field: int, scale: Value, zero: Value) -> Value:

@@ -109,11 +109,11 @@ def multiply_bytes(
     groups = round_up(depth, blocks.size) // size
 
     def sum_tile(tile: Tile) -> list[list[Value]]:
-        first_word = panels + tile.panel * blocks.words_for(depth) * width
+        first_word = panels + tile.panel * blocks.words_for(depth, width)
         lines = [left.apart(row * left_stride) for row in tile.rows]
         totals = zero_sums(k, vector, len(tile.rows))
         with k.loop(groups) as group:
-            place = first_word + group // groups_per_block * (blocks.words * width)
+            place = first_word + group // groups_per_block * blocks.words(width)
             block, first_row = Block(k, place, blocks), group % groups_per_block * code_rows
             starts = [line + group * words for line in lines]
             sums = _integer_sums(k, blocks, block, first_row, starts)

@@ -9,18 +9,16 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.halves import convert
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks, decode
-from dataflow.native.kernels.matmul.panels import panel_width
+from dataflow.native.kernels.matmul.panels import load_row, panel_width
 from dataflow.native.kernels.matmul.tiling import Result, Tile, emit_tiles, zero_sums
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT32, UINT8, DType
-from tensor_map.narrow_dtypes import HALVES
 
 #: Emits loops over a panel, and yields each row's index, from `-depth` on, with its two vectors.
 _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
@@ -95,8 +93,8 @@ def multiply_tiles(
         ]
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
         ends = [left.apart(row * left_stride + stop) for row in rows]
-        skipped = blocks.words_for(begin) if blocks else begin
-        first, count = right.elements + (offset + skipped * right.row_stride), stop - begin
+        skipped = blocks.words_for(begin, 2 * vector.lanes) if blocks else begin * right.row_stride
+        first, count = right.elements + (offset + skipped), stop - begin
         if blocks:
             weights = _decoded_rows(k, first, count, blocks)
         elif is_one_row and not is_narrow:
@@ -141,21 +139,15 @@ def widen_panel(
             (end + (index * width + half * lanes)).store(weight)
 
 
-def _load_row(k: Builder, start: Pointer) -> list[Value]:
-    lanes = panel_width(start.dtype, k.target) // 2
-    halves = [start.load(lanes), (start + lanes).load(lanes)]
-    return [convert(half, FLOAT32) for half in halves] if start.dtype in HALVES else halves
-
-
 def _plain_rows(k: Builder, panel: Pointer, stride: Value, depth: Value, at_once: int) -> _Rows:
     """From start to end, which the processor's own prefetching serves best."""
     end, rest = panel + depth * stride, -(depth % at_once)
     with k.loop(-depth, rest, at_once) as first:
         for index in (first + step for step in range(at_once)):
-            yield index, _load_row(k, end + index * stride)
+            yield index, load_row(k, end + index * stride)
     if at_once > 1:
         with k.loop(rest, 0) as index:
-            yield index, _load_row(k, end + index * stride)
+            yield index, load_row(k, end + index * stride)
 
 
 def _streamed_rows(
@@ -170,15 +162,15 @@ def _streamed_rows(
                 start = end + index * stride
                 for line in () if stays else range(0, row_bytes, _CACHE_LINE):
                     (start.view(UINT8) + (_STREAM_AHEAD + line)).prefetch(2)
-                yield index, _load_row(k, start)
+                yield index, load_row(k, start)
     with k.loop(run * _SUMS_IN_FLIGHT - depth, 0) as index:
-        yield index, _load_row(k, end + index * stride)
+        yield index, load_row(k, end + index * stride)
 
 
 def _decoded_rows(k: Builder, panel: Pointer, depth: Value, blocks: Blocks) -> _Rows:
     width = panel_width(FLOAT32, k.target)
     with k.loop(depth // blocks.size) as number:
-        first_word = panel + number * (blocks.words * width)
+        first_word = panel + number * blocks.words(width)
         block = Block(k, first_word, blocks)
         parameters = list(zip(block.scales(), block.zeros(), strict=True))
         with k.loop(blocks.code_words) as row:

@@ -41,7 +41,7 @@ def padded(columns: int, dtype: DType) -> int:
     return round_up(columns, panel_width(dtype))
 
 
-def zero_panels(store: WeightStore, shape: Sequence[int], dtype: DType) -> Array:
+def _zero_panels(store: WeightStore, shape: Sequence[int], dtype: DType) -> Array:
     """Room for matrices of `shape`, as [..., panels, depth, panel_width]."""
     *batch, depth, columns = shape
     width = panel_width(dtype)
@@ -50,16 +50,10 @@ def zero_panels(store: WeightStore, shape: Sequence[int], dtype: DType) -> Array
 
 def pack(store: WeightStore, matrices: Array) -> Array:
     """New panels, in memory that suits the store's other weights."""
-    panels = zero_panels(store, matrices.shape, matrices.dtype)
-    pack_into(panels, matrices)
-    return panels
-
-
-def pack_into(panels: Array, matrices: Array) -> None:
-    """`panels` holds zeros."""
+    panels = _zero_panels(store, matrices.shape, matrices.dtype)
     if _suits_a_kernel(matrices):
         _pack_by_kernel(panels, matrices)
-        return
+        return panels
     *batch, depth, columns = matrices.shape
     width = panel_width(matrices.dtype)
     whole, rest = divmod(columns, width)
@@ -67,6 +61,7 @@ def pack_into(panels: Array, matrices: Array) -> None:
     by_row[..., :whole, :] = matrices[..., : whole * width].reshape(*batch, depth, whole, width)
     if rest:
         by_row[..., whole, :rest] = matrices[..., whole * width :]
+    return panels
 
 
 def pack_narrowest(store: WeightStore, matrices: Array) -> Array:
@@ -74,13 +69,16 @@ def pack_narrowest(store: WeightStore, matrices: Array) -> Array:
     if matrices.dtype == FLOAT32 and _suits_a_kernel(matrices):
         sample = matrices[:: len(matrices) // _SAMPLE + 1, -_SAMPLE:]
         for half in (BFLOAT16, FLOAT16):
-            with np.errstate(all="ignore"):
-                may_fit = np.array_equal(sample.astype(half).astype(FLOAT32), sample)
-            if may_fit:
-                panels = zero_panels(store, matrices.shape, half)
+            if fits_exactly(sample, half):
+                panels = _zero_panels(store, matrices.shape, half)
                 if _pack_by_kernel(panels, matrices):
                     return panels
     return pack(store, matrices)
+
+
+def fits_exactly(values: Array, half: DType) -> bool:
+    with np.errstate(all="ignore"):
+        return np.array_equal(values.astype(half).astype(FLOAT32), values)
 
 
 def _suits_a_kernel(matrix: Array) -> bool:
@@ -103,6 +101,13 @@ def _pack_by_kernel(panels: Array, matrix: Array) -> bool:
     if stored == matrix.dtype:
         return run_now(pack_panels(**arguments, dtype=stored))
     return run_now(pack_halves(**arguments, dtype=FLOAT32, stored=stored))
+
+
+def load_row(k: Builder, start: Pointer) -> list[Value]:
+    """The two vectors of a panel's row. Floats of 16 bits become float32."""
+    lanes = panel_width(start.dtype, k.target) // 2
+    halves = [start.load(lanes), (start + lanes).load(lanes)]
+    return [convert(half, FLOAT32) for half in halves] if start.dtype in HALVES else halves
 
 
 @kernel

@@ -13,13 +13,14 @@ from tests.support import assert_same, check, check_sizes, model, node, normal
 ROWS = (1, 2, 5, 6, 13)
 
 
-def product(depth, columns, bits=4, block_size=32, zeros=None, **more):
+def product(depth, columns, bits=4, block_size=32, zeros=None, scale_type=np.float32, **more):
     constants, attributes = block_weights(depth, columns, bits, block_size, zeros)
     inputs = f"a b scales {'zeros' if zeros else '-'} - bias"
     nodes = [
         node("MatMulNBits", inputs, "p", domain=DOMAIN, **attributes, **more),
         node("Relu", "p"),
     ]
+    constants["scales"] = constants["scales"].astype(scale_type).astype(np.float32)
     constants["bias"] = normal(columns)
     return model(nodes, {"a": ["n", depth]}, "y", constants, domains={DOMAIN: 1})
 
@@ -32,18 +33,20 @@ def on_a_grid(rows, depth):
 
 
 @pytest.mark.parametrize(
-    ("depth", "columns", "bits", "block_size", "zeros"),
+    ("depth", "columns", "bits", "block_size", "zeros", "scale_type"),
     [
-        (64, 1030, 4, 32, None),
-        (41, 3, 4, 32, None),
-        (1120, 33, 4, 32, None),
-        (48, 33, 2, 16, "packed"),
-        (200, 40, 8, 64, "packed"),
+        (64, 70, 4, 32, None, "float32"),
+        (41, 3, 4, 32, None, "float32"),
+        (1120, 33, 4, 32, None, "float32"),
+        (48, 33, 2, 16, "packed", "bfloat16"),
+        (200, 40, 8, 64, "packed", "float16"),
     ],
 )
 @pytest.mark.parametrize("accuracy_level", [0, 4])
-def test_every_count_of_rows(depth, columns, bits, block_size, zeros, accuracy_level):
-    proto = product(depth, columns, bits, block_size, zeros, accuracy_level=accuracy_level)
+def test_every_count_of_rows(depth, columns, bits, block_size, zeros, scale_type, accuracy_level):
+    proto = product(
+        depth, columns, bits, block_size, zeros, scale_type, accuracy_level=accuracy_level
+    )
     exact = dataflow.InferenceSession(proto, engine="numpy")
     for rows in ROWS:
         feeds = {"a": on_a_grid(rows, depth)}

@@ -6,108 +6,34 @@ Every gate and state is padded to whole panels, `span` wide, so that no loop has
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
-from dataflow.native.codegen import vector_math
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import RULES
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.multiply import multiply
 from dataflow.native.kernels.matmul.panels import pack, padded, panel_width
-from nodes.nn.gate_functions import GateFunction
+from dataflow.native.kernels.nn.cells import ADVANCES, FUNCTIONS, CellForm, Lanes, reset_gru
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, Array, DType
 from tensor_map.entries import Entry
 
 _GATE_WORK = 20
-
-_AS_OPERATORS = ("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh")
-_FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "Affine": multiply_add,
-    "ScaledTanh": lambda x, alpha, beta: vector_math.tanh(x * beta) * alpha,
-    "ThresholdedRelu": lambda x, alpha: (x <= alpha).where(0, x),
-    **{name: RULES[name].emit for name in _AS_OPERATORS},
-}
-
-
-class CellForm(NamedTuple):
-    """What tells one variant of the kernel from another."""
-
-    gates: int
-    functions: tuple[GateFunction, ...]
-    peepholes: bool
-    input_forget: bool
-    resets_first: bool  # a GRU that applies its reset gate before R
-
-    def apply(self, which: int, x: Value) -> Value:
-        name, parameters, clip = self.functions[which]
-        return _FUNCTIONS[name](x if clip is None else x.at_least(-clip).at_most(clip), *parameters)
-
-
-class Lanes(NamedTuple):
-    """One vector of hidden units, for one item of the batch."""
-
-    inputs: Pointer  # x @ W + bias
-    sums: Pointer  # h @ R + bias
-    h: Pointer
-    spare: Pointer  # an LSTM's c, or a GRU's reset h
-    peepholes: Pointer
-    span: Value
-    lanes: int
-
-    def load(self, pointer: Pointer, gate: int = 0) -> Value:
-        return (pointer + self.span * gate).load(self.lanes)
-
-    def total(self, gate: int) -> Value:
-        return self.load(self.inputs, gate) + self.load(self.sums, gate)
-
-
-def _advance_rnn(cell: CellForm, at: Lanes) -> None:
-    at.h.store(cell.apply(0, at.total(0)))
-
-
-def _reset_gru(cell: CellForm, at: Lanes) -> None:
-    at.spare.store(cell.apply(0, at.total(1)) * at.load(at.h))
-
-
-def _advance_gru(cell: CellForm, at: Lanes) -> None:
-    update = cell.apply(0, at.total(0))
-    if cell.resets_first:
-        total = at.total(2)
-    else:
-        total = multiply_add(cell.apply(0, at.total(1)), at.load(at.sums, 2), at.load(at.inputs, 2))
-    at.h.store(multiply_add(1 - update, cell.apply(1, total), update * at.load(at.h)))
-
-
-def _advance_lstm(cell: CellForm, at: Lanes) -> None:
-    def gate(which: int, c: Value) -> Value:
-        total = at.total(which)
-        return cell.apply(0, total + c * at.load(at.peepholes, which) if cell.peepholes else total)
-
-    c = at.load(at.spare)
-    enter = gate(0, c)
-    forget = 1 - enter if cell.input_forget else gate(2, c)
-    c = multiply_add(forget, c, enter * cell.apply(1, at.total(3)))
-    at.spare.store(c)
-    at.h.store(gate(1, c) * cell.apply(2, c))
-
-
-_ADVANCES = {RNN.gates: _advance_rnn, GRU.gates: _advance_gru, LSTM.gates: _advance_lstm}
+#: A batch this large repays reading W at every step, and its inputs then never leave the cache.
+_LARGE_BATCH = 24
 
 
 class Sequences(Record):
     """A row for each time and item of the batch. Strides count elements."""
 
-    inputs: In  # x @ W + bias
+    inputs: Out  # x @ W + bias
     input_time_stride: Int
     input_item_stride: Int
     y: MaybeOut
@@ -116,6 +42,17 @@ class Sequences(Record):
     lengths: Annotated[MaybeIn, INT32]
     steps: Int
     batch: Int
+
+
+class Projection(Record):
+    """How the walk makes each step's `inputs` itself. With a `depth` of zero they are all made."""
+
+    x: In
+    time_stride: Int
+    item_stride: Int
+    depth: Int
+    weights: In
+    bias: MaybeIn
 
 
 class Ends(Record):
@@ -130,6 +67,7 @@ class Ends(Record):
 def recur(
     k: Builder,
     sequences: Sequences,
+    projection: Projection,
     ends: list[Ends],
     weights: In,
     bias: MaybeIn,
@@ -169,24 +107,53 @@ def recur(
                 with k.loop(hidden) as unit:
                     target[unit] = 0
 
-    def multiply_state(which: int, first_gate: int, gates: int) -> None:
-        column, panel = span * first_gate, panel_width(dtype, k.target)
+    def multiply_items(
+        left: Pointer,
+        stride: Value,
+        depth: Value,
+        panels: Pointer,
+        start: Pointer,
+        out: Pointer,
+        columns: Value,
+    ) -> None:
+        """For this thread's items, whose rows are `stride` apart in `left`."""
+        panel = panel_width(dtype, k.target)
         k.call(
             multiply,
-            left=state(first, which),
-            right=weights + column * hidden,
-            out=sums + (first * width + column),
-            start=bias.unless_null(column),
+            left=left + first * stride,
+            right=panels,
+            out=out + first * width,
+            start=start,
             rows=stop - first,
-            depth=hidden,
-            columns=span * gates,
-            left_stride=span * 2,
+            depth=depth,
+            columns=columns,
+            left_stride=stride,
             right_stride=panel,
-            panel_stride=hidden * panel,
+            panel_stride=depth * panel,
             out_stride=width,
             start_stride=0,
             dtype=dtype,
         )
+
+    def project(time: Value) -> None:
+        x, stride = projection.x + time * projection.time_stride, projection.item_stride
+        multiply_items(
+            x,
+            stride,
+            projection.depth,
+            projection.weights,
+            projection.bias,
+            sequences.inputs,
+            width,
+        )
+
+    def multiply_state(which: int, first_gate: int, gates: int, time: Value) -> None:
+        """Every other step takes the gates in reverse, so it starts on those still in cache."""
+        with k.loop(gates) as turn:
+            column = span * (first_gate + (time % 2 == 0).where(turn, gates - 1 - turn))
+            panels, start = weights + column * hidden, bias.unless_null(column)
+            left = states + span * which
+            multiply_items(left, span * 2, hidden, panels, start, sums + column, span)
 
     def each_vector(work: Callable[[CellForm, Lanes], None], time: Value) -> None:
         with k.loop(first, stop) as item, k.when(time < length_of(item)):
@@ -213,11 +180,13 @@ def recur(
                 state(item, which)[unit] = 0
     with k.loop((first < stop).where(steps, 0)) as index:
         time = (backwards != 0).where(steps - 1 - index, index)
-        multiply_state(0, 0, cell.gates - cell.resets_first)
+        with k.when(projection.depth > 0):
+            project(time)
+        multiply_state(0, 0, cell.gates - cell.resets_first, time)
         if cell.resets_first:
-            each_vector(_reset_gru, time)
-            multiply_state(1, 2, 1)
-        each_vector(_ADVANCES[cell.gates], time)
+            each_vector(reset_gru, time)
+            multiply_state(1, 2, 1, time)
+        each_vector(ADVANCES[cell.gates], time)
         with k.when(sequences.y.address != 0), k.loop(first, stop) as item:
             offset = time * sequences.y_time_stride + item * sequences.y_item_stride
             copy_if(time < length_of(item), sequences.y + offset, state(item))
@@ -268,14 +237,16 @@ def lower_recurrent(
         or not x.size
         or (lengths is not None and lengths.dtype != INT32)
         or any(one is not None and one.value is None for one in (w, r, b, peepholes))
-        or any(one.name not in _FUNCTIONS for group in node.functions for one in group)
+        or any(one.name not in FUNCTIONS for group in node.functions for one in group)
     ):
         return None
     dtype, (directions, _, hidden), depth = x.dtype, r.shape, x.shape[2]
     steps, batch = x.shape[1::-1] if node.layout else x.shape[:2]
     span = padded(hidden, dtype)
     width, rows = node.gates * span, steps * batch
-    inputs = context.scratch((rows, width), dtype)
+    stepwise = minimum(batch // _LARGE_BATCH, 1)  # one or zero: arithmetic needs no guard
+    at_once = 1 - stepwise
+    inputs = context.scratch((at_once * rows + stepwise * batch, width), dtype)
     sums, states = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
     direction_stride = hidden if node.layout else batch * hidden
     y, *finals = [*context.outputs, None, None][:3]
@@ -283,12 +254,21 @@ def lower_recurrent(
     for index, backwards in enumerate(node.backwards):
         biases = None if b is None else _prepared(context, b, index, hidden)
         input_bias, state_bias = (None, None) if biases is None else np.split(biases, 2)
-        weights = Weights(_prepared(context, w, index, hidden), depth, width)
-        calls.append(product_call(context, x, rows, weights, input_bias, inputs))
+        panels = _prepared(context, w, index, hidden)
+        weights = Weights(panels, depth, width)
+        calls.append(product_call(context, x, at_once * rows, weights, input_bias, inputs))
+        projection = Projection(
+            x=x,
+            time_stride=depth if node.layout else batch * depth,
+            item_stride=steps * depth if node.layout else depth,
+            depth=stepwise * depth,
+            weights=panels,
+            bias=input_bias,
+        )
         sequences = Sequences(
             inputs=inputs,
-            input_time_stride=width if node.layout else batch * width,
-            input_item_stride=steps * width if node.layout else width,
+            input_time_stride=at_once * (width if node.layout else batch * width),
+            input_item_stride=(at_once * steps + stepwise) * width if node.layout else width,
             y=_inside(y, index * direction_stride),
             y_time_stride=directions * direction_stride,
             y_item_stride=steps * directions * hidden if node.layout else hidden,
@@ -313,6 +293,7 @@ def lower_recurrent(
         )
         call = recur(
             sequences=sequences,
+            projection=projection,
             ends=ends[: node.states],
             weights=_prepared(context, r, index, hidden),
             bias=state_bias,
@@ -327,7 +308,7 @@ def lower_recurrent(
             work=minimum(batch - 1, 1)
             * rows
             * width
-            * (hidden + _GATE_WORK),  # one item has one thread
+            * (hidden + stepwise * depth + _GATE_WORK),  # one item has one thread
         )
         calls.append(call)
     return calls

@@ -189,4 +189,12 @@ def test_bad_attributes_are_refused(options, message):
 
 def test_new_lengths_and_batches_need_no_new_plan():
     proto, feeds = recurrent("LSTM", direction="bidirectional")
-    check_sizes(proto, [feeds(2, 3), feeds(3, 2)], [feeds(9, 4), feeds(2, 14)], engines=["native"])
+    check_sizes(proto, [feeds(2, 3), feeds(3, 2)], [feeds(9, 4), feeds(2, 30)], engines=["native"])
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_a_large_batch_projects_its_inputs_step_by_step(layout):
+    proto, feeds = recurrent("LSTM", "b h c lengths", direction="bidirectional", layout=layout)
+    given = feeds(3, 29, np.arange(29) % 4)
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, given)
+    check(proto, given, want=want, native=True)

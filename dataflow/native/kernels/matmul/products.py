@@ -62,7 +62,7 @@ def calls_for_rows(
     is_rounded: bool = False,
 ) -> list[Call]:
     """The product of every row of `left` with one matrix, and its epilogue."""
-    rows, inside = math.prod(left.shape[:-1]), as_rows(epilogue.inputs, context.out)
+    rows, inside = math.prod(left.shape[:-1]), _as_rows(epilogue.inputs, context.out)
     by_rows = RowEpilogue() if inside is None else RowEpilogue(*epilogue, *inside)
     call = product_call(context, left, rows, weights, bias, context.out, by_rows, is_rounded)
     return [call, *_apart(epilogue, context.out)] if inside is None else [call]
@@ -105,11 +105,11 @@ def _packed(
     return [repeated(call, axes, "source", "panels")], Weights(panels, depth, columns)
 
 
-def as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
+def _as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
     """How each input meets the output's rows and columns, if one stride can say it."""
     operands, row_strides = [], []
     for entry in inputs:
-        if entry.shape == out.shape:
+        if entry.rank == out.rank and entry.shape == out.shape:
             operands.append(Operand(entry.dtype, True))
             row_strides.append(out.shape[-1])
             continue
@@ -123,9 +123,14 @@ def as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], l
     return tuple(operands), row_strides
 
 
+def _suits(a: Entry) -> bool:
+    """Only a constant can be empty here, and then the product has no depth."""
+    return a.dtype in FLOATS and (a.value is None or a.value.size > 0)
+
+
 @lowers(MatMul)
 def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> Lowered:
-    if a.dtype not in FLOATS:
+    if not _suits(a):
         return None
     return product_calls(context, a, b, False, None, context.take_epilogue())
 
@@ -146,7 +151,7 @@ def lower_narrow_product(
 def lower_gemm(
     node: Gemm, context: LoweringContext, a: Entry, b: Entry, c: Entry | None = None
 ) -> Lowered:
-    if a.dtype not in FLOATS:
+    if not _suits(a):
         return None
     calls = []
     if node.transA and a.rank > 1:

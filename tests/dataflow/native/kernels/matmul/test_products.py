@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import dataflow
 from dataflow.native.kernels.matmul.panels import pack_narrowest
 from tensor_map.weights import WeightStore
 from tests.support import check, check_node, check_sizes, model, node, normal
@@ -93,3 +94,8 @@ def test_new_sizes_need_no_new_plan():
     proto = model(nodes, {"x": ["batch", "n", 5]}, constants={"w": normal(5, 40) / 8})
     feeds = [{"x": normal(*sizes, 5)} for sizes in ((2, 3), (3, 4), (2, 7), (4, 33), (5, 2))]
     check_sizes(proto, feeds[:2], feeds[2:], tolerance=1e-4)
+
+
+def test_constants_with_no_depth_give_zeros():
+    proto = model(node("MatMul", "a b"), constants={"a": normal(2, 0), "b": normal(0, 3)})
+    assert not dataflow.InferenceSession(proto, optimize=False).run(None, {})[0].any()

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from nodes.microsoft.group_query_attention_caches import Cache
 from nodes.microsoft.rotary import by_head, check_tables, rotated
 from nodes.nn.attention import scale_for
 from nodes.node import Node, Step
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import require_rank
-from nodes.support.input_types import FLOATS, taking
+from nodes.support.input_types import BYTES, FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, is_number, maximum, size_from_data
-from tensor_map.dtypes import INT32, INT64, Array
+from tensor_map.assumptions import assume_at_least, same_size
+from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, maximum, size_from_data
+from tensor_map.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, Array, DType, dtype_name
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
+
+Quantization: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
 
 class Inputs(NamedTuple):
@@ -49,10 +52,14 @@ class Inputs(NamedTuple):
         return 0 if self.past_key is None else self.past_key.shape[2]
 
 
-_INTEGERS = {
+_OWN_DTYPES: dict[str, Iterable[DType] | str] = {
+    "past_key": (*FLOATS, *BYTES),
+    "past_value": "past_key",
     "seqlens_k": [INT32],
     "total_sequence_length": [INT32],
     "position_ids": [INT64],
+    "k_scale": [FLOAT32],
+    "v_scale": [FLOAT32],
     "query_seqlens": [INT32],
 }
 
@@ -66,7 +73,7 @@ class GroupQueryAttention(Node):
     """
 
     input_rules = taking(
-        query=FLOATS, **{name: _INTEGERS.get(name, "query") for name in Inputs._fields[1:]}
+        query=FLOATS, **{name: _OWN_DTYPES.get(name, "query") for name in Inputs._fields[1:]}
     )
 
     num_heads: int
@@ -79,11 +86,11 @@ class GroupQueryAttention(Node):
     softcap: float = 0.0
     smooth_softmax: int = 0
     qk_output: Literal[0, 1, 2] = 0
-    # Quantised caches, caches that evict, and normalised queries are not implemented.
-    k_quant_type: Literal["NONE"] = "NONE"
-    v_quant_type: Literal["NONE"] = "NONE"
-    kv_cache_bit_width: int = 0
-    sliding_window_cache: Literal[0] = 0
+    k_quant_type: Quantization = "NONE"
+    v_quant_type: Quantization = "NONE"
+    kv_cache_bit_width: Literal[0, 4, 8] = 0
+    sliding_window_cache: bool = False
+    # For inputs that onnxruntime's CPU refuses too.
     qk_norm_epsilon: float = 1e-6
     q_norm_epsilon: float = 1e-6
     k_norm_epsilon: float = 1e-6
@@ -101,13 +108,24 @@ class GroupQueryAttention(Node):
         for pair in (("key", "value"), ("past_key", "past_value")):
             if len(given.intersection(pair)) == 1:
                 raise ModelError(f"{' and '.join(pair)} must be given together")
-        tables = ("cos_cache", "sin_cache") if self.do_rotary else ()
-        for name in ("query", "seqlens_k", "total_sequence_length", *tables):
+        if (self.k_quant_type == "NONE") != (self.v_quant_type == "NONE"):
+            raise ModelError("keys and values must both be quantised, or neither")
+        if self.sliding_window_cache and self.local_window_size < 1:
+            raise ModelError("sliding_window_cache needs a local_window_size")
+        required = ["query", "seqlens_k", "total_sequence_length"]
+        required += ["cos_cache", "sin_cache"] if self.do_rotary else []
+        required += ["past_key", "k_scale", "v_scale"] if self.cache_bits else []
+        required += ["past_key"] if self.sliding_window_cache else []
+        for name in required:
             if name not in given:
                 raise ModelError(f"input {name} is required")
-        for name in ("k_scale", "v_scale", "q_norm_weight", "k_norm_weight"):
-            if name in given:
-                raise ModelError(f"input {name} is not supported")
+        if given & {"q_norm_weight", "k_norm_weight"}:
+            raise ModelError("inputs q_norm_weight and k_norm_weight are not supported")
+
+    @property
+    def cache_bits(self) -> int:
+        """Of each element of a quantised cache; zero for one of floats."""
+        return 0 if self.k_quant_type == "NONE" else self.kv_cache_bit_width or 8
 
     @property
     def reach(self) -> tuple[int | None, int | None]:
@@ -131,11 +149,12 @@ class GroupQueryAttention(Node):
         if given.past_key is not None:
             require_rank(given.past_key, "past_key", 4)
         size, past = features // heads, given.past_length
+        stored = ceiling_divide(size, 2) if self.cache_bits == 4 else size
         for name, shape in (
             ("key", (batch, queries, shared * size)),
             ("value", (batch, queries, shared * size)),
-            ("past_key", (batch, shared, past, size)),
-            ("past_value", (batch, shared, past, size)),
+            ("past_key", (batch, shared, past, stored)),
+            ("past_value", (batch, shared, past, stored)),
             ("position_ids", (batch, queries)),
             ("head_sink", (self.num_heads,)),
             ("query_seqlens", (batch,)),
@@ -150,21 +169,38 @@ class GroupQueryAttention(Node):
             raise ShapeError(f"total_sequence_length is {total}; it must be positive")
         if given.attention_bias is not None:
             _check_bias(given.attention_bias, (batch, self.num_heads, queries))
-        present = (batch, shared, maximum(total, past), size)
+        cache = self._cache_like(given, size)
+        room = past if self.sliding_window_cache else maximum(total, past)
+        present = cache.with_shape((batch, shared, room, stored))
         y, scores = (batch, queries, self.num_heads * size), (batch, self.num_heads, queries, total)
-        return tuple(map(given.query.with_shape, (y, present, present, scores)))
+        return given.query.with_shape(y), present, present, given.query.with_shape(scores)
+
+    def _cache_like(self, given: Inputs, size: Size) -> TensorSpec:
+        """Checks what quantised and sliding caches need."""
+        cache: TensorSpec = given.past_key or given.query
+        wanted = {0: given.query.dtype, 4: UINT8, 8: INT8}[self.cache_bits]
+        if cache.dtype != wanted:
+            raise ShapeError(f"past_key must be {dtype_name(wanted)} with these attributes")
+        pairs = ((given.k_scale, self.k_quant_type), (given.v_scale, self.v_quant_type))
+        for scale, kind in pairs if self.cache_bits else ():
+            count = 1 if kind == "PER_TENSOR" else self.kv_num_heads * size
+            same_size(scale.size, count, f"the size of a scale and that of one {kind}")
+        if self.sliding_window_cache and not assume_at_least(
+            cache.shape[2], self.local_window_size
+        ):
+            raise ShapeError("a sliding cache must hold at least local_window_size keys")
+        return cache
 
     @in_float32
     def bind(self, *arrays: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
-        given, (y, *presents, shown) = Inputs(*arrays), outputs
+        given, (y, present_key, present_value, shown) = Inputs(*arrays), outputs
         query, key, value = self._by_head(given)
-        batch, heads, queries, size = query.shape
-        room = room_for_keys(given, presents)
-        keys, values = (
-            scratch((batch, self.kv_num_heads, room, size), query.dtype) if one is None else one
-            for one in presents
-        )
-        scores = scratch((heads, queries, room), query.dtype)
+        _, heads, queries, size = query.shape
+        window = self.local_window_size if self.sliding_window_cache else None
+        key_cache = Cache(given.past_key, present_key, given.k_scale, self.cache_bits, window)
+        value_cache = Cache(given.past_value, present_value, given.v_scale, self.cache_bits, window)
+        room = None if window else room_for_keys(given, (present_key, present_value))
+        scores = scratch((heads, queries, given.past_length + queries), query.dtype)
         mixed = scratch.like(query) if y is None else by_head(y, heads)
 
         def step() -> None:
@@ -172,14 +208,15 @@ class GroupQueryAttention(Node):
             places = _offsets(given, counts, room)[:, None] + np.arange(queries)
             turned, new = (self._turned(one, given, places) for one in (query, key))
             for item, count in enumerate(counts):
-                _append(given.past_key, new, keys, item, places[item, 0])
-                _append(given.past_value, value, values, item, places[item, 0])
-                weights = scores[:, :, :count]
-                grouped = weights.reshape(self.kv_num_heads, -1, queries, count)  # a view
+                keys = key_cache.extend(item, new[item], places[item, 0], count)
+                values = value_cache.extend(item, value[item], places[item, 0], count)
+                weights = scores[:, :, : keys.shape[1]]
+                grouped = weights.reshape(self.kv_num_heads, -1, *weights.shape[1:])  # a view
                 rows = turned[item].reshape(*grouped.shape[:3], size)
-                np.matmul(rows, keys[item, :, None, :count].swapaxes(2, 3), grouped)
-                self._weigh(weights, given, item, places[item], shown)
-                mixed[item] = (grouped @ values[item, :, None, :count]).reshape(mixed.shape[1:])
+                np.matmul(rows, keys[:, None].swapaxes(2, 3), grouped)
+                columns = range(count - keys.shape[1], count)
+                self._weigh(weights, given, item, places[item], columns, shown)
+                mixed[item] = (grouped @ values[:, None]).reshape(mixed.shape[1:])
 
         return step
 
@@ -198,20 +235,24 @@ class GroupQueryAttention(Node):
             places = run if is_first_prompt else given.position_ids
         return rotated(x, places, given.cos_cache, given.sin_cache, self.rotary_interleaved)
 
-    def _weigh(self, scores: Array, given: Inputs, item: int, places: Array, shown: Any) -> None:
-        """Turns one item's products, [head, query, key], into weights in place."""
-        count = scores.shape[2]
+    def _weigh(
+        self, scores: Array, given: Inputs, item: int, places: Array, columns: range, shown: Any
+    ) -> None:
+        """Turns one item's products, [head, query, key], into weights in place.
+
+        `places` and `columns` are the positions of its queries and of its keys.
+        """
         scores *= self.scale_for(given.query.shape[2] // self.heads_in_query(given))
         if self.softcap:
             scores[...] = np.tanh(scores / self.softcap) * self.softcap
         if (bias := given.attention_bias) is not None:
-            scores += bias[item % len(bias), :, :, :count]
-        (before, after), ahead = self.reach, np.arange(count) - places[:, None]
+            scores += bias[item % len(bias), :, :, columns.start : columns.stop]
+        (before, after), ahead = self.reach, np.array(columns) - places[:, None]
         hidden = np.zeros(ahead.shape, bool) if after is None else ahead > after
         if before is not None:
             hidden |= ahead < -before
         if shown is not None and self.qk_output == 1:
-            _show(np.where(hidden, 0, scores), shown[item])
+            _show(np.where(hidden, 0, scores), columns, shown[item])
         scores[:, hidden] = -np.inf
         sinks: Any = 0 if self.smooth_softmax == 1 else -np.inf
         if given.head_sink is not None:
@@ -220,7 +261,7 @@ class GroupQueryAttention(Node):
         np.exp(scores - peaks, scores)
         scores /= np.maximum(scores.sum(2, keepdims=True) + np.exp(sinks - peaks), 1)
         if shown is not None and self.qk_output != 1:
-            _show(scores, shown[item])
+            _show(scores, columns, shown[item])
 
 
 def room_for_keys(given: Inputs, presents: Sequence[Any]) -> int:
@@ -236,9 +277,10 @@ def _check_bias(bias: TensorSpec, scores: Shape) -> None:
     require_shape(bias, "attention_bias", (batch, heads, scores[2], bias.shape[3]))
 
 
-def _offsets(given: Inputs, counts: Array, room: int) -> Array:
-    """How many of each item's keys come from the past."""
-    queries = given.query.shape[1]
+def _offsets(given: Inputs, counts: Array, room: int | None) -> Array:
+    """How many of each item's keys come before the new ones. A sliding cache has no `room`."""
+    queries, is_sliding = given.query.shape[1], room is None
+    room = given.total_sequence_length.item() if room is None else room
     if given.attention_bias is not None:
         room = min(room, given.attention_bias.shape[3])
     if counts.min() < 1 or counts.max() > room:
@@ -248,21 +290,14 @@ def _offsets(given: Inputs, counts: Array, room: int) -> Array:
     if added.min() < 0 or (added > most).any():
         raise ExecutionError("query_seqlens cannot be negative, or more than the queries or keys")
     offsets: Array = counts - added
-    if offsets.max() > given.past_length:
+    if not is_sliding and offsets.max() > given.past_length:
         raise ExecutionError(
             f"seqlens_k needs {offsets.max()} past keys, but there are {given.past_length}"
         )
     return offsets
 
 
-def _append(past: Array | None, new: Array, present: Array, item: int, offset: int) -> None:
-    if past is not None:
-        present[item, :, :offset] = past[item, :, :offset]
-    rest = present[item, :, offset:]
-    rest[:, : new.shape[2]] = new[item, :, : rest.shape[1]]
-    rest[:, new.shape[2] :] = 0
-
-
-def _show(scores: Array, shown: Array) -> None:
-    shown[:, :, : scores.shape[2]] = scores[:, :, : shown.shape[2]]
-    shown[:, :, scores.shape[2] :] = 0
+def _show(scores: Array, columns: range, shown: Array) -> None:
+    shown[...] = 0
+    part = shown[:, :, columns.start : columns.stop]
+    part[...] = scores[:, :, : part.shape[2]]

@@ -100,6 +100,36 @@ def test_the_total_length_may_be_fed():
     check(attention(feeds), feeds)
 
 
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_sliding_cache_evicts_its_oldest_keys(engine, capacity):
+    feeds = step(1, capacity) | {"attention_bias": normal(1, 1, 1, 1)}
+    proto = attention(feeds, TABLES, do_rotary=1, local_window_size=4, sliding_window_cache=1)
+    session, reference = dataflow.InferenceSession(proto, engine=engine), reference_session(proto)
+    pasts, total = {name: feeds[name] for name in ("past_key", "past_value")}, 0
+    for queries in (3, 1, 1, 2, 1, 11, 1, 1, 1, 1):
+        feeds, total = step(queries, total) | pasts, total + queries
+        feeds["attention_bias"] = normal(1, 1, queries, total)
+        y, *presents = session.run(None, feeds)
+        want = reference.run(None, feeds)
+        assert_same(y, want[0])
+        assert_same(presents[0][:, :, : min(total, 4)], want[1][:, :, : min(total, 4)])
+        pasts = dict(zip(pasts, presents, strict=True))
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("kind", ["PER_TENSOR", "PER_CHANNEL"])
+@pytest.mark.parametrize(("queries", "past"), [(5, 0), (1, 6), (3, 4)])
+def test_quantised_caches(bits, kind, queries, past):
+    feeds, random = step(queries, past), np.random.default_rng(0)
+    shape = (1,) if kind == "PER_TENSOR" else (1, SHARED, 1, SIZE)
+    for name, scale in (("past_key", "k_scale"), ("past_value", "v_scale")):
+        codes = random.integers(0, 256, (1, SHARED, past, SIZE * bits // 8), np.uint8)
+        feeds[name] = codes.view(np.int8) if bits == 8 else codes
+        feeds[scale] = random.uniform(3, 5, shape).astype(np.float32) / 2**bits
+    options = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+    check(attention(feeds, **options), feeds, tolerance=1e-4)
+
+
 def test_float16():
     feeds = {n: x.astype(np.float16) if x.dtype == "f" else x for n, x in step(2, 5).items()}
     check(attention(feeds), feeds, tolerance=5e-3)
@@ -120,9 +150,11 @@ def test_float16():
         ({"position_ids": np.array([[160]])}, {}, "position 160 is not among the 160"),
         ({"past_value": normal(1, SHARED, 4, SIZE)}, {}, "past_value has shape"),
         ({"attention_bias": normal(1, 2, 1, 6)}, {}, "attention_bias has shape"),
-        ({"k_scale": normal(1)}, {}, "k_scale is not supported"),
+        ({"q_norm_weight": normal(SIZE)}, {}, "k_norm_weight are not supported"),
         ({}, {"kv_num_heads": 4}, "cannot share"),
-        ({}, {"sliding_window_cache": 1}, "sliding_window_cache"),
+        ({}, {"sliding_window_cache": 1}, "needs a local_window_size"),
+        ({}, {"sliding_window_cache": 1, "local_window_size": 6}, "must hold at least"),
+        ({}, {"k_quant_type": "PER_TENSOR"}, "both be quantised"),
     ],
 )
 def test_what_does_not_fit_is_an_error(engine, changes, options, message):

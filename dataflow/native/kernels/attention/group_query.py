@@ -51,6 +51,8 @@ def lower_group_query_attention(
     dtype, bias = given.query.dtype, given.attention_bias
     if y is None or shown is not None or dtype not in FLOATS or not given.query.size:
         return None
+    if node.cache_bits or node.sliding_window_cache:
+        return None
     query, key, value = _by_head(node, given)
     batch, heads, queries, size = query.shape
     room, spans = room_for_keys(given, presents), context.scratch((batch, 2), INT64)

@@ -40,7 +40,7 @@ class Writer:
         return name
 
 
-def decoder(style):
+def decoder(style, dtype=np.float32):
     """`standard` uses the Attention operator, and `genai` GroupQueryAttention."""
     add = Writer()
     x = add("Gather", normal(VOCABULARY, HIDDEN), "input_ids")
@@ -60,7 +60,10 @@ def decoder(style):
     if style == "optimum":
         inputs["position_ids"] = (np.int64, ["batch", "length"])
     size = "kv_cache_dim" if style == "genai" else SIZE
-    inputs |= {name: ["batch", SHARED, "past", size] for name in CARRY.values()}
+    inputs |= {name: (dtype, ["batch", SHARED, "past", size]) for name in CARRY.values()}
+    for name, value in add.constants.items():
+        if np.asarray(value).dtype == np.float32:
+            add.constants[name] = value.astype(dtype)
     outputs = " ".join(["logits", *CARRY])
     return model(add.nodes, inputs, outputs, add.constants, 23, {"com.microsoft": 1})
 

@@ -12,7 +12,7 @@ from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
 from dataflow.passes.attention.caches import with_caches_in_place
 from dataflow.planning.drafting import Request
-from tensor_map.dtypes import UINT8, Array
+from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import FeedError, ShapeError
 from tensor_map.mapping import detach
 from tensor_map.memory import aligned_zeros, check_memory
@@ -64,8 +64,11 @@ class GrowingStep:
 
     @property
     def state(self) -> dict[str, Any]:
-        """The carried inputs as they are now. Those in place are views, which a reset outdates."""
-        caches = {name: cache[:, :, : self._length] for name, cache in self._caches.items()}
+        """The carried inputs as they are now. Those in place may be views, which a reset spoils."""
+        caches = {
+            name: cache[:, :, : self._length].astype(self._first_state[name].dtype, copy=False)
+            for name, cache in self._caches.items()
+        }
         return caches | self._fed_back
 
     def reset(self, state: Mapping[str, Any] | None = None) -> None:
@@ -132,11 +135,11 @@ class GrowingStep:
                         f"state {name!r} would grow to {size}, past a capacity of {self.capacity}"
                     )
 
-    def _make_cache(self, state: Array) -> Array:
-        batch, heads, _, features = state.shape
-        self._cache_bytes += batch * heads * self.capacity * features * state.itemsize
+    def _make_cache(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        batch, heads, _, features = shape
+        self._cache_bytes += batch * heads * self.capacity * features * dtype.itemsize
         check_memory(self._cache_bytes, self._limit, f"a state of capacity {self.capacity}")
-        return aligned_zeros((batch, heads, self.capacity, features), state.dtype)
+        return aligned_zeros((batch, heads, self.capacity, features), dtype)
 
 
 class _UnusualSizesError(FeedError):

@@ -6,13 +6,14 @@ another. Sizes still follow the length, so masks and positions are computed as t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
+from dataflow.passes.patterns import floats, is_standard
 from nodes.fused.attention import FusedAttention
 from nodes.fused.cached import OnCaches, ruler_for
 from nodes.microsoft.group_query_attention import GroupQueryAttention
@@ -22,7 +23,8 @@ from nodes.tensor.generators import Sizes
 from nodes.tensor.movement import Concat
 from tensor_map.assumptions import Assumptions
 from tensor_map.dimensions import Size, Symbol, as_symbol, substitute, symbol, symbols_in
-from tensor_map.dtypes import FLOAT32, FLOAT64, Array
+from tensor_map.dtypes import FLOAT32, Array, DType
+from tensor_map.narrow_dtypes import HALVES
 from tensor_map.specs import Spec, TensorSpec
 
 #: For each kind of node that can append: the input that each such output continues.
@@ -41,52 +43,78 @@ class InPlace(NamedTuple):
     caches: dict[str, Array]
 
 
+class _Use(NamedTuple):
+    """The values that would lie in one cache, and the nodes that it makes needless."""
+
+    past: str
+    present: str
+    dtype: DType
+    casts: tuple[Node, ...]
+
+
 def with_caches_in_place(
     graph: Graph,
     carry: Mapping[str, str],
     states: Mapping[str, Array],
-    make_cache: Callable[[Array], Array],
+    make_cache: Callable[[tuple[int, ...], DType], Array],
     memory_limit: int,
 ) -> InPlace | None:
     """None if no carried value is a cache that only attention reads. `states` give their shapes."""
     editor = Editor(graph, graph.inputs, graph.outputs, memory_limit)
-    pairs = {new: old for new, old in carry.items() if _is_cache(editor, old, new, states[old])}
-    ruler, ruler_size = editor.new_name("length"), symbol("length")
-    sizes = _sizes_of_caches(graph, {old: states[old] for old in pairs.values()}, ruler_size - 1)
-    if not pairs or sizes is None or graph.arms:  # an arm's assumptions are not translated
+    editor.specs = graph.specs
+    found = {name: _cache_between(editor, name, output) for output, name in carry.items()}
+    uses = {name: use for name, use in found.items() if use is not None}
+    ruler, length = editor.new_name("length"), symbol("length") - 1
+    sizes = _sizes_of_caches(graph, {name: states[name] for name in uses}, length)
+    if not uses or sizes is None or graph.arms:  # an arm's assumptions are not translated
         return None
-    kept = {name: spec for name, spec in graph.inputs.items() if name not in pairs.values()}
+    kept = {name: spec for name, spec in graph.inputs.items() if name not in uses}
     if any(_lengths_in(spec, sizes) for spec in kept.values()):
         return None
     inputs = {name: _substituted(spec, sizes) for name, spec in kept.items()}
-    inputs[ruler] = ruler_for(ruler_size - 1)
-    outputs = [*(name for name in graph.outputs if name not in pairs), next(iter(pairs))]
+    inputs[ruler] = ruler_for(length)
+    presents = [use.present for use in uses.values()]
+    outputs = [*(name for name in graph.outputs if carry.get(name) not in uses), presents[0]]
     editor = Editor(graph, inputs, outputs, memory_limit)
-    caches = {old: make_cache(states[old]) for old in pairs.values()}
+    caches = {name: make_cache(states[name].shape, use.dtype) for name, use in uses.items()}
     _resolve_sizes_anew(editor, sizes)
-    _use_caches(editor, caches | {new: caches[old] for new, old in pairs.items()}, caches, ruler)
+    _use_caches(editor, [(use, caches[name]) for name, use in uses.items()], ruler)
     with _translated(graph.assumptions, sizes).recording() as assumptions:
         editor.determine_specs()
-    rulers = [editor.tensor(name) for name in pairs]
-    if None in rulers or len(set(rulers)) > 1:
+    rulers = {editor.tensor(name) for name in presents}
+    if None in rulers or len(rulers) > 1:
         return None
     return InPlace(editor.graph(assumptions), caches)
 
 
-def _is_cache(editor: Editor, past: str, present: str, state: Array) -> bool:
-    node = editor.producer(present)
-    if node is None or getattr(state, "ndim", 0) != 4 or state.dtype not in (FLOAT32, FLOAT64):
+def _cache_between(editor: Editor, name: str, output: str) -> _Use | None:
+    """A state of 16 bits is widened and narrowed around its use. Its cache is then float32."""
+    readers = [node for node in editor.readers(name) if not isinstance(node, Sizes)]
+    spec, maker = editor.tensor(name), editor.producer(output)
+    if spec is None or spec.rank != 4 or maker is None or len(readers) != 1:
+        return None
+    use = _Use(name, output, spec.dtype, ())
+    if spec.dtype in HALVES and is_standard(readers[0], "Cast") and is_standard(maker, "Cast"):
+        use = _Use(readers[0].outputs[0], maker.inputs[0], FLOAT32, (readers[0], maker))
+        if editor.reader_count(output) or editor.is_output(use.present):
+            return None
+    return use if not editor.is_output(name) and _is_appended_to(editor, use) else None
+
+
+def _is_appended_to(editor: Editor, use: _Use) -> bool:
+    node, spec = editor.producer(use.present), floats(editor, use.past)
+    if node is None or spec is None or spec.dtype != use.dtype or editor.is_output(use.past):
         return False
-    position = _PAST_OF_OUTPUT.get(type(node), {}).get(node.outputs.index(present))
-    if [index for index, name in enumerate(node.inputs) if name == past] != [position]:
+    position = _PAST_OF_OUTPUT.get(type(node), {}).get(node.outputs.index(use.present))
+    if [index for index, name in enumerate(node.inputs) if name == use.past] != [position]:
         return False
     if isinstance(node, Concat) and (len(node.inputs) != 2 or node.axis % 4 != _LENGTH_AXIS):
         return False
-    return (
-        not editor.is_output(past)
-        and all(reader is node or isinstance(reader, Sizes) for reader in editor.readers(past))
-        and all(_reads_in_place(reader, present) for reader in editor.readers(present))
-    )
+    if isinstance(node, GroupQueryAttention) and node.sliding_window_cache:
+        return False
+    others = [one for one in editor.readers(use.past) if not isinstance(one, Sizes)]
+    later = [one for one in editor.readers(use.present) if one not in use.casts]
+    return others == [node] and all(_reads_in_place(one, use.present) for one in later)
 
 
 def _reads_in_place(node: Node, name: str) -> bool:
@@ -142,10 +170,12 @@ def _resolve_sizes_anew(editor: Editor, sizes: Mapping[Symbol, Size]) -> None:
         editor.replace([node], Sizes(node.outputs[0], spec, needed))
 
 
-def _use_caches(
-    editor: Editor, caches: Mapping[str, Array], pasts: Mapping[str, Array], ruler: str
-) -> None:
-    """`caches` has each cache under the names of its past and its present."""
+def _use_caches(editor: Editor, uses: Sequence[tuple[_Use, Array]], ruler: str) -> None:
+    pasts = {use.past: cache for use, cache in uses}
+    caches = pasts | {use.present: cache for use, cache in uses}
+    for use, _ in uses:
+        for cast in use.casts:
+            editor.remove(cast)
     for node in editor.nodes:
         reads, writes = (
             {position: caches[name] for position, name in enumerate(names) if name in caches}

@@ -60,6 +60,18 @@ def test_later_tokens_plan_nothing(style):
             pair.advance(1)
 
 
+@pytest.mark.parametrize("style", ["optimum", "genai"])
+def test_caches_of_16_bits_stay_in_place(style):
+    session, past = dataflow.InferenceSession(decoder(style, np.float16)), None
+    step = session.bind(feeds_for(session, tokens(1)), CARRY, capacity=9)
+    assert set(step.in_place) == set(PASTS)
+    for length in (5, 1, 1):
+        feeds = feeds_for(session, tokens(length), past)
+        logits, *past = session.run(None, feeds)
+        assert_same(step(without_state(feeds))["logits"], logits, 2e-2)
+        assert_same([step.state[name] for name in PASTS], past, 2e-2)
+
+
 def test_state_that_cannot_stay_in_place_is_fed_back():
     pair = Pair("optimum", optimize=False)
     assert pair.step.in_place == ()

@@ -81,13 +81,12 @@ class GrowingStep:
         feeds = {**self._defaults, **(input_feed or {})}
         for name in feeds.keys() & self._carried.keys():
             raise FeedError(f"input {name!r} is carried: give it to `reset`, not to a call")
-        given = dict(zip(self._free, convert_feeds(self._free, feeds), strict=True))
         if self._appending:
             try:
-                return self._append(self._appending, given | self._fed_back)
+                return self._append(self._appending, feeds)
             except _UnusualSizesError:
                 pass
-        graph, given = self._executor.request.graph, given | self.state
+        graph, given = self._executor.request.graph, self._converted(feeds) | self.state
         values = convert_feeds(graph.inputs, given)
         made = dict(zip(graph.outputs, self._executor.run(values), strict=True))
         self._take({name: made.pop(output) for output, name in self._carry.items()})
@@ -99,10 +98,17 @@ class GrowingStep:
     def __repr__(self) -> str:
         return f"GrowingStep(inputs={list(self._free)}, capacity={self.capacity})"
 
-    def _append(self, executor: Executor, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _converted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self._free, convert_feeds(self._free, feeds), strict=True))
+
+    def _append(self, executor: Executor, feeds: dict[str, Any]) -> dict[str, Any]:
         graph = executor.request.graph
-        values = [given[name] for name in graph.inputs if name in given]
-        *results, ruler = executor.run([*values, self._ruler[: self._length + 1]])
+        own = {**self._fed_back, next(reversed(graph.inputs)): self._ruler[: self._length + 1]}
+        outputs = executor.repeat(feeds | own) if feeds.keys() == self._free.keys() else None
+        if outputs is None:
+            given = self._converted(feeds) | own
+            outputs = executor.run([given[name] for name in graph.inputs])
+        *results, ruler = outputs
         made = dict(zip(graph.outputs, results, strict=False))
         if self._fed_back:
             carried = {name: made.pop(one) for one, name in self._carry.items() if one in made}

@@ -131,7 +131,7 @@ class Decoder:
                 if seen + len(new) > step.capacity:
                     state, step = step.state, self._take_step(seen + len(new))
                     step.reset(state)
-                logits = step(self._interface.feeds(new, seen))[LOGITS]
+                logits = step(self._interface.feeds(new, seen, step.capacity))[LOGITS]
                 token = sampler.choose(logits.reshape(-1, logits.shape[-1])[-1])
                 if token in ends:
                     return

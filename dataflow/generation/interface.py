@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.generation.padding import takes_padded_mask
 from dataflow.graph.graph import Graph
-from tensor_map.dimensions import Size, is_number
+from tensor_map.dimensions import Size, is_number, round_up
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
 from tensor_map.specs import TensorSpec
 
-IDS, LOGITS = "input_ids", "logits"
+IDS, MASK, LOGITS = "input_ids", "attention_mask", "logits"
+_MASK_UNIT = 64
 
 #: Each other input that can be matched, from the count of tokens seen before a call and after it.
 _MAKERS: dict[str, Callable[[int, int], Any]] = {
-    "attention_mask": lambda seen, total: np.ones((1, total), np.int64),
+    MASK: lambda seen, total: np.ones((1, total), np.int64),
     "position_ids": lambda seen, total: np.arange(seen, total)[None],
     "cache_position": np.arange,
     "use_cache_branch": lambda seen, total: np.array([seen > 0]),
@@ -40,14 +42,19 @@ class Interface:
             if name != IDS and name not in self._makers:
                 self.carry[_present_for(graph, name)] = name
         self.empty_state = {past: _empty(graph, past, new) for new, past in self.carry.items()}
+        self._pads_mask = takes_padded_mask(graph, MASK, self.carry)
         logits = graph.specs.get(LOGITS)
         vocabulary = logits.shape[-1] if isinstance(logits, TensorSpec) and logits.rank else None
         self.vocabulary = vocabulary if isinstance(vocabulary, int) else None
 
-    def feeds(self, ids: list[int], seen: int) -> dict[str, Array]:
+    def feeds(self, ids: list[int], seen: int, capacity: int) -> dict[str, Array]:
         """For the tokens that follow `seen` others."""
         total = seen + len(ids)
-        return {IDS: np.array([ids]), **{n: make(seen, total) for n, make in self._makers.items()}}
+        feeds = {name: make(seen, total) for name, make in self._makers.items()}
+        if self._pads_mask and seen:  # so that most tokens repeat a shape, which costs the least
+            feeds[MASK] = np.zeros((1, min(round_up(total, _MASK_UNIT), capacity)), np.int64)
+            feeds[MASK][0, :total] = 1
+        return {IDS: np.array([ids]), **feeds}
 
 
 def _present_for(graph: Graph, past: str) -> str:

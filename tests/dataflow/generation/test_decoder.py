@@ -64,7 +64,11 @@ def test_a_session_keeps_its_options(options):
 
 def test_a_prompt_computes_only_its_last_logits(genai):
     step = genai._take_step(len(PROMPT))
-    assert step(genai._interface.feeds(PROMPT, 0))["logits"].shape == (1, 1, VOCABULARY)
+    assert step(genai._interface.feeds(PROMPT, 0, step.capacity))["logits"].shape == (
+        1,
+        1,
+        VOCABULARY,
+    )
 
 
 def test_a_full_cache_moves_to_a_larger_one(monkeypatch):

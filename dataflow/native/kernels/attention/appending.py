@@ -41,8 +41,9 @@ def append_rows(
 ) -> None:
     """Each head of `present` becomes `offset` rows of `past`, `added` of `new`, then zeros.
 
-    Without `past`, those rows are there already. `spans` has each item's own offset at its even
-    places; new rows past `total` are then dropped. The rows of `past` and `present` are contiguous.
+    `spans` has each item's own offset at its even places; new rows past `total` are then dropped.
+    Without `past`, its `offset` rows are there already, and those that an item does not use are not
+    cleared. The rows of `past` and `present` are contiguous.
     """
     with k.loop(*k.share(batch * heads)) as index:
         item, head, kept = index // heads, index % heads, k.variable(offset)
@@ -56,7 +57,8 @@ def append_rows(
             source, line = new.row(item, head, row), target + (kept.value + row) * features
             for chunk in k.chunks(features, k.target.lanes(dtype)):
                 chunk.store(line, chunk.load(source))
-        clear(k, target, stop * features, total * features)
+        untouched = (past.start.address == 0).where(offset, 0)
+        clear(k, target, stop.at_least(untouched) * features, total * features)
 
 
 def append_call(

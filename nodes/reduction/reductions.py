@@ -15,6 +15,7 @@ from nodes.reduction.statistics import (
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_an_axis
 from nodes.support.steps import call, copy, in_float32, in_order, known
+from tensor_map.dimensions import product_of
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
@@ -102,6 +103,15 @@ class Reduce(Node):
         if self.keepdims:
             return x.with_shape([1 if axis in reduced else n for axis, n in enumerate(x.shape)])
         return x.with_shape([size for axis, size in enumerate(x.shape) if axis not in reduced])
+
+    def symbolic_value(self, x: TensorSpec, axes: TensorSpec | None = None) -> Array | None:
+        """For a count of elements that a model works out from a shape."""
+        is_whole_list = x.rank == 1 and self.reduced_axes(1, axes) == (0,)
+        if self.op_type not in ("ReduceProd", "ReduceSum") or not is_whole_list:
+            return None
+        sizes = list(x.sizes() or ())
+        total = product_of(sizes) if self.op_type == "ReduceProd" else sum(sizes)
+        return np.array([total] if self.keepdims else total, object)
 
     @in_float32
     def bind(self, x: Array, axes: Array | None = None, *, out: Array, scratch: Scratch) -> Step:

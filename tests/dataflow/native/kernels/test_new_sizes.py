@@ -46,6 +46,11 @@ CASES = {
     "TopK": [node("TopK", "x n", "y positions", axis=1)],
     "CumSum": [node("CumSum", "x axis")],
     "ReduceMean": [node("ReduceMean", "x outer")],
+    "ReduceProd of a shape": [
+        node("Shape", "x", "shape"),
+        node("ReduceProd", "shape", "count"),
+        node("Reshape", "x count"),
+    ],
     "ReduceMax": [node("ReduceMax", "x one")],
     "Softmax": [node("Softmax", "x", axis=1)],
     "LayerNormalization": [node("LayerNormalization", "x scale")],

@@ -9,6 +9,8 @@ from dataclasses import replace
 from dataflow.execution.numpy_engine import NumpyEngine
 from dataflow.planning.engine import Engine
 from dataflow.settings import Settings
+from dataflow.steady_state import NotSteadyError
+from tensor_map.sheltering import imported
 from tensor_map.weights import WeightStore
 
 
@@ -24,12 +26,12 @@ def make_engine(settings: Settings) -> Engine:
 @functools.cache  # so that a process is warned once
 def _native_engine() -> type[Engine] | None:
     try:
-        from dataflow.native.jit import compiler
-
-        compiler.start()
-    except Exception as error:  # a broken llvmlite fails in many ways
+        engine = imported("dataflow.native.engine")
+        engine.start()
+    except NotSteadyError:
+        raise
+    except Exception as error:  # a missing or broken llvmlite fails in many ways
         warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 5)
         return None
-    from dataflow.native.engine import NativeEngine
-
-    return NativeEngine
+    native: type[Engine] = engine.NativeEngine
+    return native

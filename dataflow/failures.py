@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError
+from tensor_map.errors import (
+    DataflowError,
+    ExecutionError,
+    MemoryLimitError,
+    ModelError,
+    ShapeError,
+)
+
+
+class ModelTypeError(ModelError, ShapeError):
+    """A model gives an operator a type that it does not take, whatever is fed."""
 
 
 class CompileError(ExecutionError):
     """LLVM could not make or link a kernel. Its work is then left to NumPy."""
+
+
+_fallbacks: list[str] = []
+
+
+def warn_of_fallback(message: str) -> None:
+    """Once in a process: what stops one kernel from compiling is likely to stop many."""
+    if not _fallbacks:
+        _fallbacks.append(message)
+        warnings.warn(message, RuntimeWarning, 2)
 
 
 @contextmanager

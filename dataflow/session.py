@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,7 @@ from dataflow.debug.methods import DebuggingCalls
 from dataflow.engines import make_engine
 from dataflow.execution.binding import BindingCalls
 from dataflow.execution.variants import ExecutorVariants
+from dataflow.failures import ModelTypeError
 from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
@@ -16,8 +19,19 @@ from dataflow.loading.files import Source
 from dataflow.loading.model import Metadata, load_model
 from dataflow.loading.outline import filled_in
 from dataflow.settings import choose_settings
-from dataflow.stand_in import OnnxruntimeCalls, check_providers, completed, read_options
+from dataflow.stand_in import replacement
+from dataflow.stand_in.environment import check_providers
+from dataflow.stand_in.methods import OnnxruntimeCalls, completed, copied
+from dataflow.stand_in.options import (
+    check_keywords,
+    options_from,
+    plain_options,
+    stopping_for,
+    with_supplied_data,
+)
+from nodes.support.input_types import InputTypeError
 from tensor_map.errors import ModelError
+from tensor_map.sheltering import imported
 
 _PICKLE_FORMAT = 1
 
@@ -41,16 +55,31 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         threads: int | None = None,
         optimize: bool | None = None,
         memory_limit: int | None = None,
+        **kwargs: Any,
     ) -> None:
+        started_ns = time.time_ns()
         check_providers(providers)
-        threads, optimize = read_options(sess_options, threads, optimize)
+        check_keywords(kwargs)
+        self._plain_options = plain_options(sess_options)
+        options = options_from(self._plain_options)
+        if threads is None:
+            threads = max(options.intra_op_num_threads, 0)
+        optimize = bool(options.graph_optimization_level if optimize is None else optimize)
         self._choices = (engine, threads, optimize, memory_limit)
-        self._load(path_or_bytes)
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.fspath(path_or_bytes)
+        self._load(with_supplied_data(path_or_bytes, sess_options))
+        if options.enable_profiling:
+            profiling = imported("dataflow.stand_in.profiling")
+            self._recorder = profiling.Recorder(options.profile_file_prefix, started_ns)
 
     def _load(self, source: Source) -> None:
         settings = choose_settings(*self._choices)
         self._model = load_model(source, settings.memory_limit)
-        self._executors = ExecutorVariants(self._model, make_engine(settings))
+        try:
+            self._executors = ExecutorVariants(self._model, make_engine(settings))
+        except InputTypeError as error:
+            raise ModelTypeError(str(error)) from None
         self._output_names = list(self._model.graph.outputs)
         self._main = self._executors.main
         self._repeat = self._main.repeat
@@ -66,13 +95,13 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         return self._model.graph
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(self._model.inputs)
+        return list(map(copied, self._model.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
         return [completed(one, self.graph.specs.get(one.name)) for one in self._model.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(self._model.overridable)
+        return list(map(copied, self._model.overridable))
 
     def get_modelmeta(self) -> Metadata:
         return self._model.metadata
@@ -84,14 +113,26 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         run_options: Any = None,
     ) -> list[Any]:
         """The named values, or all outputs for None or []. Any intermediate value may be named."""
+        if run_options is not None:
+            with stopping_for(run_options):
+                names = [] if output_names is None else output_names
+                results = self._repeat_named(names, input_feed)
+                return self._run_anew(names, input_feed) if results is None else results
         if output_names is None:
             results = self._repeat(input_feed)
         else:
             results = self._repeat_named(output_names, input_feed)
         if results is not None:
             return results
+        return self._run_anew(output_names, input_feed)
+
+    def _run_anew(self, output_names: Any, input_feed: Mapping[str, Any]) -> list[Any]:
+        """For a call that repeats none. A run that is being recorded leaves nothing to repeat."""
+        if isinstance(output_names, str) and not output_names:
+            output_names = None
         executor, inputs = self._executors.choose(output_names, input_feed)
-        return executor.run(convert_feeds(inputs, input_feed))
+        values, recorder = convert_feeds(inputs, input_feed), self._recorder
+        return executor.run(values) if recorder is None else recorder.run(executor, values)
 
     def _repeat_named(self, output_names: Any, input_feed: Any) -> list[Any] | None:
         if type(output_names) is not list:
@@ -106,7 +147,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model and the choices made. Defaults and kernels are left to the next machine."""
-        rebuilt = ("_model", "_executors", "_output_names", "_main", "_repeat")
+        rebuilt = ("_model", "_executors", "_output_names", "_main", "_repeat", "_recorder")
         state = {name: value for name, value in vars(self).items() if name not in rebuilt}
         source = (self._model.outline, self._model.graph.constants)
         return state | {"_format": _PICKLE_FORMAT, "_source": source}
@@ -118,3 +159,8 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
                 "this session was pickled by a newer onnx-dataflow: upgrade to load it"
             )
         self._load(filled_in(*vars(self).pop("_source")))
+
+
+def replace_onnxruntime() -> None:
+    """From now on, `import onnxruntime` in this process gives this runtime."""
+    replacement.install(InferenceSession)

@@ -8,6 +8,7 @@ import os
 import sys
 from dataclasses import dataclass
 
+from tensor_map.control_groups import core_limits
 from tensor_map.errors import FeedError
 from tensor_map.memory import process_memory
 
@@ -44,6 +45,6 @@ def _whole_number(name: str, number: float) -> int:
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process may run on, and no more than its container has the time of."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *core_limits()])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nodes.node import Node
-from nodes.registry import NodeClass, implements
+from nodes.registry import NodeClass, families, implements
 
 _custom_classes: set[type[Node]] = set()
 
@@ -15,6 +15,7 @@ def register(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Node
 
     def decorate(node_class: NodeClass) -> NodeClass:
         _custom_classes.add(node_class)
+        families.import_all()  # or one of ours could later take its place
         return implements(*op_types, since=since, domain=domain)(node_class)
 
     return decorate

@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from nodes.node import NEWEST_OPSET, Node
+from tensor_map.families import Families
 
 NodeClass = TypeVar("NodeClass", bound=type[Node])
 
 ML_DOMAIN = "ai.onnx.ml"
 MICROSOFT_DOMAIN = "com.microsoft"
+
+# They are imported on demand. So that the order cannot matter, all of an operator's classes are in
+# one module, but for older ones in nodes/legacy. A test checks that.
+families = Families("nodes", ("elementwise", "tensor", "linalg", "nn", "reduction", "control_flow"))
 
 _classes: dict[tuple[str, str], dict[int, type[Node]]] = {}
 
@@ -34,6 +39,10 @@ def canonical_domain(domain: str) -> str:
 
 def find(domain: str, op_type: str, opset: int) -> type[Node] | None:
     """The class with the greatest `since` that is not above `opset`."""
+    return families.find(lambda: _registered_for(domain, op_type, opset))
+
+
+def _registered_for(domain: str, op_type: str, opset: int) -> type[Node] | None:
     versions = _classes.get((domain, op_type), {})
     since = max((since for since in versions if since <= opset), default=None)
     return None if since is None else versions[since]
@@ -41,6 +50,7 @@ def find(domain: str, op_type: str, opset: int) -> type[Node] | None:
 
 def registered() -> dict[tuple[str, str], dict[int, type[Node]]]:
     """Each (domain, operator) with its classes by `since`."""
+    families.import_all()
     return {key: dict(versions) for key, versions in sorted(_classes.items())}
 
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
+from tensor_map.control_groups import memory_limits
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
 
 ALIGNMENT = 64
-_CONTROL_GROUPS = Path("/sys/fs/cgroup")
 
 
 def aligned(nbytes: int) -> int:
@@ -34,27 +34,33 @@ def aligned_zeros(shape: Sequence[int], dtype: DType) -> Array:
 
 def process_memory() -> int:
     """The most that this process can have: the least of RAM, its container and its rlimit."""
-    limits = [sys.maxsize]
-    if sys.platform != "win32":
+    limits = [sys.maxsize, *memory_limits()]
+    if sys.platform == "win32":
+        status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status))
+        limits += [status.physical, status.virtual]  # zeros, if it failed
+    else:
         import resource
 
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    for path in _control_group_limits():
-        with suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
     return min(limit for limit in limits if limit > 0)
 
 
-def _control_group_limits() -> list[Path]:
-    """A container sees its own group as the root; a service's is further down."""
-    paths = [_CONTROL_GROUPS / "memory.max", _CONTROL_GROUPS / "memory" / "memory.limit_in_bytes"]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):
-                group = Path(line.removeprefix("0::/"))
-                paths += [_CONTROL_GROUPS / one / "memory.max" for one in (group, *group.parents)]
-    return paths
+class _MemoryStatus(ctypes.Structure):
+    """Windows' MEMORYSTATUSEX."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("physical", ctypes.c_uint64),
+        ("free_physical", ctypes.c_uint64),
+        ("page_file", ctypes.c_uint64),
+        ("free_page_file", ctypes.c_uint64),
+        ("virtual", ctypes.c_uint64),
+        ("free_virtual", ctypes.c_uint64),
+        ("free_extended", ctypes.c_uint64),
+    )
 
 
 def format_bytes(count: float) -> str:

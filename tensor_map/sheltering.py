@@ -11,9 +11,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -49,6 +49,11 @@ def sheltered(job: Callable[[], Result]) -> Result:
     return results[0]
 
 
+def between_jobs() -> AbstractContextManager[bool]:
+    """No job is under way inside it, and none may be started there."""
+    return _lock
+
+
 def imported(name: str) -> ModuleType:
     """A module that is loaded when first used."""
 
@@ -61,6 +66,16 @@ def imported(name: str) -> ModuleType:
     return _imported[name]
 
 
+class LazyModule:
+    """Stands for a module, and imports it when one of its names is first read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(imported(self._name), name)
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """An import makes many objects and little garbage, so looking for garbage then is wasted."""
@@ -68,6 +83,9 @@ def collector_paused() -> Iterator[None]:
     try:
         gc.disable()
         yield
+        if not gc.get_freeze_count():  # all becomes old at once, instead of being searched twice
+            gc.freeze()
+            gc.unfreeze()
     finally:
         if was_enabled:
             gc.enable()

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dataflow.debug.compare.compare import Comparison, compare
-from dataflow.debug.feeds.random_feeds import choose_sizes, random_feeds
-from dataflow.debug.feeds.value_files import FeedReader
-from dataflow.debug.profile.profile import Profile, profile
-from dataflow.debug.show.chain import Chain
-from dataflow.debug.trace.trace import Trace, trace
-from dataflow.debug.watching import Watcher, causes_of_replanning, first_stage_for
 from dataflow.execution.variants import ExecutorVariants, make_executor
 from dataflow.feeds import convert_feeds
 from tensor_map.errors import FeedError
+from tensor_map.sheltering import LazyModule
 from tensor_map.specs import is_plannable, spec_of
+
+if TYPE_CHECKING:
+    from dataflow.debug import tools
+    from dataflow.debug.compare.compare import Comparison
+    from dataflow.debug.profile.profile import Profile
+    from dataflow.debug.show.chain import Chain
+    from dataflow.debug.trace.trace import Trace
+else:
+    tools = LazyModule("dataflow.debug.tools")
 
 
 class DebuggingCalls:
@@ -33,23 +36,23 @@ class DebuggingCalls:
         graph, engine = self._executors.model.graph, self._executors.engine
         executor, inputs = self._executors.choose(None, {} if input_feed is None else input_feed)
         if input_feed is None and dims is None:
-            return Chain(graph if raw else executor.planner.graph, len(graph))
+            return tools.Chain(graph if raw else executor.planner.graph, len(graph))
         if input_feed is not None and dims:
             raise FeedError("give feeds or dims, not both")
         if raw:
             plain = engine.with_settings(optimize=False)
             executor = make_executor(graph, inputs, graph.outputs, plain)
         if input_feed is not None:
-            watcher, values = Watcher(executor.request), convert_feeds(inputs, input_feed)
+            watcher, values = tools.Watcher(executor.request), convert_feeds(inputs, input_feed)
             watcher.run(values)
-            stages, causes = watcher.stages, causes_of_replanning(executor.request, values)
+            stages, causes = watcher.stages, tools.causes_of_replanning(executor.request, values)
         else:
-            specs = choose_sizes(graph, dims or {})
+            specs = tools.choose_sizes(graph, dims or {})
             for name, spec in specs.items():
                 if not is_plannable(spec):
                     raise FeedError(f"input {name!r} declares no shape: give feeds, not sizes")
-            stages, causes = first_stage_for(executor.request, list(specs.values()))
-        return Chain(stages[0].graph, len(graph), stages, causes)
+            stages, causes = tools.first_stage_for(executor.request, list(specs.values()))
+        return tools.Chain(stages[0].graph, len(graph), stages, causes)
 
     def trace(self, input_feed: Mapping[str, Any], *, partial: bool = False) -> Trace:
         """Runs the model's own nodes one by one, and keeps every value.
@@ -58,7 +61,7 @@ class DebuggingCalls:
         """
         _, inputs = self._executors.choose(None, input_feed)
         feeds = dict(zip(inputs, convert_feeds(inputs, input_feed), strict=True))
-        traced = trace(self._executors.model.graph, feeds, self._executors.engine)
+        traced = tools.trace(self._executors.model.graph, feeds, self._executors.engine)
         if traced.error is not None and not partial:
             raise traced.error
         return traced
@@ -68,7 +71,7 @@ class DebuggingCalls:
         executor, inputs = self._executors.choose(None, input_feed)
         values = convert_feeds(inputs, input_feed)
         feeds = dict(zip(inputs, values, strict=True))
-        return profile(
+        return tools.profile(
             executor.request, values, lambda: executor.repeat(feeds) or executor.run(values), runs
         )
 
@@ -83,13 +86,13 @@ class DebuggingCalls:
         """Checks each node's outputs against "numpy" or "onnxruntime", run without passes."""
         executor, inputs = self._executors.choose(None, input_feed)
         feeds = dict(zip(inputs, convert_feeds(inputs, input_feed), strict=True))
-        return compare(self._executors.model, executor, feeds, against, rtol, atol)
+        return tools.compare(self._executors.model, executor, feeds, against, rtol, atol)
 
     def read_feeds(self, *sources: str | os.PathLike[str]) -> dict[str, Any]:
         """From .npy, .npz, .pb and .json files, test data folders, `NAME=FILE` and `NAME=JSON`."""
         model = self._executors.model
         inputs = model.graph.inputs | model.overridable_specs
-        reader = FeedReader(inputs, model.graph.inputs, self._executors.settings.memory_limit)
+        reader = tools.FeedReader(inputs, model.graph.inputs, self._executors.settings.memory_limit)
         for source in sources:
             reader.read(source)
         return self._converted(reader.feeds)
@@ -104,9 +107,13 @@ class DebuggingCalls:
         """The feeds that are `given`, and seeded values that fit the other inputs."""
         graph = self._executors.model.graph
         feeds = self._converted(given or {})
-        specs = choose_sizes(graph, dims or {}, {name: spec_of(one) for name, one in feeds.items()})
+        specs = tools.choose_sizes(
+            graph, dims or {}, {name: spec_of(one) for name, one in feeds.items()}
+        )
         missing = {name: spec for name, spec in specs.items() if name not in feeds}
-        return feeds | random_feeds(graph, missing, seed, self._executors.settings.memory_limit)
+        return feeds | tools.random_feeds(
+            graph, missing, seed, self._executors.settings.memory_limit
+        )
 
     def __str__(self) -> str:
         return str(self.show())

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from dataflow.execution.numpy_state import run_quietly, within_threads
 from dataflow.planning.actions import Operation
 from dataflow.planning.own_nodes import Refusal, Transfer
 from nodes.node import Node, Step
@@ -24,9 +24,8 @@ MakeRunner: TypeAlias = Callable[[Subgraph], Runner]
 #: A step, with the node to name if it fails; None where the step does that itself.
 _Link: TypeAlias = tuple[Node | None, Step]
 
-# NumPy keeps its error state in a context variable, and `errstate` would cost 2 us a call.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+# BLAS libraries share no product between threads whose operands are all smaller than this.
+_SHARED_ELEMENTS = 4096
 
 
 class Binder:
@@ -40,19 +39,24 @@ class Binder:
         tensors: TensorMap,
         scratch: Scratch,
         make_runner: MakeRunner,
+        threads: int,
         reusable: Mapping[Operation, Step] | None = None,
     ) -> None:
         self.tensors = tensors
         self.scratch = scratch
         self.make_runner = make_runner
+        self.threads = threads
         self.reusable = dict(reusable or {})
 
     def steps(self, operations: Sequence[Operation]) -> Step:
-        return functools.partial(_walk, [self._link(operation) for operation in operations])
+        links = [self._link(operation) for operation in operations]
+        step = functools.partial(run_quietly, _walk_quietly, links)
+        is_large = any(map(self._may_be_shared, operations))
+        return within_threads(self.threads, step) if is_large else step
 
     def explain(self, operation: Operation) -> NoReturn:
         """A kernel only says that it failed. The node's NumPy step says why."""
-        _walk([(None, self._bound_on_each_run(operation))])
+        run_quietly(_walk_quietly, [(None, self._bound_on_each_run(operation))])
         raise ExecutionError(f"{operation.node}: its kernel refused these values")
 
     def runnable(self, node: Node) -> Node:
@@ -61,6 +65,12 @@ class Binder:
         if isinstance(node, Refusal):
             return node.copy(specs=[self._spec_here(spec) for spec in node.specs])
         return node
+
+    def _may_be_shared(self, operation: Operation) -> bool:
+        if isinstance(operation.node, Transfer):
+            return False
+        sizes = (entry.size for entry in operation.entries if entry.is_tensor)
+        return max(self.tensors.sizes.of_each(sizes), default=0) >= _SHARED_ELEMENTS
 
     def _link(self, operation: Operation) -> _Link:
         if operation in self.reusable:
@@ -131,10 +141,6 @@ def _bind_and_run(node: Node, operation: Operation, tensors: TensorMap, scratch:
     scratch.next_step()
     step = bind_step(node, inputs, _places(tensors, operation.outputs), scratch)
     _walk_quietly([(node, step)])
-
-
-def _walk(links: Sequence[_Link]) -> None:
-    _QUIET.copy().run(_walk_quietly, links)
 
 
 def _walk_quietly(links: Sequence[_Link]) -> None:

@@ -94,7 +94,9 @@ class Workspace:
         reusable = None
         if latest is not None and latest.layout is layout and latest.tensors.block is block:
             reusable = latest.reusable_steps
-        binder = Binder(tensors, self.scratch, self.make_runner, reusable)
+        binder = Binder(
+            tensors, self.scratch, self.make_runner, self.engine.settings.threads, reusable
+        )
         bound = BoundStage(stage, layout, binder, self.engine)
         if bound.reusable_steps:
             self._latest[stage] = bound

@@ -13,6 +13,7 @@ from nodes.custom import is_custom
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, STRING, Array, DType
 from tensor_map.entries import Entry
+from tensor_map.families import Families
 from tensor_map.specs import TensorSpec, freeze
 from tensor_map.weights import WeightStore
 
@@ -26,6 +27,12 @@ FLOATS = frozenset({FLOAT32, FLOAT64})
 INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 #: The dtypes that kernels compute on. LLVM is never asked to convert a narrow float.
 NUMBERS = FLOATS | INTEGERS | {BOOL}
+
+# They are imported on demand. So that the order cannot matter, a class has one lowering, and an
+# exception to a lowering `with_subclasses` is in that lowering's module. A test checks that.
+families = Families(
+    "dataflow.native.kernels", ("elementwise", "fused", "matmul", "tensor", "reduction", "nn")
+)
 
 _lowerings: dict[type[Node], Callable[..., Lowered]] = {}
 _taking_empty: set[type[Node]] = set()
@@ -93,8 +100,14 @@ class LoweringContext:
 
 
 def _lowering_of(node_class: type[Node]) -> Callable[..., Lowered] | None:
-    if node_class in _lowerings or is_custom(node_class):
+    if is_custom(node_class):
         return _lowerings.get(node_class)
+    return families.find(lambda: _registered_for(node_class))
+
+
+def _registered_for(node_class: type[Node]) -> Callable[..., Lowered] | None:
+    if node_class in _lowerings:
+        return _lowerings[node_class]
     return next((_lowerings[base] for base in node_class.__mro__ if base in _inherited), None)
 
 
@@ -112,6 +125,8 @@ def lowers(
     """
 
     def decorate(function: Lowering) -> Lowering:
+        if taken := [one.__name__ for one in classes if one in _lowerings]:
+            raise TypeError(f"{', '.join(taken)} already has a lowering")
         _lowerings.update(dict.fromkeys(classes, function))
         _taking_empty.update(classes if takes_empty else ())
         _taking_objects.update(classes if takes_objects else ())

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from typing import Any
 
-from dataflow.native import kernels
+from dataflow.failures import CompileError, warn_of_fallback
 from dataflow.native.context import LoweringContext
+from dataflow.native.jit import compiler
 from dataflow.native.runtime.clock import add_clock, ticks_per_second
-from dataflow.native.runtime.entry import builtin_repeat, make_builtin
+from dataflow.native.runtime.entry import builtin_repeat, builtin_run, make_builtin
 from dataflow.native.runtime.tables import Table
 from dataflow.native.runtime.threads import share_between_threads
 from dataflow.planning.actions import Operation
@@ -17,8 +16,12 @@ from dataflow.planning.engine import Engine, Runnable, Shortcut, StepSource
 from dataflow.planning.stage import Stage
 from tensor_map.dtypes import Array
 
-for _module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
-    importlib.import_module(_module.name)
+
+def start() -> None:
+    """Raises if the kernels that every session needs cannot be had."""
+    compiler.start()
+    builtin_repeat.compile_ahead()
+    builtin_run.compile_ahead()
 
 
 class NativeEngine(Engine):
@@ -29,12 +32,19 @@ class NativeEngine(Engine):
             operation.calls = []
             return
         context = LoweringContext(operation.outputs, self.settings, self.weights)
-        calls = context.lower(operation.node, operation.inputs, operation.outputs)
+        try:
+            calls = context.lower(operation.node, operation.inputs, operation.outputs)
+        except CompileError as error:
+            warn_of_fallback(f"{error}; using NumPy for such steps")
+            return
         if calls is not None:
             operation.calls, operation.scratch = calls, context.temporaries
 
     def encode(self, stage: Stage) -> int:
-        share_between_threads(stage.actions, self.settings.threads)
+        try:
+            share_between_threads(stage.actions, self.settings.threads)
+        except CompileError as error:
+            warn_of_fallback(f"{error}; using one thread")
         table = stage.encoding = Table(stage, releases_objects=self.settings.reuse_memory)
         # What a pinned plan points to may have been made for its shape alone.
         return sum(array.nbytes for array in table.arrays) if stage.pinned_by else 0

@@ -16,7 +16,8 @@ from dataflow.execution.executor import Executor
 from dataflow.execution.variants import make_executor
 from dataflow.loading.model import Model
 from dataflow.loading.outline import filled_in
-from dataflow.stand_in import CPU, is_stand_in
+from dataflow.stand_in.environment import CPU
+from dataflow.stand_in.replacement import is_stand_in
 from tensor_map.errors import DataflowError
 
 _LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit

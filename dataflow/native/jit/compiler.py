@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
@@ -20,6 +21,7 @@ Writer: TypeAlias = Callable[[Builder], None]
 
 #: How to write each kernel that this process has compiled, or has asked the cache for.
 compiled: list[Writer] = []
+_failures: dict[str, str] = {}  # by symbol, so that no later plan tries again
 
 
 def start() -> None:
@@ -31,10 +33,10 @@ def address_of(symbol: str, name: str, write: Writer) -> int:
     """Threads that race may each write the kernel, but it is compiled once."""
     if symbol not in linker.addresses:
         announce("compiling", f"the kernel {name}")
-        try:
+        if symbol in _failures:
+            raise CompileError(_failures[symbol])
+        with _reported(symbol, name):
             sheltered(lambda: _link_from_cache(symbol))
-        except Exception as error:
-            raise CompileError(f"the kernel {name} cannot be loaded: {error}") from error
         if symbol not in linker.addresses:
             _compile(symbol, name, write)
         compiled.append(write)
@@ -74,10 +76,18 @@ def _compile(symbol: str, name: str, write: Writer) -> None:
         if is_lasting(symbol) and (cache := chosen_cache()):
             cache.write(symbol, code)
 
-    try:
+    with _reported(symbol, name):
         sheltered(translate)
-    except Exception as error:  # llvmlite has no class for its errors
-        raise CompileError(f"the kernel {name} cannot be compiled: {error}") from error
+
+
+@contextmanager
+def _reported(symbol: str, name: str) -> Iterator[None]:
+    """Only for llvmlite's own classes of error: a signal handler may raise any other here."""
+    try:
+        yield
+    except (RuntimeError, LookupError, ValueError) as error:
+        _failures[symbol] = f"the kernel {name} cannot be compiled ({error})"
+        raise CompileError(_failures[symbol]) from error
 
 
 def _optimized(text: str, machine: Any) -> Any:

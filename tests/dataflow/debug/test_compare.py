@@ -34,7 +34,7 @@ def test_a_sound_model_agrees_at_every_node(against):
 
 @REFERENCES
 def test_a_wrong_kernel_is_named(against, monkeypatch):
-    right = context._lowerings[Softmax]
+    right = context._lowering_of(Softmax)
     monkeypatch.setitem(
         context._lowerings, Softmax, lambda one, *rest: right(one.copy(axis=0), *rest)
     )

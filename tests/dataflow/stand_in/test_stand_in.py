@@ -64,10 +64,10 @@ def test_another_provider_warns_and_falls_back(provider):
 
 
 def test_what_is_not_honoured_says_so():
-    with pytest.warns(UserWarning, match="enable_profiling is ignored"):
-        ort.InferenceSession(PROTO, ort.SessionOptions(enable_profiling=True))
-    with pytest.warns(UserWarning, match="terminate is ignored"):
-        ort.RunOptions().terminate = True
+    with pytest.warns(UserWarning, match="optimized_model_filepath is ignored"):
+        ort.InferenceSession(PROTO, ort.SessionOptions(optimized_model_filepath="a.onnx"))
+    with pytest.warns(UserWarning, match="ignores thread$"):
+        ort.InferenceSession(PROTO, thread=1, disabled_optimizers=["X"], enable_fallback=0)
     with pytest.raises(ort.FeedError, match="expected SessionOptions"):
         ort.InferenceSession(PROTO, ["CPUExecutionProvider"])
 
@@ -107,6 +107,10 @@ assert onnxruntime.InferenceSession is dataflow.InferenceSession
 assert Version(onnxruntime.__version__) > Version("1.17")
 assert importlib.util.find_spec("onnxruntime")
 assert not importlib.util.find_spec("onnxruntime.quantization")
+import importlib.metadata, sys
+path, sys.path[:] = sys.path[:], []  # as if the real one were not installed
+assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
+sys.path[:] = path
 try:
     onnxruntime.InferenceSession("missing.onnx")
 except NoSuchFile:

@@ -1,0 +1,110 @@
+"""Puts this runtime where `import onnxruntime` finds it."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dataflow.loading.declarations import NodeArg
+from dataflow.loading.model import Metadata
+from dataflow.stand_in import environment
+from dataflow.stand_in.io_binding import IOBinding
+from dataflow.stand_in.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from dataflow.stand_in.type_helper import TypeHelper
+from dataflow.stand_in.values import OrtValue
+from tensor_map.errors import DataflowError, ExecutionError, FeedError, ModelError
+
+_ERRORS = {
+    **dict.fromkeys(("Fail", "EngineError", "EPFail", "DeviceReset", "NotFound"), DataflowError),
+    **dict.fromkeys(("NoSuchFile", "NoModel", "ModelLoaded", "InvalidProtobuf"), ModelError),
+    **dict.fromkeys(("InvalidGraph", "NotImplemented"), ModelError),
+    **dict.fromkeys(("ModelLoadCanceled", "ModelRequiresCompilation"), ModelError),
+    "InvalidArgument": FeedError,
+    "RuntimeException": ExecutionError,
+}
+_UNDER_THEIR_OWN_NAMES: tuple[Any, ...] = (
+    *(ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions),
+    *(IOBinding, NodeArg, OrtValue),
+    environment.disable_telemetry_events,
+    environment.get_available_providers,
+    environment.get_build_info,
+    environment.get_device,
+    environment.get_version_string,
+    environment.preload_dlls,
+    environment.set_default_logger_severity,
+    environment.set_seed,
+)
+
+
+def install(session_class: type) -> None:
+    present = sys.modules.get("onnxruntime")
+    if is_stand_in(present):
+        return
+    if present is not None:
+        message = "onnxruntime is already imported; the modules that imported it keep the real one"
+        warnings.warn(message, UserWarning, 3)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "onnxruntime"]:
+        del sys.modules[name]
+    shared = {one.__name__: one for one in _UNDER_THEIR_OWN_NAMES} | {
+        "InferenceSession": session_class,
+        "ModelMetadata": Metadata,
+        "SessionIOBinding": IOBinding,
+        "get_all_providers": environment.get_available_providers,
+        "enable_telemetry_events": environment.disable_telemetry_events,
+        "set_default_logger_verbosity": environment.set_default_logger_severity,
+    }
+    _install("onnxruntime", shared | {"__version__": environment.VERSION})
+    _install("onnxruntime.capi", {})
+    _install("onnxruntime.capi.onnxruntime_inference_collection", shared)
+    _install("onnxruntime.capi.onnxruntime_pybind11_state", shared | _ERRORS)
+    _install("onnxruntime.capi._pybind_state", shared | _ERRORS)
+    _install("onnxruntime.transformers", {})
+    _install("onnxruntime.transformers.io_binding_helper", {"TypeHelper": TypeHelper})
+    sys.meta_path.append(_Finder())
+
+
+def is_stand_in(module: ModuleType | None) -> bool:
+    return getattr(module, "SessionOptions", None) is SessionOptions
+
+
+def _install(name: str, members: dict[str, Any]) -> None:
+    """As a package with an empty path, so that no part of the real one is found beneath it."""
+    module = module_from_spec(ModuleSpec(name, None, origin=__name__, is_package=True))
+    vars(module).update(members)
+    sys.modules[name] = module
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, module)
+
+
+class _Distribution(Distribution):
+    def read_text(self, filename: str) -> str | None:
+        metadata = f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {environment.VERSION}\n"
+        return metadata if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return Path(__file__).parent / path
+
+
+class _Finder(DistributionFinder):
+    """Some clients ask `importlib.metadata` for onnxruntime. One that is installed comes first."""
+
+    def find_spec(self, *_: Any) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+        if context is not None and context.name == "onnxruntime":
+            yield _Distribution()

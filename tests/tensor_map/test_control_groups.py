@@ -1,0 +1,36 @@
+import pytest
+
+from dataflow.settings import usable_cores
+from tensor_map import control_groups
+from tensor_map.memory import process_memory
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.setattr(control_groups, "_ROOT", tmp_path)
+    monkeypatch.setattr(control_groups, "_MEMBERSHIP", tmp_path / "membership")
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    return write
+
+
+def test_the_least_limit_of_a_group_and_its_parents_holds(write):
+    write("membership", "0::/system/service\n")
+    write("system/service/cpu.max", "max 100000\n")
+    write("system/service/memory.max", "max\n")
+    assert control_groups.core_limits() == control_groups.memory_limits() == []
+    write("cpu.max", "250000 100000\n")
+    write("system/cpu.max", "50000 100000\n")
+    write("system/memory.max", "1000000\n")
+    assert control_groups.core_limits() == [1, 3]
+    assert (usable_cores(), process_memory()) == (1, 1_000_000)
+
+
+@pytest.mark.parametrize(("quota", "limits"), [("-1", []), ("200000", [2])])
+def test_the_older_interface(write, quota, limits):
+    write("cpu/cpu.cfs_quota_us", quota)
+    write("cpu/cpu.cfs_period_us", "100000")
+    assert control_groups.core_limits() == limits

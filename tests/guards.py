@@ -15,6 +15,7 @@ from dataflow.native.runtime import encoding, threads
 from dataflow.planning import arena
 from dataflow.planning.boundary import Boundary
 from tensor_map import memory
+from tensor_map.dimensions import round_up
 from tensor_map.layout import Layout
 
 SIDES = ("start", "end")
@@ -51,7 +52,7 @@ class GuardedLayout(Layout):
         offsets, guards = [], [0]
         for size in sizes:
             start = guards[-1] + PAGE
-            guards.append(start + -(-size // PAGE) * PAGE)
+            guards.append(start + round_up(size, PAGE))
             offsets.append(start if side == "start" else guards[-1] - size)
         layout = cls(offsets, guards[-1] + PAGE, sum(sizes))
         layout.guards = guards

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
+from dataflow.native.codegen.formulas import Formula
 from dataflow.native.jit.calls import Call
 from dataflow.settings import Settings
 from nodes.custom import is_custom
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, STRING, Array, DType
+from tensor_map.dtypes import STRING, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.families import Families
 from tensor_map.specs import TensorSpec, freeze
 from tensor_map.weights import WeightStore
 
-if TYPE_CHECKING:
-    from dataflow.native.codegen.formulas import Formula
-
 Lowered: TypeAlias = Call | list[Call] | None
 Lowering = TypeVar("Lowering", bound=Callable[..., Lowered])
-
-FLOATS = frozenset({FLOAT32, FLOAT64})
-INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-#: The dtypes that kernels compute on. LLVM is never asked to convert a narrow float.
-NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 # They are imported on demand. So that the order cannot matter, a class has one lowering, and an
 # exception to a lowering `with_subclasses` is in that lowering's module. A test checks that.

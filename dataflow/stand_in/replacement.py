@@ -51,7 +51,7 @@ _UNDER_THEIR_OWN_NAMES: tuple[Any, ...] = (
 
 def install(session_class: type) -> None:
     present = sys.modules.get("onnxruntime")
-    if is_stand_in(present):
+    if _is_stand_in(present):
         return
     if present is not None:
         message = "onnxruntime is already imported; the modules that imported it keep the real one"
@@ -76,7 +76,7 @@ def install(session_class: type) -> None:
     sys.meta_path.append(_Finder())
 
 
-def is_stand_in(module: ModuleType | None) -> bool:
+def _is_stand_in(module: ModuleType | None) -> bool:
     return getattr(module, "SessionOptions", None) is SessionOptions
 
 

@@ -10,7 +10,7 @@ from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_one_element
 from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, is_number, size_from_data
+from tensor_map.dimensions import Size, ceiling_divide, is_number, size_from_data
 from tensor_map.dtypes import UINT8, Array, DType, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import TensorSpec
@@ -67,7 +67,7 @@ class Pack(Packing):
     def compute(self, x: Array) -> Array:
         word, codes = dtype_from_code(self.output_type), np.moveaxis(x, self.axis, -1)
         *rows, count = codes.shape
-        groups = -(-count // self.digits)
+        groups = ceiling_divide(count, self.digits)
         digits = _padded(codes, groups * self.digits).reshape(*rows, groups, self.digits)
         numbers = (digits @ self.weights).astype(self.number, order="C")[..., None]
         bits = np.unpackbits(numbers.view(UINT8), -1, self.width, "little")
@@ -96,7 +96,7 @@ class Unpack(Packing):
     def compute(self, x: Array, count: Array) -> Array:
         self.determine_output_shape(TensorSpec.of(x), TensorSpec.of(count))
         words = np.ascontiguousarray(np.moveaxis(x, self.axis, -1), x.dtype.newbyteorder("<"))
-        rows, groups = words.shape[:-1], -(-count.item() // self.digits)
+        rows, groups = words.shape[:-1], ceiling_divide(count.item(), self.digits)
         bits = np.unpackbits(words.view(UINT8), -1, groups * self.width, "little")
         stream = np.packbits(bits.reshape(*rows, groups, self.width), -1, "little")
         digits = _padded(stream, self.number.itemsize).view(self.number) // self.weights % self.base

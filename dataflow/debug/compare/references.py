@@ -16,8 +16,6 @@ from dataflow.execution.executor import Executor
 from dataflow.execution.variants import make_executor
 from dataflow.loading.model import Model
 from dataflow.loading.outline import filled_in
-from dataflow.stand_in.environment import CPU
-from dataflow.stand_in.replacement import is_stand_in
 from tensor_map.errors import DataflowError
 
 _LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
@@ -51,7 +49,7 @@ def onnxruntime_values(
         path = str(Path(folder, "model.onnx"))
         onnx.save_model(proto, path, save_as_external_data=large)
         try:
-            session = onnxruntime.InferenceSession(path, options, [CPU])
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             results = session.run(names, {n: one for n, one in feeds.items() if one is not None})
         except Exception as error:  # its errors share no base class
             reason = " ".join(str(error).replace(path, "the file").split())
@@ -67,6 +65,6 @@ def _import_onnxruntime() -> Any:
         raise DataflowError(
             "onnxruntime is not installed: pip install 'onnx-dataflow[compare]'"
         ) from None
-    if is_stand_in(onnxruntime):
+    if hasattr(onnxruntime.InferenceSession, "compare"):  # so it is our own class
         raise DataflowError("after replace_onnxruntime() there is no onnxruntime to compare with")
     return onnxruntime

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dataflow.native.codegen import halves, quantization, vector_math
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
-from dataflow.native.context import FLOATS, INTEGERS, NUMBERS
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, FLOAT32, DType

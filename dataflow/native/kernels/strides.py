@@ -49,16 +49,7 @@ def repeated(call: Call, axes: Sequence[Axis], *moving: str) -> Call:
     """`call` at each index of `axes`. Their strides, in elements, move the pointers named."""
     positions = [position for name in moving for position in call.positions[name]]
     pointers: list[Any] = [call.arguments[position] for position in positions]
-    return _repeated(call, axes, positions, [pointer.dtype.itemsize for pointer in pointers])
-
-
-def legacy_repeated(call: Call, axes: Sequence[Axis], itemsizes: Sequence[int]) -> Call:
-    return _repeated(call, axes, range(len(itemsizes)), itemsizes)
-
-
-def _repeated(
-    call: Call, axes: Sequence[Axis], positions: Sequence[int], itemsizes: Sequence[int]
-) -> Call:
+    itemsizes = [pointer.dtype.itemsize for pointer in pointers]
     repeat.compile_ahead()
     if not axes:
         return call

@@ -119,7 +119,7 @@ class Encoder:
             return self._address(argument.entry, argument.element)
         if isinstance(argument, np.ndarray):
             self.arrays.append(argument)
-        word: int = argument if is_recorded(argument) else plain_word(argument)
+        word: int = argument if is_recorded(argument) else _plain_word(argument)
         return word
 
     def _address(self, entry: Entry, element: int) -> int:
@@ -127,13 +127,13 @@ class Encoder:
         if buffer is None:
             assert entry.value is not None
             self.arrays.append(entry.value)
-            return plain_word(entry.value) + element * entry.dtype.itemsize
+            return _plain_word(entry.value) + element * entry.dtype.itemsize
         if buffer.home is Home.OBJECTS:
             self.in_objects.append((position, entry))
             return element * entry.dtype.itemsize
         offset = (entry.start + element) * entry.dtype.itemsize
         if buffer.home is Home.CONSTANT:
-            return plain_word(buffer.elements) + offset
+            return _plain_word(buffer.elements) + offset
         if buffer.home is Home.ARENA:
             self.in_arena.append((position, buffer))
         elif buffer.home is Home.EXTERNAL:
@@ -166,7 +166,7 @@ class Encoder:
             self.words += (position, self.words[position])
 
 
-def plain_word(argument: Any) -> int:
+def _plain_word(argument: Any) -> int:
     """Of an argument that is no entry."""
     if isinstance(argument, np.ndarray):
         return address_of(argument)

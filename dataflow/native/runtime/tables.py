@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dataflow.native.jit.calls import Call
 from dataflow.native.runtime.arrays import new_array_function
-from dataflow.native.runtime.encoding import Encoder, plain_word
+from dataflow.native.runtime.encoding import Encoder
 from dataflow.native.runtime.entry import builtin_run, builtin_walk, make_builtin
 from dataflow.native.runtime.walk import Header
 from dataflow.planning.actions import Operation, operations_in
@@ -88,14 +86,6 @@ class Table:
             place = tensors.place(entry)
             words[position] += address_of(place) if entry.is_tensor else id(place)
         return words
-
-
-def run_at_once(call: Call) -> None:
-    """For a kernel that packs weights. Its arguments are numbers, arrays and code."""
-    words = np.array([plain_word(argument) for argument in call.arguments], INT64)
-    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(call.kernel.address)
-    if function(address_of(words), 0, 1):
-        raise ExecutionError(f"the kernel {call.kernel.name} refused its arguments")
 
 
 def _holds_objects(stage: Stage) -> bool:

@@ -7,8 +7,9 @@ from typing import Annotated
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import Int, MaybeIn, Record
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import Heads, OutHeads, Strided

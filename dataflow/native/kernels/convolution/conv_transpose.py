@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Value
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.geometry import Way

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.codegen.dtypes import FLOATS
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import Source
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.codegen.dtypes import FLOATS
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy

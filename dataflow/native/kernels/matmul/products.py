@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.context import FLOATS, Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call
 from dataflow.native.kernels.matmul.blocking import RowEpilogue, Weights, product_call

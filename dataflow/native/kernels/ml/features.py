@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.parameters import (
     AnyIn,
@@ -16,13 +17,13 @@ from dataflow.native.codegen.parameters import (
     Out,
 )
 from dataflow.native.codegen.values import Value
-from dataflow.native.context import FLOATS, INTEGERS, NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
+from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.reduction.lines import row_of
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
-from dataflow.native.kernels.text.objects import moving_text
 from nodes.ml.features import (
     ArrayFeatureExtractor,
     Binarizer,

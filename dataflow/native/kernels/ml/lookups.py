@@ -5,20 +5,21 @@ from __future__ import annotations
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Value
-from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel, python_kernel
 from dataflow.native.kernels.ml.order_keys import order_key
-from dataflow.native.kernels.tensor.gather import gather_call
-from dataflow.native.kernels.text.objects import (
+from dataflow.native.kernels.objects import (
     ObjectsIn,
     as_objects,
     moving_text,
     object_at,
     position_in,
 )
+from dataflow.native.kernels.tensor.gather import gather_call
 from nodes.ml.checks import kind_of
 from nodes.ml.lookups import (
     CategoryMapper,

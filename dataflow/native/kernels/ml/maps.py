@@ -8,11 +8,12 @@ import numpy as np
 from llvmlite import ir
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int
 from dataflow.native.codegen.values import WORD, Value
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import python_kernel
-from dataflow.native.kernels.text.objects import (
+from dataflow.native.kernels.objects import (
     ObjectsIn,
     ObjectsOut,
     as_objects,

@@ -9,6 +9,7 @@ from typing import Annotated
 from numpy.polynomial.chebyshev import cheb2poly
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.parameters import (
     In,
@@ -19,7 +20,7 @@ from dataflow.native.codegen.parameters import (
 )
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
-from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call

@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.nn.moments import standardizer

@@ -11,9 +11,10 @@ from typing import Annotated
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Out
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import (
     Extents,

@@ -18,6 +18,7 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.running import run_now
 from dataflow.native.kernels.quantized.finishing import (
     MOST_ROWS,
     ROW_EXCESS,
@@ -34,7 +35,6 @@ from dataflow.native.kernels.quantized.methods import GROUP, Method
 from dataflow.native.kernels.quantized.panels import EXCESS, HEADER, TOTAL, Panels
 from dataflow.native.kernels.quantized.tiles import Rows, multiply_tiles, sum_rows, words_of
 from dataflow.native.kernels.tensor.bits import Elements, seen_as
-from dataflow.native.runtime.tables import run_at_once
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT32, INT64, UINT8, Array
 from tensor_map.entries import Entry
@@ -109,7 +109,7 @@ def packed_constant(
         words = zeros_for_weights(context.weights, (panels.matrices, panels.matrix_words), INT32)
         step = int(zero_points.size > 1)
         steps = (step, step * panels.columns if is_grouped else 0)
-        run_at_once(panels.packing_call(as_matrices(codes), zero_points, *steps, words))
+        run_now(panels.packing_call(as_matrices(codes), zero_points, *steps, words))
         return freeze(words)
 
     form = ("byte panels", panels, is_grouped, zero_points.tobytes())

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from dataflow.native.codegen.dtypes import INTEGERS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.target import host
-from dataflow.native.context import INTEGERS, Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.fused.members import formula_after
 from dataflow.native.kernels.quantized.blocks import Right, block_calls, packed_constant

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import (
     In,
     Out,
 )
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
-from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, each_line, extents_of, is_always_one
 from nodes.reduction.argmax import ArgExtreme

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.parameters import (
     In,
     Int,
     Out,
 )
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.cumulative import Cumulative

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
 from dataflow.native.codegen.parameters import In, Out
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp
-from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import (

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.parameters import (
     In,
     Int,
     Out,
 )
 from dataflow.native.codegen.values import Operand, Pointer, Value
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.top_k import TopK

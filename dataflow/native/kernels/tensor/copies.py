@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Pointer
-from dataflow.native.context import NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
-from dataflow.native.kernels.text.objects import moving_text
 from nodes.tensor.generators import ConstantOfShape, Range, shape_from
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy

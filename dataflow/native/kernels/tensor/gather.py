@@ -10,9 +10,9 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from dataflow.native.kernels.tensor.bits import seen_as
-from dataflow.native.kernels.text.objects import moving_text
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8
 from tensor_map.entries import Entry

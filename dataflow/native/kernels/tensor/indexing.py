@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.parameters import (
     AnyIn,
     In,
@@ -15,7 +16,7 @@ from dataflow.native.codegen.parameters import (
 )
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
-from dataflow.native.context import FLOATS, INTEGERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of

@@ -15,7 +15,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import python_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.lookups import Keys, find, keys_of
-from dataflow.native.kernels.text.objects import (
+from dataflow.native.kernels.objects import (
     ObjectsIn,
     as_objects,
     fail_if_raised,

@@ -6,10 +6,11 @@ import math
 from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
 from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, MaybeOut, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
-from dataflow.native.context import FLOATS, NUMBERS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.copies import strided_copy

@@ -7,10 +7,11 @@ import math
 from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import AnyIn, Float, In, Int, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum
-from dataflow.native.context import FLOATS, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import (
     Images,

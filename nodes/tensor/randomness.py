@@ -32,6 +32,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unseeded.cache_clear)
 
 
+def set_seed(seed: int) -> None:
+    """Starts the shared stream again, from this seed."""
+    _unseeded().bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
+
+
 def _seeded(seed: float) -> np.random.Generator:
     """A Mersenne Twister with its authors' seeding, which no NumPy release changes."""
     words = int(seed) % 2**32 if seed.is_integer() else np.array([seed]).view(np.uint32).tolist()

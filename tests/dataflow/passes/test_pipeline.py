@@ -3,7 +3,6 @@ import pytest
 
 import dataflow
 from dataflow.passes.symbols import merged_symbols
-from nodes.support.input_types import InputTypeError
 from tensor_map.dimensions import substitute, symbol
 from tests.support import check, graph, model, node, normal, op_types
 
@@ -72,5 +71,5 @@ def test_a_slice_that_takes_everything_is_skipped_unless_it_reverses():
 
 def test_a_type_error_is_raised_at_load_whatever_was_assumed_of_sizes():
     nodes = [node("Add", "a b", "sum"), node("Not", "sum")]
-    with pytest.raises(InputTypeError, match="cannot be float32"):
+    with pytest.raises(dataflow.ModelError, match="cannot be float32"):
         dataflow.InferenceSession(model(nodes, {"a": ["n"], "b": ["m"]}))

@@ -54,11 +54,17 @@ def run(size):
     proto = model(node("MatMul", "x w"), {"x": [size, size]}, constants={"w": normal(size, size)})
     session = dataflow.InferenceSession(proto, engine="native", threads=2)
     session.run(None, {"x": normal(size, size)})
-    return set(os.listdir("/proc/self/task"))
+
+def new_threads(most):
+    while len(new := set(os.listdir("/proc/self/task")) - before) > most:
+        time.sleep(0.01)  # the thread that compiled has yet to end
+    return new
 
 before = set(os.listdir("/proc/self/task"))
-assert run(32) == before
-(worker,) = run(256) - before
+run(32)
+assert not new_threads(0)
+run(256)
+(worker,) = new_threads(1)
 while "(sleeping)" not in pathlib.Path(f"/proc/self/task/{worker}/status").read_text():
     time.sleep(0.01)
 print("asleep")

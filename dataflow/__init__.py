@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import dataflow.installation
 import dataflow.shadowing  # noqa: F401
+from tensor_map import collection as _collection
 from tensor_map import sheltering as _sheltering
 
-with _sheltering.collector_paused():
+with _collection.making_lasting_objects():
     from dataflow.execution.bound_step import BoundStep
     from dataflow.execution.growing_step import GrowingStep
     from dataflow.loading.declarations import NodeArg

@@ -7,7 +7,8 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tensor_map.sheltering import between_jobs, collector_paused, sheltered
+from tensor_map.collection import making_lasting_objects
+from tensor_map.sheltering import between_jobs, sheltered
 
 Found = TypeVar("Found")
 
@@ -36,7 +37,7 @@ class Families:
             folders = importlib.import_module(self.package).__path__
             present = [module.name for module in pkgutil.iter_modules(folders)]
             self._remaining = list(dict.fromkeys([*self.commonest, *present]))
-        with collector_paused():
+        with making_lasting_objects():
             while (found := look()) is None and self._remaining:
                 _import_whole(f"{self.package}.{self._remaining[0]}")
                 del self._remaining[0]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import _thread
 import atexit
-import gc
 import importlib
 import logging  # noqa: F401  (imports need its lock, so a fork must take ours first)
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeVar
+
+from tensor_map.collection import making_lasting_objects
 
 Result = TypeVar("Result")
 
@@ -58,7 +59,7 @@ def imported(name: str) -> ModuleType:
     """A module that is loaded when first used."""
 
     def load() -> ModuleType:
-        with collector_paused():
+        with making_lasting_objects():
             return importlib.import_module(name)
 
     if name not in _imported:
@@ -74,21 +75,6 @@ class LazyModule:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(imported(self._name), name)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage, so looking for garbage then is wasted."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-        if not gc.get_freeze_count():  # all becomes old at once, instead of being searched twice
-            gc.freeze()
-            gc.unfreeze()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _started_elsewhere(run: Callable[[], None]) -> bool:

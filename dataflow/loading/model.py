@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dataflow.collection import collector_paused
 from dataflow.failures import reported_as
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
@@ -16,6 +15,7 @@ from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
 from dataflow.loading.tensors import TensorReader
+from tensor_map.collection import collector_paused
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
 from tensor_map.paging import Pager

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dataflow.collection import collector_paused
 from dataflow.graph.graph import Arm, Graph
 from dataflow.passes.cleanup.constants import fold_constant_nodes, fold_constants, page_constants
 from dataflow.passes.cleanup.inlining import inline_subgraphs
@@ -18,6 +17,7 @@ from nodes.control_flow.conditional import If
 from nodes.support.input_types import InputTypeError
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
+from tensor_map.collection import collector_paused
 from tensor_map.dimensions import Expression
 from tensor_map.dtypes import BOOL
 from tensor_map.errors import ShapeError

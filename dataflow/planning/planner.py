@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.collection import collector_paused
 from dataflow.planning.actions import flatten
 from dataflow.planning.drafting import Draft, Request
 from dataflow.planning.inputs import NeedsElements
@@ -16,6 +15,7 @@ from dataflow.planning.stage import Stage, Start
 from dataflow.steady_state import NotSteadyError, announce
 from nodes.node import Node
 from tensor_map.caching import BoundedCache
+from tensor_map.collection import collector_paused
 from tensor_map.recording import Guard, Recording, Replayed
 
 PLAN_BUDGET = 32 << 20  # bytes of plans kept for each graph

@@ -25,6 +25,16 @@ def collector_paused() -> Iterator[None]:
         del _pauses[:1]
 
 
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For an import. What it makes becomes old at once, instead of being searched twice."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # or else the program has frozen objects of its own
+            gc.freeze()
+            gc.unfreeze()
+
+
 def _resume_in_child() -> None:
     """The thread that paused the collector does not live on after a fork."""
     if _pauses:

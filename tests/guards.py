@@ -2,13 +2,14 @@
 
 A buffer can touch only one of its two guard pages, so `side` chooses which: "start" or "end".
 A read or write beyond it ends the process, and pytest's fault handler names the test.
+Windows has no `mprotect`, so there the pages between buffers are only poisoned.
 """
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from dataflow.execution.workspace import Workspace
 from dataflow.native.runtime import encoding, threads
@@ -59,6 +60,8 @@ class GuardedLayout(Layout):
         return layout
 
     def allocate(self):
+        if _LIBC is None:
+            return poison(np.empty(self.nbytes, np.uint8))
         block = poison(np.frombuffer(mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE), np.uint8))
         for offset in self.guards:
             page = ctypes.c_void_p(memory.address_of(block) + offset)
@@ -68,7 +71,8 @@ class GuardedLayout(Layout):
 
 
 _copies = {}  # of constants, by side and bytes, each with the original to keep its address taken
-_LIBC = ctypes.CDLL(None, use_errno=True)
+_LIBC = None if sys.platform == "win32" else ctypes.CDLL(None, use_errno=True)
+_byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved it
 
 
 def guard_buffers(patch, side):
@@ -90,7 +94,7 @@ def guard_buffers(patch, side):
     def guarded_address(array):
         if array is threads.pool:  # workers read it for as long as the process lives
             return memory.address_of(array)
-        start, end = byte_bounds(array)
+        start, end = _byte_bounds(array)
         if (start, end) not in copies:
             copies[start, end] = (array, _guarded_copy(start, end - start, side))
         copy = copies[start, end][1]

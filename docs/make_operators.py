@@ -58,8 +58,9 @@ GPUs or for its beam search are errors: `do_rotary`, `past_present_share_buffer`
 length zero ends with zero states. |
 | Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
 causal query and several new keys, the answer is the standard's, not onnxruntime's. |
-| Conv | A 3x3 layer of 32 channels or more may give NaN where an infinite input would give \
-infinity, because the native engine uses Winograd's method. |
+| Conv | The native engine may use Winograd's method on layers of many channels. Then a pixel \
+under a zero weight leaks in at the size of rounding, and an input that is infinite or near 1e38 \
+gives NaN in its neighbours. `optimize=False` avoids the method. |
 | AveragePool | With dilations, `count_include_pad` and `ceil_mode` together, the overhang counts. |
 | Resize | `roi` does not change the output size that `scales` give. |
 | NonMaxSuppression | A score equal to the threshold is dropped. |

@@ -13,7 +13,7 @@ from tensor_map.specs import TensorSpec
 
 
 class Dense(Node):
-    """`a @ weights + bias`, for a matrix of weights and a constant row. A pass makes it."""
+    """`a @ weights + bias`, for a matrix of weights and a bias of one row. A pass makes it."""
 
     def determine_output_shape(
         self, a: TensorSpec, weights: TensorSpec, bias: TensorSpec

@@ -1,8 +1,8 @@
-"""A MatMul by a matrix, or a Gemm without C, followed by adding a constant row."""
+"""A MatMul by a matrix, or a Gemm without C, followed by adding one row."""
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.matching import Match, Op, Value
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.dense import Dense
@@ -13,12 +13,15 @@ operands = Value(), Value("weights", where=floats)
 product = (Op("MatMul", *operands) | Op("Gemm", *operands)).named("product")
 
 
-@rewrites(product + Constant("bias"))
+@rewrites(product + Value("bias"))
 def fuse_bias(match: Match) -> Node:
-    bias, node = match.constant("bias"), match.node("product")
+    bias, node = match.spec("bias"), match.node("product")
     match.require(match.spec("weights").rank == 2, "the weights are not a matrix")
     is_row = bias.shape[-1:] == (bias.size,) == match.spec("product").shape[-1:]
     match.require(is_row, "the bias is not one row")
+    is_constant = match.value("bias") in match.editor.constants
+    is_vector = bias.rank == 1 and bias.is_concrete
+    match.require(is_constant or is_vector, "the row is a residual, which an epilogue adds")
     match.require_output_like("product")
     inputs = [*node.inputs, match.value("bias")]
     if node.op_type == "Gemm":

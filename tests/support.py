@@ -1,6 +1,7 @@
 """Builds small models, and checks them on both engines against onnxruntime or given values."""
 
 import contextlib
+import importlib.util
 import os
 
 import numpy as np
@@ -56,6 +57,9 @@ def normal(*shape, seed=0, dtype=np.float32):
 
 
 def reference_session(source):
+    """onnxruntime's, or on a Python too new for its wheels, the unoptimised NumPy engine's."""
+    if importlib.util.find_spec("onnxruntime") is None:
+        return dataflow.InferenceSession(source, engine="numpy", optimize=False)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -133,10 +137,9 @@ def op_types(session):
 
 
 def download(repository, file):
-    from huggingface_hub import hf_hub_download
-
+    hub = pytest.importorskip("huggingface_hub")
     try:
-        return hf_hub_download(repository, file)
+        return hub.hf_hub_download(repository, file)
     except Exception as error:
         pytest.skip(f"{repository} cannot be downloaded: {error}")
 

@@ -86,7 +86,7 @@ class Gemm(Node):
     def bind(
         self, a: Array, b: Array, c: Array | None = None, *, out: Array, scratch: Scratch
     ) -> Step:
-        left = a.mT if self.transA and a.ndim > 1 else a
+        left = a.swapaxes(-1, -2) if self.transA and a.ndim > 1 else a
         steps = [multiply_step(left, b.T if self.transB else b, out, scratch)]
         if self.alpha != 1:
             steps.append(_scale(out, self.alpha, out))

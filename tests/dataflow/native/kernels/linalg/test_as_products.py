@@ -24,6 +24,6 @@ def test_einsum_as_a_product(equation, left, right):
 )
 def test_gemm_takes_any_rank_from_opset_29(shape, turned):
     a, constants = normal(*shape), {"b": normal(5, 4), "c": normal(4)}
-    want = (a.mT if turned and a.ndim > 1 else a) @ constants["b"] + constants["c"]
+    want = (a.swapaxes(-1, -2) if turned and a.ndim > 1 else a) @ constants["b"] + constants["c"]
     proto = model(node("Gemm", "a b c", transA=turned), {"a": a}, "y", constants, 29)
     check(proto, {"a": a}, want=[want], native=True)

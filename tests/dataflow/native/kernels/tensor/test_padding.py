@@ -9,6 +9,8 @@ from tests.support import check_node, model, node, normal
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad_crops_then_pads_as_numpy_does(mode):
+    if mode == "reflect":
+        pytest.importorskip("numpy", "2.0")  # earlier ones lose the period in wide padding
     proto = model(node("Pad", "x pads", mode=mode), {"x": ["n"], "pads": (np.int64, [2])})
     sessions = [dataflow.InferenceSession(proto, engine=one) for one in ("native", "numpy")]
     for size, before, after in itertools.product((3, 4, 5), (-1, 0, 1, 2, 7, 23), (-1, 0, 3, 18)):

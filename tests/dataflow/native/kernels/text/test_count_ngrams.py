@@ -6,6 +6,8 @@ import pytest
 import dataflow
 from tests.support import check, model, node
 
+pytest.importorskip("re2")
+
 WORDS = ["a", "to", "be", "née", "東京", "o_1"]
 TEXTS = [
     "To be, a to be to-be: NÉE 東京 a a a",

@@ -76,6 +76,13 @@ def test_arithmetic_is_counted(op_type, shapes, attributes, multiply_adds, optim
     assert sum(cost.flops for cost in session.profile(feeds, runs=1).nodes) == 2 * multiply_adds
 
 
+def test_arithmetic_on_narrow_weights_is_counted():
+    feeds = {"x": normal(3, 64, dtype=np.float16)}
+    proto = model(node("MatMul", "x w"), feeds, "y", {"w": normal(64, 96, dtype=np.float16)})
+    costs = dataflow.InferenceSession(proto).profile(feeds, runs=1).nodes
+    assert sum(cost.flops for cost in costs) == 2 * 3 * 64 * 96
+
+
 def test_the_chrome_trace_lays_the_nodes_end_to_end(tmp_path):
     layers("native").profile(X, runs=2).save_chrome_trace(tmp_path / "trace.json")
     first, second, _ = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

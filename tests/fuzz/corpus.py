@@ -20,7 +20,7 @@ from tests.conformance import suite
 from tests.fuzz.mutations import graphs
 
 _LARGEST = 300_000  # bytes
-_MOST_RUNS = 20  # in one test
+_MOST_RUNS = 20  # in one test, which then stops: a model that it would run later is not kept
 
 
 @pytest.fixture(autouse=True)

@@ -10,12 +10,21 @@ from tests.support import check, model, node, normal, op_types
 WEIGHTS = codes(np.int8, 12, 10) // 2
 
 
-@pytest.mark.parametrize("columns", [(), (10,)])
-def test_products_that_make_floats(columns):
+def weights_with_bias(columns):
     b = {"b": WEIGHTS, "bs": scales(*columns), "bz": codes(np.int8, *columns) // 8}
-    b["bias"] = normal(10)
+    return b | {"bias": normal(10)}
+
+
+@pytest.mark.parametrize("columns", [(), (10,)])
+def test_product_that_quantizes_its_input(columns):
+    b = weights_with_bias(columns)
     session = check_vendor("DynamicQuantizeMatMul", {"a": normal(2, 3, 12)}, b, native=True)
     assert op_types(session) == ["DynamicQuantizeLinear", "ScaledProduct"]
+
+
+@pytest.mark.parametrize("columns", [(), (10,)])
+def test_product_that_makes_floats(columns):
+    b = weights_with_bias(columns)
     feeds = {"a": codes(np.uint8, 2, 3, 12), "as": scales(1), "az": np.uint8([9])}
     for inputs in ("a b as bs az bz bias", "a b as bs"):
         check_vendor("MatMulIntegerToFloat", feeds, b, inputs=inputs, native=True)

@@ -107,9 +107,14 @@ def test_where():
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
-def test_quantize_and_dequantize(dtype):
+def test_quantize(dtype):
     constants = {"s": scales(3), "z": np.array([0, 5, 100], dtype)}
     check_vendor("QuantizeLinear", {"x": normal(3, 4)}, constants, axis=0, native=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_dequantize(dtype):
+    constants = {"s": scales(3), "z": np.array([0, 5, 100], dtype)}
     x = {"x": codes(np.uint8, 3, 4).astype(dtype)}
     check_vendor("DequantizeLinear", x, constants, axis=0, native=True)
 

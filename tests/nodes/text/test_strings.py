@@ -47,6 +47,15 @@ def test_normalizer(attributes, given, want):
     check(model(node("StringNormalizer", "x", **attributes), feeds), feeds, want=[strings(*want)])
 
 
+@pytest.mark.parametrize("spelling", ["casechangeaction", "case_change_action"])
+def test_normalizer_of_opset_9(spelling):
+    feeds = {"x": strings("École", "THE", "end")}
+    attributes = {spelling: "LOWER", "stopwords": ["the"]}
+    normalizer = node("StringNormalizer", "x", domain="com.microsoft", **attributes)
+    proto = model(normalizer, feeds, domains={"com.microsoft": 1})
+    check(proto, feeds, want=[strings("école", "end")])
+
+
 def test_a_bad_pattern_is_refused_at_load():
     proto = model(node("RegexFullMatch", "x", pattern=r"(a)\1"), {"x": strings("a")})
     with pytest.raises(dataflow.DataflowError, match="not a valid RE2 pattern"):

@@ -134,7 +134,10 @@ def _range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
     if delta == 0:
         raise ShapeError("delta is zero")
     if not is_integer(dtype):
-        return max(math.ceil((float(limit) - float(start)) / float(delta)), 0)
+        steps = (float(limit) - float(start)) / float(delta)
+        if math.isnan(steps) or steps == math.inf:
+            raise ShapeError(f"steps of {delta} from {start} never reach {limit}")
+        return math.ceil(max(steps, 0))
     span = limit - start if delta > 0 else start - limit
     length: Size = ceiling_divide(span, abs(delta))
     with suppress(UndecidedError):

@@ -49,7 +49,8 @@ class Binder:
         self.reusable = dict(reusable or {})
 
     def steps(self, operations: Sequence[Operation]) -> Step:
-        links = [self._link(operation) for operation in operations]
+        with np.errstate(all="ignore"):  # binding may compute from weights, which hold anything
+            links = [self._link(operation) for operation in operations]
         step = functools.partial(run_quietly, _walk_quietly, links)
         is_large = any(map(self._may_be_shared, operations))
         return within_threads(self.threads, step) if is_large else step

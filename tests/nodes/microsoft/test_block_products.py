@@ -39,6 +39,16 @@ def test_two_products_may_share_their_codes_and_not_their_scales():
     check(model(nodes, feeds, "y z", constants, domains={DOMAIN: 1}), feeds)
 
 
+@pytest.mark.filterwarnings("error")
+def test_infinite_scales_raise_no_warning(engine):
+    constants, attributes = block_weights(64, 5)
+    constants["scales"] = np.full_like(constants["scales"], np.inf)
+    feeds = {"a": normal(1, 64)}
+    proto = vendor_model("MatMulNBits", feeds, constants, **attributes)
+    (y,) = dataflow.InferenceSession(proto, engine=engine).run(None, feeds)
+    assert not np.isfinite(y).any()
+
+
 def test_empty_weights_stand_for_zeros():
     constants, attributes = block_weights(32, 5)
     constants = {"b": constants["b"][:0], "scales": constants["scales"][:0], "bias": normal(5)}

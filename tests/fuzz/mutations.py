@@ -1,5 +1,7 @@
 """Small changes to a good model or its feeds, such as graph surgery and bad disks make."""
 
+from contextlib import suppress
+
 import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
@@ -25,8 +27,10 @@ def mutated(random, data, feeds):
     for _ in range(random.choice((1, 1, 1, 2, 3))):
         candidates = list(graphs(proto.graph))
         for _ in range(10):  # until a kind of change finds something to change
-            if random.choice(_KINDS)(random, proto, random.choice(candidates), feeds):
-                break
+            # Protobuf refuses to copy a name that is not UTF-8, and the corpus has such names.
+            with suppress(UnicodeDecodeError):
+                if random.choice(_KINDS)(random, proto, random.choice(candidates), feeds):
+                    break
     return proto.SerializeToString(), feeds
 
 

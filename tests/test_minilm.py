@@ -15,7 +15,7 @@ def test_it_matches_onnxruntime(minilm, engine):
 
 def test_every_step_is_native_and_a_new_size_compiles_nothing(minilm):
     session = dataflow.InferenceSession(minilm, engine="native", threads=1)
-    session.run(None, bert_feeds(9))
+    assert_one_native_call(session, bert_feeds(9))
     before = len(compiler.compiled)
     for lengths in [(1,), (2,), (1, 1), (16,), (100,), (300,), (3, 8, 5)]:
         assert_one_native_call(session, bert_feeds(*lengths))

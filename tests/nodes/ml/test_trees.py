@@ -7,6 +7,7 @@ import dataflow
 from dataflow.native.codegen.target import host
 from dataflow.native.jit import compiler
 from dataflow.native.kernels.ml.sweeps import schedule_of
+from dataflow.native.runtime.threads import dispatch
 from tests.nodes.ml.support import assert_refused, check_ml, ml_model
 from tests.support import check, normal
 
@@ -224,6 +225,7 @@ def test_threads_and_new_batch_sizes_change_nothing():
     check(proto, *({"x": halves(rows)} for rows in (1, 0)))
     alone, shared = (dataflow.InferenceSession(proto, engine="native", threads=n) for n in (1, 3))
     shared.run(None, {"x": halves(2)})
+    dispatch.compile_ahead()  # which only a large step does, once for the process
     compiled = len(compiler.compiled)
     for x in map(halves, (9, 1003)):
         np.testing.assert_array_equal(shared.run(None, {"x": x}), alone.run(None, {"x": x}))

@@ -75,7 +75,11 @@ def test_conv_transpose_between_other_steps_compiles_nothing_for_a_new_size():
         node("Relu", "b"),
     ]
     proto = model(nodes, {"x": ["n", 2, "h", "w"]}, "y", {"w": normal(2, 3, 2, 2)})
-    check(proto, {"x": normal(1, 2, 3, 4)}, native=True)
+    first, *later = ({"x": normal(*shape)} for shape in [(1, 2, 3, 4), (3, 2, 9, 20), (1, 2, 1, 1)])
+    session = dataflow.InferenceSession(proto, threads=1)  # workers are kernels too
+    session.run(None, first)
     before = len(compiler.compiled)
-    check(proto, {"x": normal(3, 2, 9, 20)}, {"x": normal(1, 2, 1, 1)}, native=True)
+    for feeds in later:
+        session.run(None, feeds)
     assert len(compiler.compiled) == before
+    check(proto, first, *later, native=True)

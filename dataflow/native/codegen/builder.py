@@ -141,6 +141,13 @@ class Builder:
             following = self.emit.add(index.raw, word(self.emit, step).raw, flags=["nsw"])
             counter.value = index.like(following)
 
+    def keep_order(self) -> None:
+        """No load or store is moved across this, and it costs no instruction.
+
+        In an unrolled loop LLVM would otherwise load early, and spill registers to make room.
+        """
+        self.emit.fence("seq_cst", "singlethread")
+
     def share(self, count: Operand, unit: Operand = 1) -> Span:
         """Where this thread's part of `count` things starts and stops, in whole units."""
         first, stop = self.variable(0), self.variable(word(self.emit, count))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.builder import Builder, Span, Variable
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Option, Out, Record
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
@@ -25,6 +25,7 @@ from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
 _TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
 _MOST_SUMS = 18  # enough to keep two units busy; with more, LLVM spills some
+_LONGEST_RUN = 4
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
 
@@ -124,36 +125,45 @@ def multiply_panels(
     lanes: int,
     vectors: int,
     along_terms: bool = False,
+    run: int = 1,
 ) -> None:
     """out[pixel, filter] = finish(bias[filter] + sum(x[window + terms[i]] * weights[i, filter]))
 
     for the panels of so many `vectors` that start at filters `first` to `stop`. With `along_terms`,
-    a panel is one filter, and a term is a vector of channels.
+    a panel is one filter, and a term is a vector of channels. Terms lie side by side, `run` at a
+    time, and every depth is a multiple of that.
     """
     heights = _heights(vectors, not along_terms and lanes == k.target.lanes(dtype), k.target)
     tall, width = heights[0], vectors * lanes
     firsts, cursor = k.local(dtype, width), _Cursor(k, grid)
     following, weights_share = k.variable(0), k.variable(0)
 
+    def add_term(sums: list[Variable], inputs: list[Pointer], term_weights: Pointer) -> None:
+        factors = [(term_weights + j * lanes).load(lanes) for j in range(vectors)]
+        for i, place in enumerate(inputs):
+            value = place.load(lanes if along_terms else 1).splat(lanes)
+            for factor, total in zip(factors, sums[i * vectors :], strict=False):
+                total.value = multiply_add(value, factor, total.value)
+
     def tile(panel: Panel, columns: list[Value], height: int) -> None:
         ahead, share = k.variable(following.value), k.variable(weights_share.value)
         if height == tall:
-            following.value += panel.depth * share.value
-            Wishes(k, wishes).take(panel.depth, ahead, share)
+            turns = panel.depth // run
+            following.value += turns * share.value
+            Wishes(k, wishes).take(turns, ahead, share)
         windows = [x + cursor.windows[i] for i in range(height)]
         starts = [(firsts + j * lanes).load(lanes) for j in range(vectors)]
         sums = [k.variable(start) for _ in windows for start in starts]
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms
-        with k.loop(-panel.depth, 0) as term:  # unrolled, LLVM would spill
+        at_once = run if height == tall else 1
+        with k.loop(-panel.depth, 0, at_once) as term:
             offset = (table + panel.depth)[term].astype(INT64)
-            factors = [
-                (Pointer.at(row.value, dtype) + j * lanes).load(lanes) for j in range(vectors)
-            ]
-            for i, window in enumerate(windows):
-                value = (window + offset).load(lanes if along_terms else 1).splat(lanes)
-                for factor, total in zip(factors, sums[i * vectors :], strict=False):
-                    total.value = multiply_add(value, factor, total.value)
-            row.value += width * dtype.itemsize
+            for step in range(at_once):
+                if step:
+                    k.keep_order()
+                term_weights = Pointer.at(row.value, dtype) + step * width
+                add_term(sums, [window + offset + step for window in windows], term_weights)
+            row.value += at_once * width * dtype.itemsize
             if height == tall:
                 Pointer.at(ahead.value, UINT8).prefetch(2)
                 ahead.value += share.value
@@ -178,7 +188,7 @@ def multiply_panels(
             # While a panel is in use, its tiles each fetch a share of the next.
             tiles = ceiling_divide(cursor.left.value.at_least(1), tall).astype(INT32)
             following.value = (weights + (panel.weights + panel.depth * width)).address
-            each = (width * dtype.itemsize) // tiles
+            each = (run * width * dtype.itemsize) // tiles
             weights_share.value = each.astype(INT64).at_most(CACHE_LINE)
             with k.while_(lambda: cursor.left.value > 0):
                 taken = k.constant(heights[-1])
@@ -246,6 +256,19 @@ def _heights(vectors: int, is_wide: bool, target: Target) -> tuple[int, ...]:
     return (tall, tall // 2, max(tall // 4, 1)) if is_wide else (tall,)
 
 
+def _run(terms: Array, panels: Array) -> int:
+    """The terms that a turn of the inner loop takes.
+
+    With 16 registers a tile is so small that a quarter of a turn's instructions would be the loop's
+    own. A core that is shared with another thread has no room for those.
+    """
+    depths = panels[:, Panel._fields.index("depth")]
+    if host().registers > 16 or (depths % _LONGEST_RUN).any():
+        return 1
+    are_side_by_side = (np.diff(terms.reshape(-1, _LONGEST_RUN)) == 1).all()
+    return _LONGEST_RUN if are_side_by_side else 1
+
+
 def _filter_lanes(filters: int, dtype: DType) -> int:
     """Zen 4 takes two turns over a vector of 64 bytes, so there three halves beat two wholes."""
     lanes, target = lanes_for(filters, dtype), host()
@@ -303,10 +326,10 @@ class Tiling:
         return np.array(rows, INT64)
 
     def arguments(self, weights: Array, terms: Array, panels: Array) -> Filters:
+        variant = {"dtype": self.dtype, "lanes": self.lanes, "along_terms": self.along_terms}
+        run = _run(terms, panels)
         code, *others = (
-            multiply_panels.compiled(
-                dtype=self.dtype, lanes=self.lanes, vectors=vectors, along_terms=self.along_terms
-            )
+            multiply_panels.compiled(**variant, vectors=vectors, run=run)
             for vectors in sorted({len(panel) for panel in self.panels})
         )
         return Filters(

@@ -24,7 +24,8 @@ from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
 _TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
-_MOST_SUMS = 18  # enough to keep two units busy; with more, LLVM spills some
+_FEWEST_SUMS = 8  # that keep two units busy
+_MOST_SUMS = 18  # with more, LLVM spills some
 _LONGEST_RUN = 4
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
@@ -193,7 +194,9 @@ def multiply_panels(
             with k.while_(lambda: cursor.left.value > 0):
                 taken = k.constant(heights[-1])
                 for at in reversed(range(len(heights) - 1)):
-                    taken = (cursor.left.value > sum(heights[at + 1 :])).where(heights[at], taken)
+                    # Lower tiles take what they can, unless this one would waste a pixel at most.
+                    for_lower = max(min(sum(heights[at + 1 :]), heights[at] - 2), heights[at + 1])
+                    taken = (cursor.left.value > for_lower).where(heights[at], taken)
                 cursor.take(taken)
                 for height in heights:
                     with k.when(taken == height):
@@ -253,7 +256,11 @@ def _heights(vectors: int, is_wide: bool, target: Target) -> tuple[int, ...]:
     Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
     """
     tall = min((target.registers - vectors - 1) // vectors, _TALLEST, _MOST_SUMS // vectors)
-    return (tall, tall // 2, max(tall // 4, 1)) if is_wide else (tall,)
+    if not is_wide:
+        return (tall,)
+    busy = ceiling_divide(_FEWEST_SUMS, vectors)
+    middle = busy if tall // 2 < busy < tall else tall // 2
+    return tall, middle, max(middle // 2, 1)
 
 
 def _run(terms: Array, panels: Array) -> int:

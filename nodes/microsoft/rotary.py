@@ -46,6 +46,8 @@ class RotaryEmbedding(Node):
             batch, _, length, size = x.shape
         else:
             batch, length, features = x.shape
+            if not self.num_heads:
+                _check_one_head_fits(cos, features)
             heads = self.heads_in(x.shape, cos.shape)
             size = features // heads
             same_size(size * heads, features, "the features of the heads and of the input")
@@ -71,6 +73,13 @@ class RotaryEmbedding(Node):
             x, out = (by_head(one, heads) for one in (x, out))
         steps = 0 if positions.ndim == 2 else np.arange(x.shape[2])[None]
         return lambda: np.copyto(out, rotated(x, positions + steps, cos, sin, self.interleaved))
+
+
+def _check_one_head_fits(cos: TensorSpec, features: Size) -> None:
+    """Without num_heads, a head has as many features as cos_cache turns."""
+    turned = 2 * cos.shape[1]
+    if not (assume_at_least(turned, 1) and assume_at_least(features, turned)):
+        raise ShapeError(f"{features} features cannot be split into heads of {turned}")
 
 
 def check_tables(cos: TensorSpec, sin: TensorSpec, head_size: Size) -> None:

@@ -38,3 +38,12 @@ def test_what_does_not_fit_is_an_error(engine, positions, pairs, message):
     proto = vendor_model("RotaryEmbedding", feeds, tables(pairs))
     with pytest.raises(dataflow.DataflowError, match=f"RotaryEmbedding.*{message}"):
         dataflow.InferenceSession(proto, engine=engine).run(None, feeds)
+
+
+@pytest.mark.parametrize(("features", "pairs"), [(3, 20), (0, 4), (8, 0)])
+def test_features_that_make_no_head_are_an_error(engine, features, pairs):
+    feeds = {"x": normal(2, 3, features), "at": EACH}
+    proto = vendor_model("RotaryEmbedding", feeds, tables(pairs))
+    message = f"{features} features cannot be split into heads of {2 * pairs}"
+    with pytest.raises(dataflow.ShapeError, match=message):
+        dataflow.InferenceSession(proto, engine=engine).run(None, feeds)

@@ -59,8 +59,8 @@ length zero ends with zero states. |
 | Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
 causal query and several new keys, the answer is the standard's, not onnxruntime's. |
 | Conv | The native engine may use Winograd's method on layers of many channels. Then a pixel \
-under a zero weight leaks in at the size of rounding, and an input that is infinite or near 1e38 \
-gives NaN in its neighbours. `optimize=False` avoids the method. |
+under a zero weight leaks in at the size of rounding, and an input that is NaN, infinite or near \
+1e38 gives NaN in its neighbours. `optimize=False` avoids the method. |
 | AveragePool | With dilations, `count_include_pad` and `ceil_mode` together, the overhang counts. |
 | Resize | `roi` does not change the output size that `scales` give. |
 | NonMaxSuppression | A score equal to the threshold is dropped. |

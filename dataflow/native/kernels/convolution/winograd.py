@@ -2,8 +2,8 @@
 
 Each patch of the input is transformed, each of its places is a pointwise convolution, and the
 results are transformed back. Rounding errors are a few times the definition's, and in proportion
-to the largest input of a patch, even one that a weight of zero covers. An infinite input, or one
-near the largest float, gives NaN throughout its patches.
+to the largest input of a patch, even one that a weight of zero covers. An input that is NaN,
+infinite or near the largest float gives NaN throughout its patches.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from tensor_map.slabs import zeros_for_weights
 
 Transforms: TypeAlias = tuple[Transform, Transform]  # along rows and along columns
 
-_FEWEST_CHANNELS = 16
+FEWEST_CHANNELS = 16
 _MOST_DILATION = 32
 _SHORT_SIGNAL = 8  # outputs, up to which reading the larger weights costs more than is saved
 _FEWEST_PATCHES = 8  # for the same reason
@@ -297,7 +297,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
 def _choose(layer: Layer) -> Transforms | None:
     """A size that can vary is taken to be large."""
     (filters, channels), (slices, rows, columns, varies) = layer.weights.shape[:2], layer.volume
-    if layer.groups > 1 or slices.taps > 1 or min(filters, channels) < _FEWEST_CHANNELS:
+    if layer.groups > 1 or slices.taps > 1 or min(filters, channels) < FEWEST_CHANNELS:
         return None
     if any(one.stride > 1 or one.dilation > _MOST_DILATION for one in (rows, columns)):
         return None

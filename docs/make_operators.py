@@ -41,6 +41,8 @@ CHOICES = """
 |---|---|
 | Random operators, Dropout in training | With `seed`, a node has its own stream, which starts \
 when the model is loaded and runs on from call to call. The numbers are not onnxruntime's. |
+| Cast, CastLike | A float that does not fit the integer type gives a number that depends on \
+the engine and the processor. |
 | Div, Mod | An integer division by zero is an error. |
 | Pad | Negative pads crop first. `reflect` and `wrap` may be wider than the axis. |
 | ScatterElements, ScatterND | Of several updates to one element without a reduction, the last \

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from tests.fuzz.values import assert_same_values
 from tests.support import model, node
@@ -21,3 +22,27 @@ def test_a_step_within_rounding_of_the_input_is_excused_and_a_farther_one_is_not
     compare("Floor", [3], [2], [3])
     with pytest.raises(AssertionError, match="Floor"):
         compare("Floor", [3.5], [2], [3])
+
+
+def test_a_cast_is_excused_only_out_of_range():
+    def compare_cast(x):
+        feeds = {"x": np.float32([x])}
+        data = model(node("Cast", "x", to=TensorProto.INT8), feeds).SerializeToString()
+        assert_same_values(data, feeds, [np.int8([5])], [np.int8([127])], 1 << 20)
+
+    compare_cast(128.5)
+    with pytest.raises(AssertionError, match="Cast"):
+        compare_cast(127.5)
+
+
+def test_a_code_is_excused_only_at_a_tie():
+    def compare_codes(code):
+        feeds = {"x": np.uint8([code])}
+        nodes = [node("DequantizeLinear", "x fine", "real"), node("QuantizeLinear", "real coarse")]
+        scales = {"fine": np.float32(1), "coarse": np.float32(4)}
+        data = model(nodes, feeds, "y", scales).SerializeToString()
+        assert_same_values(data, feeds, [np.uint8([3])], [np.uint8([2])], 1 << 20)
+
+    compare_codes(10)
+    with pytest.raises(AssertionError, match="QuantizeLinear"):
+        compare_codes(9)

@@ -1,13 +1,16 @@
 """Whether two engines' results for a mutated model agree, where its numbers allow a verdict.
 
 A mutation can make any model ill-conditioned. So a difference counts only if it is large beside
-the numbers on the way, and if nudging the model's inputs does not move the oracle as far.
+the numbers on the way, and if nudging the model's float inputs (or its constants, if it has none)
+does not move the oracle as far.
 """
 
+import functools
 import re
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 import dataflow
 from tensor_map.dtypes import is_float
@@ -22,20 +25,23 @@ def assert_same_values(data, feeds, got, want, memory_limit):
     """`got` is the native engine's outputs, and `want` the NumPy engine's."""
     if _DRAWS_NUMBERS.search(data) or _difference(got, want, 0) is None:
         return
-    oracle = dataflow.InferenceSession(
-        data, engine="numpy", optimize=False, memory_limit=memory_limit
+    open_oracle = functools.partial(
+        dataflow.InferenceSession, engine="numpy", optimize=False, memory_limit=memory_limit
     )
+    oracle = open_oracle(data)
     try:
         on_the_way = _floats_on_the_way(oracle, feeds)
     except dataflow.DataflowError:  # a value that no output needs cannot be computed
         return
     if not all(np.isfinite(array).all() for array in on_the_way):
         return  # the order of operations then decides between NaN and an infinity
+    if _casts_out_of_range(oracle, feeds):
+        return
     precision = max((_epsilon(array.dtype) for array in on_the_way), default=0)
     largest = max((float(np.abs(array).max(initial=1)) for array in on_the_way), default=1)
     tolerance = largest * max(_LEAST_TOLERANCE, _ROUNDINGS * precision)
     difference = _difference(got, want, tolerance)
-    if difference is not None and _is_steady(oracle, feeds, want, tolerance):
+    if difference is not None and _is_steady(open_oracle, data, feeds, want, tolerance):
         operators = " ".join(sorted({one.op_type for one in oracle.raw_graph}))
         raise AssertionError(f"the engines differ on {operators}: {difference}")
 
@@ -76,21 +82,51 @@ def _epsilon(dtype):
     return float(ml_dtypes.finfo(dtype).eps)
 
 
-def _is_steady(oracle, feeds, want, tolerance):
-    draws = np.random.default_rng(0)
+def _casts_out_of_range(oracle, feeds):
+    """ONNX does not define the integer that a float becomes where it does not fit."""
+    for one in oracle.raw_graph:
+        if one.op_type not in ("Cast", "CastLike"):
+            continue
+        source, result = oracle.run([one.inputs[0], one.outputs[0]], feeds)
+        if is_float(source.dtype) and result.dtype.kind in "iu":
+            limits, whole = np.iinfo(result.dtype), np.trunc(source.astype(float))
+            if ((whole < limits.min) | (whole >= float(limits.max + 1))).any():
+                return True
+    return False
 
-    def nudged(value):
-        if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
-            return value
-        step = _ROUNDINGS * _epsilon(value.dtype)
-        with np.errstate(all="ignore"):
-            return np.asarray(value * draws.uniform(1 - step, 1 + step, value.shape), value.dtype)
 
+def _is_steady(open_oracle, data, feeds, want, tolerance):
+    draws, oracle = np.random.default_rng(0), open_oracle(data)
     for _ in range(_NUDGES):
         try:
-            moved = oracle.run(None, {name: nudged(value) for name, value in feeds.items()})
+            if not any(map(_is_float_array, feeds.values())):
+                oracle = open_oracle(_with_nudged_constants(data, draws))
+            moved = oracle.run(None, {name: _nudged(one, draws) for name, one in feeds.items()})
         except dataflow.DataflowError:
             return False
         if _difference(moved, want, tolerance / 4) is not None:
             return False
     return True
+
+
+def _with_nudged_constants(data, draws):
+    """A model that is fed codes meets its ties in rounding through its scales."""
+    proto = onnx.load_from_string(data)
+    for constant in proto.graph.initializer:
+        if constant.data_type == onnx.TensorProto.FLOAT:
+            moved = _nudged(onnx.numpy_helper.to_array(constant), draws)
+            constant.ClearField("float_data")
+            constant.raw_data = moved.tobytes()
+    return proto
+
+
+def _is_float_array(value):
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
+
+
+def _nudged(value, draws):
+    if not _is_float_array(value):
+        return value
+    step = _ROUNDINGS * _epsilon(value.dtype)
+    with np.errstate(all="ignore"):
+        return np.asarray(value * draws.uniform(1 - step, 1 + step, value.shape), value.dtype)

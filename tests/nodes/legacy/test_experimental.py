@@ -43,6 +43,14 @@ def test_constant_fill(inputs, attributes, shape):
     check(proto, feeds, want=[np.full(shape, 2.5, np.float32)])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_fill_that_overflows_raises_no_warning():
+    feeds = {"x": np.int64([3, 1])}
+    proto = model(node("ConstantFill", "x", value=1e30, dtype=10), feeds, opset=7)
+    (y,) = dataflow.InferenceSession(proto).run(None, feeds)
+    assert y.tolist() == [np.inf, np.inf]
+
+
 def test_a_crop_larger_than_the_image_is_an_error():
     proto = model(node("Crop", "x", border=[0, 3, 0, 3]), IMAGE, opset=7)
     with pytest.raises(dataflow.ShapeError, match="an image of at least 6 by 0"):

@@ -12,7 +12,7 @@ from dataflow.graph.graph import Graph
 from nodes.node import Node
 from nodes.registry import ML_DOMAIN, canonical_domain
 from nodes.support.composite import Composite
-from nodes.support.input_types import InputType
+from nodes.support.input_types import InputType, any_tensor
 from tensor_map.dtypes import DType, dtype_from_code
 from tensor_map.errors import ModelError
 
@@ -52,6 +52,9 @@ def apply_schema(node: Node) -> None:
     node.input_types = declared or input_types(
         node.domain, node.op_type, node.opset, len(node.inputs)
     )
+    if not defs.has(node.op_type, node.domain):
+        unruled = range(len(node.input_types), len(node.inputs))
+        node.input_types += tuple(any_tensor(repr(node.inputs[at]), at) for at in unruled)
     if "" in node.inputs and (schema := schema_of(node.domain, node.op_type, node.opset)):
         last = len(schema.inputs) - 1
         if last >= 0 and schema.inputs[last].option == _VARIADIC and "" in node.inputs[last:]:

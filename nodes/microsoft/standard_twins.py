@@ -6,13 +6,15 @@ from typing import Literal
 
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.composite import Composite, Definition, Operand
-from nodes.support.input_types import FLOATS, taking
+from nodes.support.input_types import EVERY_DTYPE, FLOATS, InputType, taking
 from tensor_map.specs import TensorSpec
 
 
 @implements("MemcpyToHost", "MemcpyFromHost")
 class DeviceCopy(Composite):
     """Left in a model that was saved for a GPU. On one device there is nothing to copy."""
+
+    input_rules = (InputType("x", EVERY_DTYPE, only_tensors=False, like=0),)
 
     def define(self, graph: Definition, x: TensorSpec) -> Operand:
         return graph.add("Identity", x)

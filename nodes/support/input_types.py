@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from onnx import helper
 
 from tensor_map.dtypes import DType, dtype_from_code, dtype_name
 from tensor_map.errors import ShapeError
@@ -15,6 +16,7 @@ from tensor_map.specs import Spec, TensorSpec, UnknownSpec
 FLOATS = tuple(map(dtype_from_code, (1, 10, 11, 16)))
 INDICES = (np.dtype(np.int32), np.dtype(np.int64))
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+EVERY_DTYPE = frozenset(map(dtype_from_code, helper.get_all_tensor_dtypes()))
 
 
 class InputTypeError(ShapeError):
@@ -33,7 +35,7 @@ def taking(**inputs: Iterable[DType] | str) -> tuple[InputType, ...]:
     """The `input_rules` of a class whose operator has no ONNX schema, in the order of its inputs.
 
     Each input is given its dtypes, or the name of an earlier input whose dtype it shares. Inputs
-    after the last that is named are not checked.
+    after the last that is named may be tensors of any type.
     """
     rules: dict[str, InputType] = {}
     for position, (name, allowed) in enumerate(inputs.items()):
@@ -42,6 +44,10 @@ def taking(**inputs: Iterable[DType] | str) -> tuple[InputType, ...]:
         else:
             rules[name] = InputType(name, frozenset(allowed), True, position)
     return tuple(rules.values())
+
+
+def any_tensor(name: str, position: int) -> InputType:
+    return InputType(name, EVERY_DTYPE, only_tensors=True, like=position)
 
 
 def check_types(allowed: Sequence[InputType], inputs: Sequence[Spec | None]) -> None:

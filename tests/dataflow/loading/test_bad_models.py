@@ -175,6 +175,24 @@ def test_a_sparse_tensor_takes_flat_indices_or_coordinates(indices):
     assert_same(got, [np.float32([[0, 5, 0], [0, 0, 0], [0, 0, 0], [0, 0, 7]])])
 
 
+@pytest.mark.parametrize(
+    "one",
+    [
+        node("StringNormalizer", "x", domain="com.microsoft"),
+        node("Trilu", "x", domain="com.microsoft"),
+        node("GatherND", "x x", domain="com.microsoft"),
+        node("DynamicSlice", "x x x"),
+        node("ConstantFill", "x"),
+    ],
+    ids=lambda one: one.op_type,
+)
+def test_a_sequence_given_to_an_operator_without_a_schema(one):
+    proto = model(one, opset=9, domains={"com.microsoft": 1})
+    proto.graph.input.append(helper.make_tensor_sequence_value_info("x", TensorProto.FLOAT, None))
+    with pytest.raises(ShapeError, match=r"input 0 \('x'\) must be a tensor"):
+        dataflow.InferenceSession(proto)
+
+
 def test_a_sequence_where_a_tensor_belongs():
     proto = model(node("Neg", "x", name="neg"))
     proto.graph.input.append(helper.make_tensor_sequence_value_info("x", TensorProto.FLOAT, None))

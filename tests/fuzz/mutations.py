@@ -71,7 +71,9 @@ def _changed_array(random, array):
             return array.astype(random.choice(DTYPES))
     shape = [max(size, 0) for size in _changed_list(random, array.shape, (0, 1, 2, 3, 17))]
     filler = array if array.size else np.full(1, "" if array.dtype == object else 0, array.dtype)
-    return np.resize(filler, shape) if np.prod(shape, dtype=float) < 1e6 else array
+    extent = np.prod([size or 1 for size in shape], dtype=float)  # NumPy limits it if empty too
+    is_possible = extent < (1e15 if 0 in shape else 1e6)
+    return np.resize(filler, shape) if is_possible else array
 
 
 def _change_tensor(random, tensor):

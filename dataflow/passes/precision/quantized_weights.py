@@ -40,6 +40,8 @@ def _replace(editor: Editor, product: Product, decoder: DequantizeLinear) -> Non
     codes, scale = arrays[:2]
     if not is_integer(codes.dtype) or bit_width(codes.dtype) > 8 or scale.dtype != decoded.dtype:
         return
+    if any(zero.size != 1 and zero.shape != scale.shape for zero in arrays[2:]):
+        return  # blocks are chosen by the scales, so the zero points must lie as they do
     bits, depth_axis = bit_width(codes.dtype), 1 if product.transposed else 0
     depth, columns = codes.shape[depth_axis], codes.shape[1 - depth_axis]
     run = _run_with_one_scale(decoder, scale, depth_axis, depth)

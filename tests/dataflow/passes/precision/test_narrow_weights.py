@@ -50,3 +50,13 @@ def test_dequantised_weights(dtype, parameters, block_size, has_zero, stays_narr
     proto = model(nodes, feeds, "y", constants | {"b": normal(COLUMNS)})
     session = check(proto, feeds, native=True)
     assert op_types(session) == ["MatMulNBits" if stays_narrow else "Gemm"]
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, DEPTH])
+def test_one_scale_with_a_zero_point_for_each_row(columns):
+    codes, zero = random_bytes(DEPTH, columns), random_bytes(DEPTH)
+    nodes = [node("DequantizeLinear", "codes scale zero", "w", axis=0), node("MatMul", "x w")]
+    feeds = {"x": np.rint(normal(3, DEPTH))}
+    constants = {"codes": codes, "scale": np.float32(0.5), "zero": zero}
+    weights = (codes.astype(np.float32) - zero[:, None]) / 2
+    check(model(nodes, feeds, "y", constants), feeds, want=[feeds["x"] @ weights])

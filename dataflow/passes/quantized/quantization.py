@@ -10,6 +10,7 @@ from nodes.node import Node
 from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear
 from nodes.registry import make
 from nodes.tensor.gather import Gather
+from tensor_map.dimensions import is_number
 from tensor_map.dtypes import Array
 from tensor_map.specs import TensorSpec
 
@@ -64,6 +65,8 @@ def _parameters(editor: Editor, node: Linear) -> list[str | Array] | None:
     parameters: list[str | Array] = []
     for name, spec in zip(node.inputs[1:], (scale, *zero), strict=True):
         if spec is not None and spec.value is not None:
+            if spec.value.size != 1 and not is_number(x.shape[node.axis]):
+                return None  # the axis must still be checked: a size of one would broadcast
             parameters.append(spec.value.reshape(node.broadcast_shape(spec.value.shape, x.rank)))
         elif spec is not None and not spec.shape:
             parameters.append(name)

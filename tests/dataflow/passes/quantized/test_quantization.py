@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import dataflow
 from tests.nodes.quantized.test_quantized import codes, scales
 from tests.support import check, model, node, normal, op_types
 
@@ -29,3 +30,12 @@ def test_a_table_stays_quantized(shape, axis, gather_axis):
     session = check(model(nodes, feeds, "y", constants), feeds, native=True)
     assert [one.dtype for one in session.graph.constants.values() if one.size == 600] == [np.int8]
     check(model(nodes, feeds, "y table", constants), feeds)
+
+
+def test_scales_along_a_named_axis_do_not_broadcast_over_a_size_of_one(engine):
+    inputs = {"x": (np.float32, [2, "n", 3])}
+    proto = model(node("QuantizeLinear", "x s"), inputs, "y", {"s": scales(5)})
+    session = dataflow.InferenceSession(proto, engine=engine)
+    assert session.run(None, {"x": normal(2, 5, 3)})[0].shape == (2, 5, 3)
+    with pytest.raises(dataflow.ShapeError, match="the scale's size and the one that its input"):
+        session.run(None, {"x": normal(2, 1, 3)})

@@ -52,7 +52,7 @@ def apply_schema(node: Node) -> None:
     node.input_types = declared or input_types(
         node.domain, node.op_type, node.opset, len(node.inputs)
     )
-    if not defs.has(node.op_type, node.domain):
+    if schema_of(node.domain, node.op_type, NEWEST.get(node.domain, node.opset)) is None:
         unruled = range(len(node.input_types), len(node.inputs))
         node.input_types += tuple(any_tensor(repr(node.inputs[at]), at) for at in unruled)
     if "" in node.inputs and (schema := schema_of(node.domain, node.op_type, node.opset)):

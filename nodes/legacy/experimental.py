@@ -135,6 +135,5 @@ class ConstantFill(Composite):
                 require_integers(x, "the sizes")
                 leading = graph.add("Cast", x, to=dtype_code(INT64))
             shape = graph.add("Concat", leading, list(self.extra_shape), axis=0)
-        with np.errstate(all="ignore"):  # like Cast, it is quiet about a value that does not fit
-            value = np.array([self.value]).astype(dtype_from_code(self.dtype))
+        value = np.array([self.value]).astype(dtype_from_code(self.dtype))
         return graph.add("ConstantOfShape", shape, value=value)

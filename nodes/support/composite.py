@@ -148,7 +148,8 @@ class Composite(SubgraphNode):
         """What `define` writes for these specs, and the name in it of each of our outputs."""
         definition = Definition(next(filter(None, self.outputs)))
         specs = [None if spec is None else definition.new_input(spec) for spec in inputs]
-        result = self.define(definition, *specs)
+        with np.errstate(all="ignore"):  # it may cast an attribute to a type that it does not fit
+            result = self.define(definition, *specs)
         made = result if isinstance(result, tuple) else (result,)
         definition.constants[_OMITTED] = freeze(np.empty(0, FLOAT32))
         outputs = []

@@ -41,7 +41,11 @@ def assert_same_values(data, feeds, got, want, memory_limit):
     largest = max((float(np.abs(array).max(initial=1)) for array in on_the_way), default=1)
     tolerance = largest * max(_LEAST_TOLERANCE, _ROUNDINGS * precision)
     difference = _difference(got, want, tolerance)
-    if difference is not None and _is_steady(open_oracle, data, feeds, want, tolerance):
+    if any(map(_is_float_array, feeds.values())):
+        run_nudged = functools.partial(_run_on_nudged_feeds, oracle, feeds)
+    else:
+        run_nudged = functools.partial(_run_on_nudged_constants, open_oracle, data, feeds)
+    if difference is not None and _is_steady(run_nudged, want, tolerance):
         operators = " ".join(sorted({one.op_type for one in oracle.raw_graph}))
         raise AssertionError(f"the engines differ on {operators}: {difference}")
 
@@ -95,13 +99,11 @@ def _casts_out_of_range(oracle, feeds):
     return False
 
 
-def _is_steady(open_oracle, data, feeds, want, tolerance):
-    draws, oracle = np.random.default_rng(0), open_oracle(data)
+def _is_steady(run_nudged, want, tolerance):
+    draws = np.random.default_rng(0)
     for _ in range(_NUDGES):
         try:
-            if not any(map(_is_float_array, feeds.values())):
-                oracle = open_oracle(_with_nudged_constants(data, draws))
-            moved = oracle.run(None, {name: _nudged(one, draws) for name, one in feeds.items()})
+            moved = run_nudged(draws)
         except dataflow.DataflowError:
             return False
         if _difference(moved, want, tolerance / 4) is not None:
@@ -109,7 +111,11 @@ def _is_steady(open_oracle, data, feeds, want, tolerance):
     return True
 
 
-def _with_nudged_constants(data, draws):
+def _run_on_nudged_feeds(oracle, feeds, draws):
+    return oracle.run(None, {name: _nudged(value, draws) for name, value in feeds.items()})
+
+
+def _run_on_nudged_constants(open_oracle, data, feeds, draws):
     """A model that is fed codes meets its ties in rounding through its scales."""
     proto = onnx.load_from_string(data)
     for constant in proto.graph.initializer:
@@ -117,7 +123,7 @@ def _with_nudged_constants(data, draws):
             moved = _nudged(onnx.numpy_helper.to_array(constant), draws)
             constant.ClearField("float_data")
             constant.raw_data = moved.tobytes()
-    return proto
+    return open_oracle(proto).run(None, feeds)
 
 
 def _is_float_array(value):

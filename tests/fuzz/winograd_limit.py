@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx.helper import get_attribute_value
 
 from dataflow.native.kernels.convolution.winograd import FEWEST_CHANNELS
 
@@ -24,5 +25,8 @@ def _may_spread(conv, model, oracle, feeds):
         return False
     filters, channels, *taps = shapes[weights]
     if min(filters, channels) < FEWEST_CHANNELS or math.prod(taps) == 1:
+        return False
+    attributes = {one.name: get_attribute_value(one) for one in conv.attribute}
+    if attributes.get("group", 1) > 1 or min(attributes.get("strides", [1])) > 1:
         return False
     return not np.isfinite(oracle.run([source], feeds)[0]).all()

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 from tensor_map.dimensions import (
     Expression,
     Shape,
@@ -21,8 +23,11 @@ from tensor_map.dimensions import (
     size_from_data,
     substitute,
 )
+from tensor_map.dtypes import INT64, DType
 from tensor_map.errors import ShapeError
 from tensor_map.recording import allows_shortcut
+
+_MODEST = 1 << 31
 
 _active: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
 
@@ -75,6 +80,19 @@ def assume_at_least(size: Size, bound: Size) -> bool:
         return difference >= 0
     _recorder(difference).not_negative.add(difference)
     return True
+
+
+def assume_fits(size: Size, dtype: DType) -> bool:
+    """Whether an element of this integer dtype holds `size`; assumed so where that is open.
+
+    A polynomial with modest coefficients is taken to fit int64, with nothing recorded: nearly every
+    model has some, and an assumption makes a session keep a fallback graph.
+    """
+    coefficients = size.terms.values() if isinstance(size, Expression) else ()
+    if coefficients and dtype == INT64 and max(map(abs, coefficients)) < _MODEST:
+        return True
+    limits = np.iinfo(dtype)
+    return assume_at_least(size, limits.min) and assume_at_least(limits.max, size)
 
 
 def same_size(left: Size, right: Size, what: str) -> Size:

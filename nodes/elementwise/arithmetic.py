@@ -14,7 +14,7 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import assume_at_least, broadcast_shapes
+from tensor_map.assumptions import assume_at_least, assume_fits, broadcast_shapes
 from tensor_map.dimensions import Expression, Size, is_number, maximum, minimum
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float, is_integer
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
@@ -121,6 +121,12 @@ def _on_sizes(function: Callable[..., Any], *inputs: TensorSpec) -> Array:
     return np.asarray(apply(*[spec.elements for spec in inputs]), object)
 
 
+def _without_overflow(function: Callable[..., Any], *inputs: TensorSpec) -> Array | None:
+    """Sizes are unbounded and elements wrap round, so an overflow is left to the run."""
+    sizes = _on_sizes(function, *inputs)
+    return sizes if all(assume_fits(size, inputs[0].dtype) for size in sizes.flat) else None
+
+
 @implements(*UNARY, *UNARY_ON_FLOATS)
 class Unary(Elementwise):
     def determine_output_shape(self, x: TensorSpec) -> TensorSpec:
@@ -130,7 +136,7 @@ class Unary(Elementwise):
 
     def symbolic_value(self, x: TensorSpec) -> Array | None:
         function = _ON_SIZES.get(self.op_type)
-        return None if function is None else _on_sizes(function, x)
+        return None if function is None else _without_overflow(function, x)
 
     @in_float32
     def bind(self, x: Array, *, out: Array) -> Step:
@@ -142,7 +148,7 @@ class Unary(Elementwise):
 class Binary(Pairwise):
     def symbolic_value(self, a: TensorSpec, b: TensorSpec) -> Array | None:
         function = _ON_SIZES.get(self.op_type)
-        return None if function is None else _on_sizes(function, a, b)
+        return None if function is None else _without_overflow(function, a, b)
 
     def bind(self, a: Array, b: Array, *, out: Array) -> Step:
         return call(BINARY[self.op_type], a, b, out)
@@ -254,7 +260,7 @@ class Variadic(Elementwise):
         function = _ON_SIZES.get(self.op_type)
         if function is None:
             return None
-        return _on_sizes(lambda *sizes: functools.reduce(function, sizes), *inputs)
+        return _without_overflow(lambda *sizes: functools.reduce(function, sizes), *inputs)
 
     @in_float32
     def bind(self, first: Array, *others: Array, out: Array, scratch: Scratch) -> Step:

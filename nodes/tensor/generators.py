@@ -12,13 +12,14 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_one_element
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import assume_at_least
+from tensor_map.assumptions import assume_at_least, assume_fits
 from tensor_map.dimensions import (
     Shape,
     Size,
     Symbol,
     UndecidedError,
     ceiling_divide,
+    is_number,
     maximum,
     substitute,
 )
@@ -78,6 +79,9 @@ class Sizes(Node):
     def determine_output_shape(self, *inputs: TensorSpec) -> TensorSpec:
         known = {one: inputs[which].shape[axis] for one, (which, axis) in self.sources.items()}
         sizes = [substitute(size, known) for size in self.spec.sizes() or ()]
+        known_sizes = filter(is_number, sizes)
+        if self.spec.dtype == INT64 and not all(assume_fits(size, INT64) for size in known_sizes):
+            raise ShapeError(f"arithmetic on its inputs' sizes overflows int64: {sizes}")
         elements = np.array(sizes, object).reshape(self.spec.concrete_shape)
         return TensorSpec.of_sizes(elements, self.spec.dtype)
 

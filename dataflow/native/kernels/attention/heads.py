@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -10,7 +11,7 @@ from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.formulas import Formula
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import exp
+from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
 from dataflow.native.kernels.attention.many_queries import multiply_padded
@@ -110,8 +111,14 @@ def attend(
             packed_for.value = number // extent.group
         block.score(key, is_few)
         totals = block.weigh(formula, running, softmax)
-        block.mix(value, is_few)
-        block.give_results(out, totals)
+        # Values near the dtype's limit can overflow under weights that are not yet divided.
+        attempts = k.variable(2)
+        with k.while_(lambda: attempts.value > 0):
+            block.mix(value, is_few)
+            are_finite = block.give_results(out, totals)
+            attempts.value = are_finite.where(0, attempts.value - 1)
+            with k.when(attempts.value > 0):
+                block.divide_weights(totals)
         unit.value += members
 
 
@@ -279,12 +286,26 @@ class _Block:
                 dtype=self.dtype,
             )
 
-    def give_results(self, out: OutHeads, totals: Pointer) -> None:
+    def give_results(self, out: OutHeads, totals: Pointer) -> Value:
+        """Returns whether their sum is finite, which it is not if any of them is not."""
+        lanes = self.k.target.lanes(self.dtype)
+        everything = self.k.variable(self.k.constant(0, self.dtype, lanes))
         with self._each_row() as (row, head, position):
             source, factor = self.mixed + row * self.mixed_stride, 1 / totals[row]
             target = out.row(self.item, head, position)
-            for chunk in self.k.chunks(self.extent.width, self.k.target.lanes(self.dtype)):
-                chunk.store(target, chunk.load(source) * factor)
+            for chunk in self.k.chunks(self.extent.width, lanes):
+                results = chunk.load(source) * factor
+                chunk.store(target, results)
+                everything.value += results
+        return abs(across(everything.value)) < math.inf
+
+    def divide_weights(self, totals: Pointer) -> None:
+        """Leaves each row's divisor at one."""
+        with self.k.loop(self.rows) as row:
+            line = self.scores + row * self.score_stride
+            with self.k.loop(self.count) as key:
+                line[key] /= totals[row]
+            totals[row] = 1
 
     def _without_masked_end(self, formula: Formula, masks: list[tuple[AnyHeads, bool]]) -> Value:
         """The count of keys, less the last ones that the masks hide from the whole block."""

@@ -89,3 +89,10 @@ def test_keys_that_a_mask_hides_may_be_skipped(hidden, masking):
     constants = {"hidden": np.float32(hidden)}
     proto = model([*nodes, node("MatMul", "weights v")], feeds, "y", constants)
     assert op_types(check(proto, feeds, tolerance=1e-4)) == ["FusedAttention"]
+
+
+@pytest.mark.parametrize("queries", [1, 60])
+def test_values_near_the_largest_float_do_not_overflow(queries):
+    feeds = {"q": normal(1, 2, queries, 8) / 8, "k": normal(1, 2, 70, 8)}
+    feeds["v"] = np.tanh(normal(1, 2, 70, 5) + 2) * np.float32(3e38)
+    check(attention(feeds), feeds, want=[by_definition(**feeds, visible=True)], native=True)

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import dataflow
 from tests.fuzz.values import assert_same_values
-from tests.support import model, node
+from tests.nodes.microsoft.blocks import block_weights
+from tests.nodes.microsoft.vendor import DOMAIN
+from tests.support import model, node, normal
 
 
 def compare(op_type, x, got, want):
@@ -46,3 +49,18 @@ def test_a_code_is_excused_only_at_a_tie():
     compare_codes(10)
     with pytest.raises(AssertionError, match="QuantizeLinear"):
         compare_codes(9)
+
+
+def test_only_a_model_that_asks_for_bytes_is_excused_their_rounding():
+    def compare_product(accuracy_level, error):
+        constants, attributes = block_weights(64, 8, 4, 32, None)
+        attributes |= {"domain": DOMAIN, "accuracy_level": accuracy_level}
+        product, feeds = node("MatMulNBits", "a b scales", **attributes), {"a": normal(2, 64)}
+        data = model(product, feeds, "y", constants, domains={DOMAIN: 1}).SerializeToString()
+        (want,) = dataflow.InferenceSession(data, engine="numpy").run(None, feeds)
+        assert_same_values(data, feeds, [want * np.float32(1 + error)], [want], 1 << 20)
+
+    compare_product(4, 0.02)
+    for accuracy_level, error in ((0, 0.02), (4, 0.5)):
+        with pytest.raises(AssertionError, match="MatMulNBits"):
+            compare_product(accuracy_level, error)

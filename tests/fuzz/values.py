@@ -2,7 +2,8 @@
 
 A mutation can make any model ill-conditioned. So a difference counts only if it is large beside
 the numbers on the way, and if nudging the model's float inputs (or its constants, if it has none)
-does not move the oracle as far.
+does not move the oracle as far. A model that asks for 8-bit activations must agree without them,
+and stay near with them.
 """
 
 import functools
@@ -41,6 +42,9 @@ def assert_same_values(data, feeds, got, want, memory_limit):
     largest = max((float(np.abs(array).max(initial=1)) for array in on_the_way), default=1)
     tolerance = largest * max(_LEAST_TOLERANCE, _ROUNDINGS * precision)
     difference = _difference(got, want, tolerance)
+    if difference is not None and (exact := _without_byte_activations(data)) is not None:
+        unrounded = dataflow.InferenceSession(exact, memory_limit=memory_limit).run(None, feeds)
+        difference = _difference(unrounded, want, tolerance) or _difference(got, want, largest / 16)
     if any(map(_is_float_array, feeds.values())):
         run_nudged = functools.partial(_run_on_nudged_feeds, oracle, feeds)
     else:
@@ -70,6 +74,16 @@ def _difference(got, want, tolerance):
     else:
         is_same = np.asarray(got == want)
     return None if is_same.all() else f"{got[~is_same][:3]}, not {want[~is_same][:3]}"
+
+
+def _without_byte_activations(data):
+    """The model at full accuracy, if it lets kernels round to 8 bits. NumPy steps never do."""
+    proto = onnx.load_from_string(data)
+    attributes = (attribute for one in proto.graph.node for attribute in one.attribute)
+    levels = [one for one in attributes if (one.name, one.i) == ("accuracy_level", 4)]
+    for level in levels:
+        level.i = 0
+    return proto if levels else None
 
 
 def _floats_on_the_way(oracle, feeds):

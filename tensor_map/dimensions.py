@@ -10,7 +10,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar, cast, overload
 
 Number = TypeVar("Number")
@@ -35,19 +34,38 @@ class Symbol:
         return self.name
 
 
-@dataclass(frozen=True)
 class SizeFunction:
-    """A part of a size that no polynomial can say."""
+    """A part of a size that no polynomial can say. Treat it as immutable.
 
-    function: str
-    left: Size
-    right: Size
+    These nest deeply, so each works out its hash and its spelling once.
+    """
+
+    __slots__ = ("_hash", "_parts", "_spelling", "function", "left", "right")
+
+    def __init__(self, function: str, left: Size, right: Size) -> None:
+        self.function, self.left, self.right = self._parts = (function, left, right)
+        self._hash = hash(self._parts)
+        if function == "//":
+            self._spelling = f"{_as_operand(left)}//{_as_operand(right)}"
+        else:
+            self._spelling = f"{function}({left}, {right})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SizeFunction) and self._parts == other._parts
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SizeFunction, self._parts  # a copy has other symbols, and so another hash
 
     def __str__(self) -> str:
-        if self.function != "//":
-            return f"{self.function}({self.left}, {self.right})"
-        sides = (str(self.left), str(self.right))
-        return "//".join(side if side.replace("_", "").isalnum() else f"({side})" for side in sides)
+        return self._spelling
+
+
+def _as_operand(size: Size) -> str:
+    spelling = str(size)
+    return spelling if spelling.replace("_", "").isalnum() else f"({spelling})"
 
 
 _EXTREMES: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}

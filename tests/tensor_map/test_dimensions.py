@@ -1,7 +1,9 @@
+import pickle
+
 import pytest
 
 from tensor_map.assumptions import Assumptions, broadcast_shapes
-from tensor_map.dimensions import UndecidedError, as_symbol, substitute, symbol
+from tensor_map.dimensions import UndecidedError, as_symbol, minimum, substitute, symbol
 
 
 def test_sizes_simplify_and_print():
@@ -27,3 +29,10 @@ def test_broadcasting_records_what_it_assumes():
         assert broadcast_shapes((a, 1), (b, 4)) == (a, 4)
     assert assumptions.hold({as_symbol(a): 3, as_symbol(b): 3})
     assert not assumptions.hold({as_symbol(a): 1, as_symbol(b): 3})
+
+
+def test_a_copied_size_still_cancels_with_one_built_from_its_symbols():
+    length = symbol("length")
+    copied_length, copied = pickle.loads(pickle.dumps((length, minimum(length // 3, 8))))
+    assert copied - minimum(copied_length // 3, 8) == 0
+    assert str(copied) == "min(length//3, 8)"

@@ -92,7 +92,8 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     bands = _bands(volume, channels * groups, filters, layer.weights.size)
     if bands.is_too_large:
         return None
-    tiling = Tiling(filters // groups, layer.out.dtype, channels)
+    depth = math.prod(volume.taps) * channels
+    tiling = Tiling(filters // groups, layer.out.dtype, depth, channels)
 
     def pack() -> Array:
         useful = layer.weights[:, :, *(slice(taps.start, taps.stop) for taps in kept)]
@@ -105,7 +106,7 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     shifts = [np.arange(slide.taps) * slide.dilation for slide in (rows, columns)]
     terms = _terms(bands, tiling, channels, np.arange(slices.taps), *shifts)
     panels = _for_each_group(tiling.table(len(terms)), groups, channels, tiling, packed.shape[1])
-    work = layer.out.size * math.prod(volume.taps) * channels
+    work = layer.out.size * depth
     arguments = tiling.arguments(packed, terms, panels)
     return _call(context, layer, bands, tiling, arguments, work)
 
@@ -120,7 +121,8 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
     bands = _bands(volume, channels * groups, outputs, layer.weights.size)
     if bands.is_too_large:
         return None
-    tiling = Tiling(filters // groups, layer.out.dtype, channels)
+    deepest = forward_rows.taps * forward_columns.taps * channels
+    tiling = Tiling(filters // groups, layer.out.dtype, deepest, channels)
     phases = [(down, along) for down in row_phases for along in column_phases]
 
     def pack() -> Array:
@@ -160,7 +162,7 @@ def _call(
     spread: Sequence[Slide] = (),
 ) -> Call:
     count, images = tiling.filters * layer.groups, layer.images
-    unit = tiling.filters if layer.groups > 1 else 2 * tiling.lanes
+    unit = tiling.filters if layer.groups > 1 else tiling.unit
     takes_any_line = bands.volume.rows.taps == 1
     return convolve(
         walk=bands.walk(context, layer.sources, images, takes_any_line, count, unit, count, spread),

@@ -25,7 +25,9 @@ from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
 _TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
 _FEWEST_SUMS = 8  # that keep two units busy
-_MOST_SUMS = 18  # with more, LLVM spills some
+_MOST_UNORDERED_SUMS = 18  # with more, LLVM spills some unless the loads keep their order
+_WIDE = 4  # vectors of a wide panel
+_LARGEST_WIDE_PANEL = 600 << 10  # bytes, so that the second cache holds it and most of the next
 _LONGEST_RUN = 4
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
@@ -137,11 +139,14 @@ def multiply_panels(
     heights = _heights(vectors, not along_terms and lanes == k.target.lanes(dtype), k.target)
     tall, width = heights[0], vectors * lanes
     firsts, cursor = k.local(dtype, width), _Cursor(k, grid)
+    most_fetched = CACHE_LINE * (2 if vectors == _WIDE else 1)  # bytes, in a turn of a tile
     following, weights_share = k.variable(0), k.variable(0)
 
     def add_term(sums: list[Variable], inputs: list[Pointer], term_weights: Pointer) -> None:
         factors = [(term_weights + j * lanes).load(lanes) for j in range(vectors)]
         for i, place in enumerate(inputs):
+            if len(sums) > _MOST_UNORDERED_SUMS:
+                k.keep_order()
             value = place.load(lanes if along_terms else 1).splat(lanes)
             for factor, total in zip(factors, sums[i * vectors :], strict=False):
                 total.value = multiply_add(value, factor, total.value)
@@ -166,7 +171,8 @@ def multiply_panels(
                 add_term(sums, [window + offset + step for window in windows], term_weights)
             row.value += at_once * width * dtype.itemsize
             if height == tall:
-                Pointer.at(ahead.value, UINT8).prefetch(2)
+                for line in range(0, most_fetched, CACHE_LINE):
+                    Pointer.at(ahead.value + line, UINT8).prefetch(2)
                 ahead.value += share.value
         if along_terms:
             sums = [k.variable(across(total.value)) for total in sums]
@@ -190,7 +196,7 @@ def multiply_panels(
             tiles = ceiling_divide(cursor.left.value.at_least(1), tall).astype(INT32)
             following.value = (weights + (panel.weights + panel.depth * width)).address
             each = (run * width * dtype.itemsize) // tiles
-            weights_share.value = each.astype(INT64).at_most(CACHE_LINE)
+            weights_share.value = each.astype(INT64).at_most(most_fetched)
             with k.while_(lambda: cursor.left.value > 0):
                 taken = k.constant(heights[-1])
                 for at in reversed(range(len(heights) - 1)):
@@ -250,13 +256,13 @@ class _Cursor:
         self.left.value -= count
 
 
-def _heights(vectors: int, is_wide: bool, target: Target) -> tuple[int, ...]:
+def _heights(vectors: int, has_full_vectors: bool, target: Target) -> tuple[int, ...]:
     """The pixels of a tile that fills the registers, and of lower ones for those left over.
 
     Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
     """
-    tall = min((target.registers - vectors - 1) // vectors, _TALLEST, _MOST_SUMS // vectors)
-    if not is_wide:
+    tall = min((target.registers - vectors - 1) // vectors, _TALLEST)
+    if not has_full_vectors:
         return (tall,)
     busy = ceiling_divide(_FEWEST_SUMS, vectors)
     middle = busy if tall // 2 < busy < tall else tall // 2
@@ -283,11 +289,25 @@ def _filter_lanes(filters: int, dtype: DType) -> int:
     return lanes // 2 if takes_two_turns and lanes < filters <= 3 * lanes // 2 else lanes
 
 
+def _panel_widths(count: int, vector_bytes: int) -> list[int]:
+    """The vectors of each panel, where one vector's weights take so many bytes.
+
+    A wide tile loads the least for each multiply-add, and Intel's cores wait on loads otherwise.
+    There are two widths at most. The last vector may overlap the one before, so they share a panel.
+    """
+    may_be_wide = host().registers > 16 and _WIDE * vector_bytes <= _LARGEST_WIDE_PANEL
+    width = _WIDE if may_be_wide and count % _WIDE != 1 else 2
+    whole, rest = divmod(count, width)
+    if rest == 1 and whole:
+        whole, rest = whole - 1, width + 1
+    return [width] * whole + ([rest] if rest else [])
+
+
 class Tiling:
     """How the filters of one group are covered by vectors, and those by panels."""
 
-    def __init__(self, filters: int, dtype: DType, run: int = 1) -> None:
-        """The terms lie side by side in runs of length `run`."""
+    def __init__(self, filters: int, dtype: DType, depth: int, run: int = 1) -> None:
+        """A filter has at most `depth` terms, which lie side by side in runs of length `run`."""
         self.dtype, self.filters = dtype, filters
         run_lanes = lanes_for(run & -run, dtype)
         self.along_terms = filters < _FEWEST_LANES <= run_lanes
@@ -295,11 +315,13 @@ class Tiling:
         #: The first filter of each vector.
         self.starts = overlapping(filters, 1 if self.along_terms else self.lanes)
         count = len(self.starts)
-        pairs = 0 if self.along_terms or count == 1 else count // 2 - count % 2
-        rest = [1] * count if self.along_terms else [count - 2 * pairs] * (count % 2)
+        vector_bytes = depth * self.lanes * dtype.itemsize
+        widths = [1] * count if self.along_terms else _panel_widths(count, vector_bytes)
+        #: Threads may divide the filters at multiples of this, which cut no panel in two.
+        self.unit = (_WIDE if _WIDE in widths else 2) * self.lanes
         #: The vectors of each panel, by number.
         self.panels: list[range] = []
-        for vectors in [2] * pairs + rest:
+        for vectors in widths:
             first = self.panels[-1].stop if self.panels else 0
             self.panels.append(range(first, first + vectors))
 

@@ -242,7 +242,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     transforms = _choose(layer)
     if transforms is None:
         return None
-    lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype)
+    lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype, channels)
     spread = spread_patches.compiled(dtype=dtype, lanes=lanes, transforms=transforms)
     collect = collect_patches.compiled(dtype=dtype, lanes=tiling.lanes, transforms=transforms)
     if _is_a_signal_that_varies(volume):
@@ -275,7 +275,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     # An odd number of vectors keeps the patches out of each other's cache sets.
     input_step = (len(starts) * area | 1) * lanes
     product_step = (len(tiling.starts) * area | 1) * tiling.lanes
-    most, unit = bands.rows * bands.columns // outputs, 2 * tiling.lanes
+    most, unit = bands.rows * bands.columns // outputs, tiling.unit
     return convolve_patches(
         walk=bands.walk(context, layer.sources, layer.images, True, filters, unit, 2 * filters),
         filters=tiling.arguments(packed, terms, panels),

@@ -26,7 +26,7 @@ _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 #: Bytes between what a stream reads and what it asks the cache for.
 _STREAM_AHEAD = 1024
 _STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
-_CACHE_LINE, _CACHE_WAYS, _PAGE = 64, 8, 4096
+_CACHE_LINE = 64
 _HEIGHTS_FOR_CODES = (1, 4)  # decoding takes the other registers
 _LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
 _LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
@@ -34,8 +34,11 @@ _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 
 
 def tile_heights(target: Target) -> tuple[int, ...]:
-    """Two vectors of sums for each row leave registers for a row of the panel and a factor."""
-    return (1, 2, 4, 6, 12) if target.registers >= 32 else (1, 2, 4, 6)
+    """Two vectors of sums for each row leave registers for a row of the panel and a factor.
+
+    Each row also takes a register for its pointer, and x86 has those for 8 rows at most.
+    """
+    return (1, 2, 4, 6, 8) if target.registers >= 32 else (1, 2, 4, 6)
 
 
 def few_rows(target: Target, blocks: Blocks | None) -> int:
@@ -77,10 +80,8 @@ def multiply_tiles(
     is_narrow = right.elements.dtype != dtype
     heights = _HEIGHTS_FOR_CODES if blocks else tile_heights(k.target)
     vector = k.constant(0, dtype, k.target.lanes(dtype))
-    # Rows that lie whole pages apart share one set of the nearest cache, which holds few of them.
-    collide = (left_stride * dtype.itemsize % _PAGE == 0) & (heights[-1] > _CACHE_WAYS)
     # While one panel is in use, its tiles each fetch a share of the next.
-    tiles = ceiling_divide(result.rows.at_least(1), collide.where(heights[-2], heights[-1]))
+    tiles = ceiling_divide(result.rows.at_least(1), heights[-1])
     ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
 
     def sum_tile(tile: Tile) -> list[list[Value]]:
@@ -120,7 +121,7 @@ def multiply_tiles(
 
     longest = round_up(_LONGEST_SUM, blocks.size) if blocks else _LONGEST_SUM
     longest_sum = (result.rows == 1).where(_LONGER_FOR_ONE_ROW * longest, longest)
-    emit_tiles(k, result, heights, sum_tile, depth, longest_sum, avoids_tallest=collide)
+    emit_tiles(k, result, heights, sum_tile, depth, longest_sum)
 
 
 @kernel

@@ -67,7 +67,6 @@ def emit_tiles(
     sum_tile: Callable[[Tile], list[list[Value]]],
     depth: Value,
     longest_sum: Value,
-    avoids_tallest: Value | bool = False,
 ) -> None:
     """`sum_tile` emits a tile's sums of up to `longest_sum` terms, two vectors for each row.
 
@@ -81,7 +80,7 @@ def emit_tiles(
         done.value = 0
         with k.while_(lambda: done.value < result.rows):
             top, rest = done.value, result.rows - done.value
-            height = rest.at_most(((rest < tallest - 1) | avoids_tallest).where(second, tallest))
+            height = rest.at_most((rest < tallest - 1).where(second, tallest))
             done.value += height
             out = result.out + (top * result.out_stride + column)
             with k.loop(height) as row:  # they arrive while the tile is summed

@@ -12,6 +12,8 @@ import llvmlite.binding as llvm
 
 from tensor_map.dtypes import DType
 
+CACHE_LINE = 64  # bytes
+
 
 @dataclass(frozen=True)
 class Target:

@@ -13,13 +13,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from dataflow.native.codegen.builder import Builder, Span, Variable
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.target import CACHE_LINE
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, multiply_add
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
-from dataflow.native.kernels.convolution.fetching import CACHE_LINE
 from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
 from dataflow.native.kernels.convolution.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up

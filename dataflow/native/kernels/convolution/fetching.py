@@ -7,11 +7,11 @@ for each. So a walk lists them, and each tile takes one from the list for its in
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder, Variable
+from dataflow.native.codegen.target import CACHE_LINE
 from dataflow.native.codegen.values import Pointer, Value
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64
 
-CACHE_LINE = 64
 _MOST_RECTANGLES = 6
 _FIELDS = 5  # of a rectangle, in bytes: its address, rows, run, step, and what is fetched of a run
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder, Span, Variable
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Option, Out, Record
-from dataflow.native.codegen.target import Target, host
+from dataflow.native.codegen.target import CACHE_LINE, Target, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish
-from dataflow.native.kernels.convolution.fetching import CACHE_LINE, Wishes
+from dataflow.native.kernels.convolution.fetching import Wishes
 from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
 from dataflow.native.kernels.convolution.variants import words_for
 from tensor_map.dimensions import ceiling_divide

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
-from dataflow.native.codegen.target import Target
+from dataflow.native.codegen.target import CACHE_LINE, Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
@@ -26,7 +26,6 @@ _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 #: Bytes between what a stream reads and what it asks the cache for.
 _STREAM_AHEAD = 1024
 _STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
-_CACHE_LINE = 64
 _HEIGHTS_FOR_CODES = (1, 4)  # decoding takes the other registers
 _LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
 _LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
@@ -161,7 +160,7 @@ def _streamed_rows(
         with k.loop(-depth, run - depth) as first:
             for index in (first + run * number for number in range(_SUMS_IN_FLIGHT)):
                 start = end + index * stride
-                for line in () if stays else range(0, row_bytes, _CACHE_LINE):
+                for line in () if stays else range(0, row_bytes, CACHE_LINE):
                     (start.view(UINT8) + (_STREAM_AHEAD + line)).prefetch(2)
                 yield index, load_row(k, start)
     with k.loop(run * _SUMS_IN_FLIGHT - depth, 0) as index:

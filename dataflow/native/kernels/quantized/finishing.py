@@ -13,7 +13,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, emit_formula, work_of
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Record
 from dataflow.native.codegen.quantization import encode_vectors
-from dataflow.native.codegen.target import host
+from dataflow.native.codegen.target import CACHE_LINE, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Argument, Call, CompiledKernel
@@ -26,7 +26,6 @@ from tensor_map.entries import Entry
 #: The most rows in a block, and so the length of each line of its `row_terms`.
 MOST_ROWS = 60  # their sums take at most half of the nearest cache
 ROW_SUM, ROW_EXCESS, ROW_ZERO_POINT, ROW_TERMS = 0, 1, 2, 3
-_CACHE_LINE = 64
 
 
 class Corrections(NamedTuple):
@@ -179,7 +178,7 @@ def finish_block(
                 sums -= header(TOTAL) * terms[row + ROW_ZERO_POINT * MOST_ROWS]
             for finder in streams:  # for the next block
                 upcoming = finder(row + block.rows) + column
-                for line in range(0, lanes, _CACHE_LINE // upcoming.dtype.itemsize):
+                for line in range(0, lanes, CACHE_LINE // upcoming.dtype.itemsize):
                     (upcoming + line).prefetch(2)
             values = [fixed[i] if i in fixed else load(i, row) for i in range(len(operands))]
             result = _emit(k, formula, [sums, *values])

@@ -16,15 +16,13 @@ from dataflow.native.codegen.byte_products import (
     split_bytes,
 )
 from dataflow.native.codegen.parameters import In, Int, Out, Record
-from dataflow.native.codegen.target import Target
+from dataflow.native.codegen.target import CACHE_LINE, Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.methods import GROUP, Method
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT16, INT32, INT64, UINT8
-
-_CACHE_LINE = 64
 
 
 class Rows(Record):
@@ -72,8 +70,8 @@ def multiply_tiles(
         starts = [Pointer.at(rows.starts[first + row], UINT8) for row in range(height)]
         firsts = [(initial + vector * lanes).load(lanes) for vector in range(vectors)]
         totals = [[k.variable(one) for one in firsts] for _ in starts]
-        fetches = ceiling_divide(line_bytes, _CACHE_LINE * (2 if height == tallest else 1))
-        step, line = ceiling_divide(share, fetches).at_most(_CACHE_LINE), k.variable(0)
+        fetches = ceiling_divide(line_bytes, CACHE_LINE * (2 if height == tallest else 1))
+        step, line = ceiling_divide(share, fetches).at_most(CACHE_LINE), k.variable(0)
         with k.loop(rows.runs) as which:
             offset = rows.offsets[which]
             with k.loop(offset, offset + run_bytes, group_bytes) as place:

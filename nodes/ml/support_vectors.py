@@ -52,8 +52,9 @@ class SupportVectors:
         return FLOAT32
 
     def bind(self, x: Array, raw: Array, scratch: Scratch) -> Step:
-        vectors = self.vectors.T.astype(FLOAT64)
-        block = max(1, _BLOCK // max(len(self.vectors), self.offsets.size))
+        vectors = self.vectors.astype(FLOAT64)
+        room_for_a_row = vectors.size if self.kernel == "RBF" else len(vectors)
+        block = max(1, _BLOCK // max(room_for_a_row, self.offsets.size))
         groups = list(itertools.starmap(slice, itertools.pairwise(self.bounds.tolist())))
 
         def step() -> None:
@@ -65,14 +66,15 @@ class SupportVectors:
         return step
 
     def _kernel_values(self, x: Array, vectors: Array) -> Array:
-        values: Array = x @ vectors
+        values: Array
         if self.kernel == "RBF":
-            squares = np.square(x).sum(1, keepdims=True)
-            distances = squares + np.square(vectors).sum(0) - 2 * values
-            values = np.exp(-self.gamma * np.where(np.isinf(squares), np.inf, distances))
-        elif self.kernel != "LINEAR":
-            values = self.gamma * values + self.coef0
-            values = values**self.degree if self.kernel == "POLY" else np.tanh(values)
+            differences = x[:, None] - vectors  # first, so that features far from zero stay exact
+            values = np.exp(-self.gamma * np.einsum("rvf,rvf->rv", differences, differences))
+        elif self.kernel == "LINEAR":
+            values = x @ vectors.T
+        else:
+            shifted = self.gamma * (x @ vectors.T) + self.coef0
+            values = shifted**self.degree if self.kernel == "POLY" else np.tanh(shifted)
         return values
 
     def _raw_scores(self, sums: Array) -> Array:

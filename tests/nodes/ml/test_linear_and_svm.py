@@ -140,3 +140,18 @@ def test_kernel_values_past_the_range_of_float32_cancel(kernel, size):
     x = np.full((1, 1), 2.0 ** round(np.log2(size)), np.float32)
     proto = model(machine, {"x": x}, domains={"ai.onnx.ml": 3})
     check(proto, {"x": x}, want=[np.zeros((1, 1), np.float32)], native=True)
+
+
+def radial(x, vector, gamma, want):
+    settings = {"kernel_type": "RBF", "kernel_params": [gamma, 0.0, 0.0], "n_supports": 1}
+    settings |= {"support_vectors": vector, "coefficients": [1.0], "rho": [0.0]}
+    check_ml("SVMRegressor", np.float32([x]), np.float32([[want]]), **settings)
+
+
+@pytest.mark.parametrize(("gamma", "want"), [(0.0, 1), (2.0**-130, np.exp(-1)), (1e-30, 0)])
+def test_a_squared_distance_past_the_range_of_float32(gamma, want):
+    radial([2.0**65], [0.0], gamma, want)
+
+
+def test_a_small_distance_beside_a_large_feature():
+    radial([1.7e9, 0.5], [1.7e9, 1.5], 1.0, np.exp(-1))

@@ -37,6 +37,7 @@ from tensor_map.memory import aligned_zeros
 _PANEL = 64  # support vectors that are stored, and compared with a row, side by side
 _REGISTERS = 8
 _MOST_MULTIPLIED = 8  # higher and fractional degrees call `pow`
+_LEAST_GAMMA = 1e-35  # times the largest float32, it is an exponent that gives zero
 
 
 class Vectors(Record):
@@ -207,8 +208,8 @@ def support_vector_calls(
     sums = context.scratch((rows, model.offsets.size), FLOAT64) if is_classifier else raw
     is_whole = model.kernel == "POLY" and model.degree in range(_MOST_MULTIPLIED + 1)
     # Dot products and their powers can pass float32's range, where terms of both signs would add
-    # up to NaN. A squared distance that does so rightly gives a kernel value of zero.
-    dtype = FLOAT32 if model.kernel == "RBF" else FLOAT64
+    # up to NaN. A squared distance that does so gives zero, which is right unless gamma is tiny.
+    dtype = FLOAT32 if model.kernel == "RBF" and model.gamma >= _LEAST_GAMMA else FLOAT64
     groups, lines = model.offsets.shape
     vectors = Vectors(
         panels=panels,

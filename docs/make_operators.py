@@ -59,7 +59,9 @@ GPUs or for its beam search are errors: `do_rotary`, `past_present_share_buffer`
 | RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
 length zero ends with zero states. |
 | Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
-causal query and several new keys, the answer is the standard's, not onnxruntime's. |
+causal query and several new keys, the answer is the standard's, not onnxruntime's. The native \
+engine need not read a key or value that `is_causal`, a window or `nonpad_kv_seqlen` hides, so NaN \
+there may not reach the result. |
 | Conv | The native engine may use Winograd's method on layers of many channels. Then a pixel \
 under a zero weight leaks in at the size of rounding, and an input that is NaN, infinite or near \
 1e38 gives NaN in its neighbours. `optimize=False` avoids the method. |

@@ -14,15 +14,10 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
+from dataflow.native.kernels.attention.hidden_keys import are_moderate, can_rule_out, end_of_visible
 from dataflow.native.kernels.attention.many_queries import multiply_padded
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
-from dataflow.native.kernels.attention.softmax import (
-    can_rule_out,
-    clear,
-    end_of_visible,
-    exponentiate,
-    mask_scores,
-)
+from dataflow.native.kernels.attention.softmax import clear, exponentiate, mask_scores
 from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT64, DType
@@ -98,17 +93,23 @@ def attend(
     blocks = ceiling_divide(extent.queries, BLOCK_ROWS)
     first, stop = k.share(extent.batch * extent.heads * blocks)
     unit, packed_for = k.variable(first), k.variable(-1)
+    has_hiding_mask = any(masks_run) and can_rule_out(formula, len(masks))
+    may_skip = k.variable(0)  # never for few queries: testing keys costs as much as using them
     with k.while_(lambda: unit.value < stop):
         number, top = unit.value // blocks, unit.value % blocks * BLOCK_ROWS
         # With few queries, the heads that share their keys make one block, and read them once.
         sharing = (extent.group - number % extent.group).at_most(stop - unit.value)
         members = is_few.where(sharing.at_most(BLOCK_ROWS // _FEW_QUERIES), 1)
         block = _Block(k, extent, limits, scratch, number, members, top)
-        block.choose_keys(formula, running)
         block.take_queries(query, scale)
         with k.when(~is_few & (packed_for.value != number // extent.group)):
             block.pack(key, value)
             packed_for.value = number // extent.group
+            if has_hiding_mask:
+                may_skip.value = block.can_skip_packed_keys()
+        if has_hiding_mask:
+            block.skip_hidden_end(formula, running, may_skip.value != 0)
+        block.choose_keys()
         block.score(key, is_few)
         totals = block.weigh(formula, running, softmax)
         # Values near the dtype's limit can overflow under weights that are not yet divided.
@@ -158,14 +159,6 @@ class _Block:
         self.offset, self.length = offset.value, length.value
         self.packed_count = self.length.at_least(1)
 
-    def choose_keys(self, formula: Formula, masks: list[tuple[AnyHeads, bool]]) -> None:
-        """Only `count` keys from `first` on are scored: at least one, from the start of a panel."""
-        if any(runs for _, runs in masks) and can_rule_out(formula, len(masks)):
-            self.length = self._without_masked_end(formula, masks)
-        stop = self._seen_by(self.top + self.height - 1).stop.at_least(1)
-        self.first = self._seen_by(self.top).first.at_most(stop - 1) & -self.panel
-        self.count = stop - self.first
-
     def take_queries(self, query: Heads, scale: Value) -> None:
         k, depth = self.k, self.extent.depth
         with self._each_row() as (row, head, position):
@@ -199,6 +192,39 @@ class _Block:
             column_stride=value.feature,
             dtype=self.dtype,
         )
+
+    def can_skip_packed_keys(self) -> Value:
+        """Whether there are several panels of packed keys, and they and the values are moderate."""
+        k, count, depth = self.k, self.packed_count, self.extent.depth
+        answer = k.variable(0)
+        with k.when(count > self.panel):
+            keys = are_moderate(k, self.packed_keys, round_up(count, self.panel) * depth)
+            values = are_moderate(k, self.packed_values, count * self.mixed_stride)
+            answer.value = (keys & values).astype(INT64)
+        return answer.value
+
+    def skip_hidden_end(
+        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], may_skip: Value
+    ) -> None:
+        """Takes from `length` the last keys, if the masks hide them from the whole block."""
+        k = self.k
+        end = k.variable(may_skip.where(0, self.length))
+        with self._each_row() as (_, head, position), k.when(end.value < self.length):
+            lines = [(mask.row(self.item, head, position), runs) for mask, runs in masks]
+            seen = self._seen_by(position)
+            visible = end_of_visible(k, formula, lines, seen.stop, self.dtype)
+            # With a window, the key that was found may lie before it.
+            end.value = end.value.at_least((seen.first > 0).where(seen.stop, visible))
+        with k.when(end.value < self.length):
+            is_safe = are_moderate(k, self.scaled, self.rows * self.extent.depth)
+            end.value = is_safe.where(end.value, self.length)
+        self.length = end.value
+
+    def choose_keys(self) -> None:
+        """Only `count` keys from `first` on are scored: at least one, from the start of a panel."""
+        stop = self._seen_by(self.top + self.height - 1).stop.at_least(1)
+        self.first = self._seen_by(self.top).first.at_most(stop - 1) & -self.panel
+        self.count = stop - self.first
 
     def score(self, key: Heads, is_few: Value) -> None:
         depth = self.extent.depth
@@ -306,18 +332,6 @@ class _Block:
             with self.k.loop(self.count) as key:
                 line[key] /= totals[row]
             totals[row] = 1
-
-    def _without_masked_end(self, formula: Formula, masks: list[tuple[AnyHeads, bool]]) -> Value:
-        """The count of keys, less the last ones that the masks hide from the whole block."""
-        k = self.k
-        end = k.variable((self.length > self.panel).where(0, self.length))
-        with self._each_row() as (_, head, position), k.when(end.value < self.length):
-            lines = [(mask.row(self.item, head, position), runs) for mask, runs in masks]
-            seen = self._seen_by(position)
-            visible = end_of_visible(k, formula, lines, seen.stop, self.dtype)
-            # With a window, the key that was found may lie before it.
-            end.value = end.value.at_least((seen.first > 0).where(seen.stop, visible))
-        return end.value
 
     @contextmanager
     def _each_row(self) -> Iterator[tuple[Value, Value, Value]]:

@@ -96,3 +96,21 @@ def test_values_near_the_largest_float_do_not_overflow(queries):
     feeds = {"q": normal(1, 2, queries, 8) / 8, "k": normal(1, 2, 70, 8)}
     feeds["v"] = np.tanh(normal(1, 2, 70, 5) + 2) * np.float32(3e38)
     check(attention(feeds), feeds, want=[by_definition(**feeds, visible=True)], native=True)
+
+
+@pytest.mark.parametrize("queries", [1, 60])
+@pytest.mark.parametrize(
+    ("operand", "number"), [("k", np.nan), ("k", 1e35), ("v", np.nan), ("v", np.inf), ("q", 1e35)]
+)
+def test_an_added_mask_does_not_hide_awkward_numbers(queries, operand, number):
+    """Only the second head has one. It makes NaN there, or gives the last key all the weight."""
+    nodes = [node("MatMul", "q k", "scores"), node("Add", "scores mask", "masked")]
+    nodes += [node("Softmax", "masked", "weights"), node("MatMul", "weights v")]
+    feeds = {"q": abs(normal(1, 3, queries, 8)), "k": normal(1, 3, 8, 140)}
+    feeds["k"][..., -1] = 9
+    feeds["v"] = normal(1, 3, 140, 8, seed=1)
+    feeds["mask"] = np.where(np.arange(140) < 20, 0, -1e30).astype(np.float32)
+    feeds[operand][0, 1, -1, -1] = number
+    proto = model(nodes, feeds, "y")
+    want = dataflow.InferenceSession(proto, engine="numpy", optimize=False).run(None, feeds)
+    assert op_types(check(proto, feeds, want=want, tolerance=1e-4)) == ["FusedAttention"]

@@ -11,6 +11,7 @@ Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the ta
 | `AnyIn`, `AnyOut` | elements of any dtype. The dtype given is part of the variant |
 | `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
 | `Code` | a compiled variant of a kernel, to be called by its address |
+| `MaybeCode` | the same, or None for an address of zero |
 | `list[AnyIn]`, `list[Int]` | several. Their count is part of the variant |
 | a `Record` subclass | an instance, whose fields are annotated with these same words |
 | `Words` | last: a sequence of arguments of any kind, whose count is no part of the variant |
@@ -47,6 +48,7 @@ AnyOut: TypeAlias = Annotated[Out, Option.ANY_DTYPE]
 Int: TypeAlias = Annotated[Value, Kind.INTEGER]
 Float: TypeAlias = Annotated[Value, Kind.FLOAT]
 Code: TypeAlias = Annotated[Value, Kind.CODE]
+MaybeCode: TypeAlias = Annotated[Code, Option.MAY_BE_NONE]
 Words: TypeAlias = Annotated[Pointer, Kind.WORDS]
 
 

@@ -21,7 +21,7 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
 from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
-from dataflow.native.kernels.convolution.variants import words_for
+from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.entries import Entry

@@ -19,7 +19,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.epilogues import Finish
 from dataflow.native.kernels.convolution.fetching import Wishes
 from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
-from dataflow.native.kernels.convolution.variants import words_for
+from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 

@@ -27,7 +27,7 @@ from dataflow.native.kernels.convolution.epilogues import Finish, Region, Remain
 from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
 from dataflow.native.kernels.convolution.toom_cook import Transform
-from dataflow.native.kernels.convolution.variants import words_for
+from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import Array, DType

@@ -6,27 +6,24 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import Formula, Term, work_of
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, MaybeOut, Out
+from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeCode, MaybeIn, MaybeOut, Out
 from dataflow.native.codegen.target import host
-from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import Operand, emit_row
 from dataflow.native.kernels.matmul.blocks import Blocks
 from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
+from dataflow.native.kernels.matmul.depth_blocks import DepthBlocks
 from dataflow.native.kernels.matmul.multiply import (
     Panels,
-    Upcoming,
-    few_rows,
-    multiply_tiles,
     tile_heights,
-    widen_panel,
 )
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result, changed
+from dataflow.native.kernels.matmul.tiling import Result
+from dataflow.native.kernels.matmul.wide_tiles import PANELS_IN_A_WIDE_TILE, wide_tiles_for
 from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
 from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.entries import Entry
@@ -76,8 +73,11 @@ def product_call(
     depth_block = round_up(ceiling_divide(depth, ceiling_divide(depth, _DEPTH_BLOCK)), unit)
     row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
     spare = None
+    wide_tiles = None if is_rounded else wide_tiles_for(rows, depth, columns, dtype)
     if panels.dtype != dtype and not is_rounded:
-        spare = context.scratch((context.threads, depth_block, panel_width(dtype)), dtype)
+        panels_at_once = PANELS_IN_A_WIDE_TILE if wide_tiles else 1
+        room = (context.threads, panels_at_once, depth_block, panel_width(dtype))
+        spare = context.scratch(room, dtype)
     return product(
         left=left,
         left_stride=left.shape[-1],
@@ -85,6 +85,7 @@ def product_call(
         out=out,
         bias=bias,
         spare=spare,
+        wide_tiles=wide_tiles,
         rows=rows,
         depth=depth,
         columns=columns,
@@ -124,6 +125,7 @@ def product(
     out: Out,
     bias: MaybeIn,
     spare: MaybeOut,
+    wide_tiles: MaybeCode,
     rows: Int,
     depth: Int,
     columns: Int,
@@ -140,7 +142,7 @@ def product(
 ) -> None:
     """out = formula(bias + left @ panels, *inputs).
 
-    To widen narrow panels in, `spare` has one panel of `depth_block` rows for each thread.
+    To widen narrow panels in, `spare` has `depth_block` rows of a tile's panels for each thread.
     """
     width, tile = panel_width(dtype, k.target), tile_heights(k.target)[-1]
     by_rows = (rows > columns) | (columns < k.parts * width)
@@ -151,6 +153,7 @@ def product(
         row_stride=k.constant(width),
         panel_stride=panel_stride,
     )
+    depth_blocks = DepthBlocks(k, right, blocks, depth, depth_block, spare, wide_tiles)
     rectifies = formula == _RELU
     with k.loop(first_row, last_row, row_block) as top:
         bottom = (top + row_block).at_most(last_row)
@@ -163,80 +166,22 @@ def product(
             rows=bottom - top,
             columns=stop - first,
         )
-        factors = {"left": left + top * left_stride, "left_stride": left_stride, "depth": depth}
         if is_rounded:
             k.call(
                 multiply_bytes,
-                **factors,
+                left=left + top * left_stride,
+                left_stride=left_stride,
+                depth=depth,
                 panels=right.elements,
                 result=result,
                 dtype=dtype,
                 blocks=blocks,
             )
         else:
-            own_spare = spare + k.part * depth_block * width
-            _emit_depth_blocks(
-                k, left + top * left_stride, depth, depth_block, right, blocks, result, own_spare
-            )
+            depth_blocks.emit(left + top * left_stride, result)
         if formula and not rectifies:
             with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
                 line = out + row * columns
                 pairs = zip(inputs, input_strides, strict=True)
                 lines = [line, *(one + row * stride for one, stride in pairs)]
                 emit_row(k, formula, (Operand(dtype, True), *operands), lines, line, first, stop)
-
-
-def _emit_depth_blocks(
-    k: Builder,
-    left: Pointer,
-    depth: Value,
-    depth_block: Value,
-    right: Panels,
-    blocks: Blocks | None,
-    result: Result,
-    spare: Pointer,
-) -> None:
-    """Each block of the depth adds its product to what the ones before it left in `out`."""
-    dtype, stored, width = left.dtype, right.elements.dtype, panel_width(left.dtype, k.target)
-    streams = result.rows <= few_rows(k.target, blocks)
-    if blocks:
-        streams &= depth % blocks.size == 0
-    step = (streams & (result.rows == 1)).where(depth, depth_block)  # one row reuses nothing
-    with k.loop(0, depth, step) as done:
-        count = (depth - done).at_most(step)
-        part = result.of_terms(Span(done, done + count), depth)
-        elements = right.elements + (blocks.words_for(done, width) if blocks else done * width)
-        factors = {"left": left + done, "left_stride": depth, "depth": count, "dtype": dtype}
-        row_bytes = width * stored.itemsize
-        if blocks:
-            row_bytes = ceiling_divide(blocks.words(width) * stored.itemsize, blocks.size)
-
-        def after(panel: Pointer) -> Upcoming:
-            return Upcoming(address=(panel + right.panel_stride).address, bytes_per_row=row_bytes)
-
-        for reads_in_place in k.either(streams) if stored != dtype else [True]:
-            if reads_in_place:
-                panels = changed(right, elements=elements)
-                k.call(
-                    multiply_tiles,
-                    **factors,
-                    right=panels,
-                    result=part,
-                    upcoming=after(elements),
-                    blocks=blocks,
-                )
-                continue
-            with k.loop(0, result.columns, width) as column:
-                panel = elements + column // width * right.panel_stride
-                whole = round_up(count, blocks.size) if blocks else count
-                k.call(widen_panel, panel=panel, out=spare, depth=whole, dtype=dtype, blocks=blocks)
-                strip = changed(
-                    part,
-                    out=part.out + column,
-                    start=part.start.unless_null(column),
-                    columns=(result.columns - column).at_most(width),
-                )
-                widened = changed(right, elements=spare)
-                k.call(
-                    multiply_tiles, **factors, right=widened, result=strip, upcoming=after(panel)
-                )

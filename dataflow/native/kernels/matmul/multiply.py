@@ -27,7 +27,7 @@ _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 _STREAM_AHEAD = 1024
 _STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
 _HEIGHTS_FOR_CODES = (1, 4)  # decoding takes the other registers
-_LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
+LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
 _LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
 _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 
@@ -56,10 +56,14 @@ class Panels(Record):
 
 
 class Upcoming(Record):
-    """The bytes to fetch while the first panel is in use: so many for each of its rows."""
+    """Where the panels are stored, in bytes, so that one can be fetched while another is in use."""
 
     address: Int
+    stride: Int
     bytes_per_row: Int
+
+    def panel(self, number: Value) -> Value:
+        return self.address + number * self.stride
 
 
 @kernel
@@ -86,8 +90,7 @@ def multiply_tiles(
     def sum_tile(tile: Tile) -> list[list[Value]]:
         rows, panel, (begin, stop) = tile
         offset, is_one_row = panel * right.panel_stride, len(rows) == 1
-        next_panel = upcoming.address + offset * right.elements.dtype.itemsize
-        ahead.value = ((rows[0] == 0) & (begin == 0)).where(next_panel, ahead.value)
+        ahead.value = ((rows[0] == 0) & (begin == 0)).where(upcoming.panel(panel + 1), ahead.value)
         sets = [
             zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if is_one_row else 1)
         ]
@@ -118,7 +121,7 @@ def multiply_tiles(
             for pairs in zip(*sets, strict=True)
         ]
 
-    longest = round_up(_LONGEST_SUM, blocks.size) if blocks else _LONGEST_SUM
+    longest = round_up(LONGEST_SUM, blocks.size) if blocks else LONGEST_SUM
     longest_sum = (result.rows == 1).where(_LONGER_FOR_ONE_ROW * longest, longest)
     emit_tiles(k, result, heights, sum_tile, depth, longest_sum)
 
@@ -223,7 +226,9 @@ def multiply(
             columns=columns,
         ),
         upcoming=Upcoming(
-            address=(right + panel_stride).address, bytes_per_row=right_stride * dtype.itemsize
+            address=right.address,
+            stride=panel_stride * dtype.itemsize,
+            bytes_per_row=right_stride * dtype.itemsize,
         ),
         dtype=dtype,
     )

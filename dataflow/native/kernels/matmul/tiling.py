@@ -1,4 +1,4 @@
-"""Covers a product's output with tiles, each one panel wide, whose sums stay in registers."""
+"""Covers a product's output with tiles, each of whole panels, whose sums stay in registers."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from dataflow.native.codegen.builder import Builder, Span, Variable
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
-from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.kernels.matmul.panels import panel_width
 
 Kind = TypeVar("Kind", bound=Record)
 
-#: For each row of a tile, its two vectors.
+#: For each row of a tile, two vectors for each panel.
 Sums: TypeAlias = list[list[Variable]]
 
 
@@ -32,6 +32,10 @@ class Result(Record):
     rows: Int
     columns: Int
 
+    def of_columns(self, first: Operand, count: Value) -> Result:
+        start = self.start.unless_null(first)
+        return changed(self, out=self.out + first, start=start, columns=count)
+
     def of_terms(self, terms: Span, depth: Value) -> Result:
         """What some of the `depth` terms do: add their sum to what those before left in `out`."""
         is_first = terms.first == 0
@@ -44,7 +48,7 @@ class Result(Record):
 
 
 class Tile(NamedTuple):
-    """The numbers of its rows and its panel, and the terms to be summed."""
+    """The numbers of its rows and its first panel, and the terms to be summed."""
 
     rows: list[Value]
     panel: Value
@@ -55,9 +59,9 @@ def changed(record: Kind, **changes: object) -> Kind:
     return type(record)(**vars(record) | changes)
 
 
-def zero_sums(k: Builder, like: Value, height: int) -> Sums:
+def zero_sums(k: Builder, like: Value, height: int, panels: int = 1) -> Sums:
     zero = k.constant(0, like.dtype, like.lanes)
-    return [[k.variable(zero), k.variable(zero)] for _ in range(height)]
+    return [[k.variable(zero) for _ in range(2 * panels)] for _ in range(height)]
 
 
 def emit_tiles(
@@ -67,14 +71,15 @@ def emit_tiles(
     sum_tile: Callable[[Tile], list[list[Value]]],
     depth: Value,
     longest_sum: Value,
+    panels: int = 1,
 ) -> None:
-    """`sum_tile` emits a tile's sums of up to `longest_sum` terms, two vectors for each row.
+    """`sum_tile` emits a tile's sums of up to `longest_sum` terms, across so many `panels`.
 
     There is code for each of the ascending `heights`. A tile with fewer rows than its code repeats
     its last one. All of them leave their sums on the stack, for one small loop to finish.
     """
     dtype, (*_, second, tallest) = result.out.dtype, heights
-    lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
+    lanes, width = k.target.lanes(dtype), panels * panel_width(dtype, k.target)
     sums, done = k.local(dtype, tallest * width), k.variable(0)
     with k.loop(0, result.columns, width) as column:
         done.value = 0
@@ -84,24 +89,24 @@ def emit_tiles(
             done.value += height
             out = result.out + (top * result.out_stride + column)
             with k.loop(height) as row:  # they arrive while the tile is summed
-                (out + row * result.out_stride).prefetch()
-                (out + (row * result.out_stride + lanes)).prefetch()
+                for across in range(0, width, lanes):
+                    (out + (row * result.out_stride + across)).prefetch()
             with k.loop(0, depth.at_least(1), longest_sum) as first:
                 terms = Span(first, (first + longest_sum).at_most(depth))
                 for shorter, each in itertools.pairwise((0, *heights)):
                     with k.when((height > shorter) & (height <= each)):
                         rows = [top + row for row in range(shorter + 1)]
                         rows += [top + (height - 1).at_most(row) for row in range(len(rows), each)]
-                        pairs = sum_tile(Tile(rows, column // width, terms))
+                        pairs = sum_tile(Tile(rows, column // width * panels, terms))
                         for number, vector in enumerate(itertools.chain(*pairs)):
                             (sums + number * lanes).store(vector)
-                _finish_tile(k, result.of_terms(terms, depth), sums, top, column, height)
+                _finish_tile(k, result.of_terms(terms, depth), sums, top, column, height, width)
 
 
 def _finish_tile(
-    k: Builder, result: Result, sums: Pointer, top: Value, column: Value, height: Value
+    k: Builder, result: Result, sums: Pointer, top: Value, column: Value, height: Value, width: int
 ) -> None:
-    width, count = panel_width(sums.dtype, k.target), result.columns - column
+    count = result.columns - column
     out = result.out + (top * result.out_stride + column)
     start = result.start + (top * result.start_stride + column)
     for is_whole in k.either(count >= width):

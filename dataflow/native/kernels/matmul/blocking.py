@@ -17,10 +17,7 @@ from dataflow.native.kernels.elementwise.loops import Operand, emit_row
 from dataflow.native.kernels.matmul.blocks import Blocks
 from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
 from dataflow.native.kernels.matmul.depth_blocks import DepthBlocks
-from dataflow.native.kernels.matmul.multiply import (
-    Panels,
-    tile_heights,
-)
+from dataflow.native.kernels.matmul.multiply import Panels, tile_heights
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import Result
 from dataflow.native.kernels.matmul.wide_tiles import PANELS_IN_A_WIDE_TILE, wide_tiles_for

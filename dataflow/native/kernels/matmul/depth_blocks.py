@@ -52,19 +52,25 @@ class DepthBlocks:
                 )
             else:
                 with k.when(streams):
-                    k.call(
-                        multiply_tiles,
-                        left=left + done,
-                        left_stride=depth,
-                        depth=count,
-                        right=right,
-                        result=part,
-                        upcoming=upcoming,
-                        dtype=left.dtype,
-                        blocks=blocks,
-                    )
+                    self._stream(left + done, count, right, part, upcoming)
                 with k.when(~streams):
                     self._widen_and_multiply(left + done, count, right.elements, part)
+
+    def _stream(
+        self, left: Pointer, count: Value, right: Panels, result: Result, upcoming: Upcoming
+    ) -> None:
+        """For `count` terms, whose narrow weights each tile widens as it reads them."""
+        self.k.call(
+            multiply_tiles,
+            left=left,
+            left_stride=self.depth,
+            depth=count,
+            right=right,
+            result=result,
+            upcoming=upcoming,
+            dtype=left.dtype,
+            blocks=self.blocks,
+        )
 
     def _widen_and_multiply(
         self, left: Pointer, count: Value, stored: Pointer, result: Result

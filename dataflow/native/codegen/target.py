@@ -23,6 +23,11 @@ class Target:
     vector_bytes: int
     registers: int
 
+    @property
+    def has_many_registers(self) -> bool:
+        """32 for vectors, as with AVX-512 and AArch64. Other targets have 16."""
+        return self.registers >= 32
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

@@ -34,7 +34,7 @@ def multiply_padded(
 ) -> None:
     """out = left @ panels, for one column or more. It writes each row to the end of a vector."""
     lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
-    tall = _TALL_TILE if k.target.registers >= 32 else _TILE_FOR_16_REGISTERS
+    tall = _TALL_TILE if k.target.has_many_registers else _TILE_FOR_16_REGISTERS
 
     def tile(top: Value, column: Value, height: int, vectors: int) -> None:
         """A tile that would pass the last row repeats it."""

@@ -276,7 +276,7 @@ def _run(terms: Array, panels: Array) -> int:
     own. A core that is shared with another thread has no room for those.
     """
     depths = panels[:, Panel._fields.index("depth")]
-    if host().registers > 16 or (depths % _LONGEST_RUN).any():
+    if host().has_many_registers or (depths % _LONGEST_RUN).any():
         return 1
     are_side_by_side = (np.diff(terms.reshape(-1, _LONGEST_RUN)) == 1).all()
     return _LONGEST_RUN if are_side_by_side else 1
@@ -295,7 +295,7 @@ def _panel_widths(count: int, vector_bytes: int) -> list[int]:
     A wide tile loads the least for each multiply-add, and Intel's cores wait on loads otherwise.
     There are two widths at most. The last vector may overlap the one before, so they share a panel.
     """
-    may_be_wide = host().registers > 16 and _WIDE * vector_bytes <= _LARGEST_WIDE_PANEL
+    may_be_wide = host().has_many_registers and _WIDE * vector_bytes <= _LARGEST_WIDE_PANEL
     width = _WIDE if may_be_wide and count % _WIDE != 1 else 2
     whole, rest = divmod(count, width)
     if rest == 1 and whole:

@@ -131,7 +131,7 @@ def multiply_bytes(
         return [[total.value for total in pair] for pair in totals]
 
     # A row holds four vectors of sums: two of integers and two of floats.
-    heights = (1, 4, 6) if k.target.registers >= 32 else (1, 3)
+    heights = (1, 4, 6) if k.target.has_many_registers else (1, 3)
     emit_tiles(k, result, heights, sum_tile, depth, longest_sum=depth)  # groups bound the drift
 
 

@@ -37,14 +37,14 @@ def tile_heights(target: Target) -> tuple[int, ...]:
 
     Each row also takes a register for its pointer, and x86 has those for 8 rows at most.
     """
-    return (1, 2, 4, 6, 8) if target.registers >= 32 else (1, 2, 4, 6)
+    return (1, 2, 4, 6, 8) if target.has_many_registers else (1, 2, 4, 6)
 
 
 def few_rows(target: Target, blocks: Blocks | None) -> int:
     """Up to this many rows, each tile widens narrow weights itself, sooner than `widen_panel`."""
     if blocks:
         return _HEIGHTS_FOR_CODES[-1]
-    return 48 if target.registers >= 32 else 12
+    return 48 if target.has_many_registers else 12
 
 
 class Panels(Record):

@@ -32,7 +32,7 @@ def wide_tiles_for(rows: int, depth: int, columns: int, dtype: DType) -> Compile
     may_have_many_rows = is_recorded(rows) or rows >= _FEWEST_ROWS
     is_large = value_of(depth) * value_of(columns) >= _FEWEST_WEIGHTS
     has_a_pair = value_of(columns) >= PANELS_IN_A_WIDE_TILE * panel_width(dtype)
-    if host().registers >= 32 and may_have_many_rows and is_large and has_a_pair:
+    if host().has_many_registers and may_have_many_rows and is_large and has_a_pair:
         return multiply_wide_tiles.compiled(dtype=dtype)
     return None
 

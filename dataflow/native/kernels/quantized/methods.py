@@ -38,10 +38,10 @@ class Method(enum.Enum):
 
     def tile_rows(self, target: Target) -> int:
         needs_spare_registers = self in (Method.SEVEN_BIT, Method.PAIRED)
-        return 4 if needs_spare_registers and target.registers < 32 else 6
+        return 4 if needs_spare_registers and not target.has_many_registers else 6
 
     def tile_vectors(self, target: Target) -> int:
-        return 2 if self is Method.PAIRED or target.registers < 32 else 4
+        return 2 if self is Method.PAIRED or not target.has_many_registers else 4
 
     def panel_width(self, target: Target) -> int:
         return self.tile_vectors(target) * target.lanes(INT32)

@@ -6,17 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensor_map.errors import (
-    DataflowError,
-    ExecutionError,
-    MemoryLimitError,
-    ModelError,
-    ShapeError,
-)
-
-
-class ModelTypeError(ModelError, ShapeError):
-    """A model gives an operator a type that it does not take, whatever is fed."""
+from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError
 
 
 class CompileError(ExecutionError):

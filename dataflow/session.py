@@ -11,7 +11,6 @@ from dataflow.debug.methods import DebuggingCalls
 from dataflow.engines import make_engine
 from dataflow.execution.binding import BindingCalls
 from dataflow.execution.variants import ExecutorVariants
-from dataflow.failures import ModelTypeError
 from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
@@ -23,6 +22,7 @@ from dataflow.stand_in import replacement
 from dataflow.stand_in.environment import check_providers
 from dataflow.stand_in.methods import OnnxruntimeCalls, completed, copied
 from dataflow.stand_in.options import (
+    asks_to_shrink,
     check_keywords,
     options_from,
     plain_options,
@@ -74,12 +74,13 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
             self._recorder = profiling.Recorder(options.profile_file_prefix, started_ns)
 
     def _load(self, source: Source) -> None:
-        settings = choose_settings(*self._choices)
+        keeps_memory = bool(self._plain_options.get("enable_cpu_mem_arena", True))
+        settings = choose_settings(*self._choices, keeps_memory)
         self._model = load_model(source, settings.memory_limit)
         try:
             self._executors = ExecutorVariants(self._model, make_engine(settings))
         except InputTypeError as error:
-            raise ModelTypeError(str(error)) from None
+            raise ModelError(str(error)) from None
         self._output_names = list(self._model.graph.outputs)
         self._main = self._executors.main
         self._repeat = self._main.repeat
@@ -114,10 +115,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
     ) -> list[Any]:
         """The named values, or all outputs for None or []. Any intermediate value may be named."""
         if run_options is not None:
-            with stopping_for(run_options):
-                names = [] if output_names is None else output_names
-                results = self._repeat_named(names, input_feed)
-                return self._run_anew(names, input_feed) if results is None else results
+            return self._run_with_options(output_names, input_feed, run_options)
         if output_names is None:
             results = self._repeat(input_feed)
         else:
@@ -125,6 +123,16 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         if results is not None:
             return results
         return self._run_anew(output_names, input_feed)
+
+    def _run_with_options(self, output_names: Any, input_feed: Any, run_options: Any) -> list[Any]:
+        names = [] if output_names is None else output_names
+        try:
+            with stopping_for(run_options):
+                results = self._repeat_named(names, input_feed)
+                return self._run_anew(names, input_feed) if results is None else results
+        finally:
+            if asks_to_shrink(run_options):
+                self._executors.give_memory_back()
 
     def _run_anew(self, output_names: Any, input_feed: Mapping[str, Any]) -> list[Any]:
         """For a call that repeats none. A run that is being recorded leaves nothing to repeat."""

@@ -23,10 +23,16 @@ class Settings:
     memory_limit: int
     #: False gives every value bytes of its own, so that all can be read after a run.
     reuse_memory: bool = True
+    #: False gives a run's working memory back when it ends, instead of keeping it for the next.
+    keeps_memory: bool = True
 
 
 def choose_settings(
-    engine: str | None, threads: int | None, optimize: bool, memory_limit: int | None
+    engine: str | None,
+    threads: int | None,
+    optimize: bool,
+    memory_limit: int | None,
+    keeps_memory: bool = True,
 ) -> Settings:
     engine = engine or os.environ.get("DATAFLOW_ENGINE") or ENGINES[0]
     if engine not in ENGINES:
@@ -35,7 +41,8 @@ def choose_settings(
     limit = (
         process_memory() if memory_limit is None else _whole_number("memory_limit", memory_limit)
     )
-    return Settings(engine, threads, bool(optimize), min(limit, sys.maxsize))
+    limit = min(limit, sys.maxsize)
+    return Settings(engine, threads, bool(optimize), limit, keeps_memory=keeps_memory)
 
 
 def _whole_number(name: str, number: float) -> int:

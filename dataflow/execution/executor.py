@@ -51,6 +51,10 @@ class Executor:
         finally:
             self._idle.append(workspace)
 
+    def give_memory_back(self) -> None:
+        """Drops the workspaces that no caller is using."""
+        self._idle.clear()
+
     def run_stage(self, bound: BoundStage, values: Sequence[Any]) -> list[Any]:
         results: list[Any] = bound.run(values)
         return results

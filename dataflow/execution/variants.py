@@ -56,6 +56,10 @@ class ExecutorVariants:
                 self._forget_weights(dropped.planner.graph)
         return executor, inputs
 
+    def give_memory_back(self) -> None:
+        for executor in (self.main, *self.variants.values()):
+            executor.give_memory_back()
+
     def _forget_weights(self, graph: Graph) -> None:
         """Those packed from the constants that a variant folded for itself."""
         shared = [*self.model.graph.constants.values(), *self.main.planner.graph.constants.values()]

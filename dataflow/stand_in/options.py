@@ -16,6 +16,7 @@ from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError, ModelError
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+_SHRINKING_ENTRY = "memory.enable_memory_arena_shrinkage"
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 
 
@@ -44,7 +45,7 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SessionOptions:
     """Threads, the optimisation level, profiling and added data take effect. The rest is kept."""
 
@@ -52,6 +53,7 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
@@ -62,9 +64,8 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
-    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     use_per_session_threads: bool = True
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
     _initializers: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
     _files: dict[str, memoryview] = field(default_factory=dict, repr=False, compare=False)
 
@@ -112,7 +113,7 @@ class SessionOptions:
         raise ModelError(f"{path!r} is built for onnxruntime; `dataflow.register` adds operators")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunOptions:
     """`terminate` refuses new runs and stops loops. The rest is without effect."""
 
@@ -120,8 +121,8 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
     terminate: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -180,6 +181,16 @@ def stopping_for(run_options: Any) -> AbstractContextManager[None]:
     if run_options.terminate:
         raise ExecutionError("the run was not started, because its terminate flag is set")
     return stopped_by(lambda: bool(run_options.terminate))
+
+
+def asks_to_shrink(run_options: Any) -> bool:
+    """The entry lists devices, as in "cpu:0;gpu:0"."""
+    if isinstance(run_options, RunOptions):
+        return "cpu" in run_options._entries.get(_SHRINKING_ENTRY, "")
+    try:
+        return "cpu" in run_options.get_run_config_entry(_SHRINKING_ENTRY)
+    except (AttributeError, RuntimeError):  # onnxruntime's own options, without the entry
+        return False
 
 
 def _check_counts(**lists: Sequence[Any]) -> None:

@@ -189,14 +189,14 @@ def test_a_sparse_tensor_takes_flat_indices_or_coordinates(indices):
 def test_a_sequence_given_to_an_operator_without_a_schema(one):
     proto = model(one, opset=9, domains={"com.microsoft": 1})
     proto.graph.input.append(helper.make_tensor_sequence_value_info("x", TensorProto.FLOAT, None))
-    with pytest.raises(ShapeError, match=r"input 0 \('x'\) must be a tensor"):
+    with pytest.raises(ModelError, match=r"input 0 \('x'\) must be a tensor"):
         dataflow.InferenceSession(proto)
 
 
 def test_a_sequence_where_a_tensor_belongs():
     proto = model(node("Neg", "x", name="neg"))
     proto.graph.input.append(helper.make_tensor_sequence_value_info("x", TensorProto.FLOAT, None))
-    with pytest.raises(ShapeError, match=r"'neg': input 0 \(X\) must be a tensor"):
+    with pytest.raises(ModelError, match=r"'neg': input 0 \(X\) must be a tensor"):
         dataflow.InferenceSession(proto)
 
 

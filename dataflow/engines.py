@@ -10,6 +10,7 @@ from dataflow.execution.numpy_engine import NumpyEngine
 from dataflow.planning.engine import Engine
 from dataflow.settings import Settings
 from dataflow.steady_state import NotSteadyError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.sheltering import imported
 from tensor_map.weights import WeightStore
 
@@ -31,6 +32,7 @@ def _native_engine() -> type[Engine] | None:
     except NotSteadyError:
         raise
     except Exception as error:  # a missing or broken llvmlite fails in many ways
+        reraise_interruption(error)
         warnings.warn(f"LLVM cannot load ({error}); using the NumPy engine", RuntimeWarning, 5)
         return None
     native: type[Engine] = engine.NativeEngine

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError
+from tensor_map.interruptions import reraise_interruption
 
 
 class CompileError(ExecutionError):
@@ -32,4 +33,5 @@ def reported_as(kind: type[DataflowError], doing: str) -> Iterator[None]:
     except MemoryError as error:
         raise MemoryLimitError(f"the process ran out of memory while {doing}") from error
     except Exception as error:
+        reraise_interruption(error)
         raise kind(f"unexpected {type(error).__name__} while {doing}: {error}") from error

@@ -25,6 +25,7 @@ from tensor_map.dtypes import (
     is_integer,
 )
 from tensor_map.errors import FeedError, MemoryLimitError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -143,6 +144,7 @@ def _as_array(value: Any, dtype: DType | None) -> Array:
     except MemoryError:
         raise
     except Exception as error:  # it comes from the caller's own class, and may be of any kind
+        reraise_interruption(error)
         uneven = isinstance(value, list | tuple) and isinstance(error, ValueError)
         raise _Misfit(
             "rows of different lengths" if uneven else f"{type(value).__name__} ({error})"

@@ -16,6 +16,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from dataflow.loading.files import read_proto
 from tensor_map.errors import DataflowError, ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager
 
 _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
@@ -63,6 +64,7 @@ class Pretrained:
             tokenizer = tokenizers.Tokenizer.from_str(text)
             return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0
         except Exception as error:  # older releases raise nothing narrower
+            reraise_interruption(error)
             raise self.unreadable("tokenizer.json", error) from error
 
     def read_json(self, name: str, kind: type = dict) -> Any:
@@ -72,6 +74,7 @@ class Pretrained:
             try:
                 self._parsed[name] = kind() if path is None else json.loads(path.read_bytes())
             except (OSError, ValueError) as error:
+                reraise_interruption(error)
                 raise self.unreadable(name, error) from error
         if not isinstance(self._parsed[name], kind):
             raise self.unreadable(name, f"it holds no {kind.__name__}")
@@ -105,6 +108,7 @@ class Pretrained:
         try:
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # which kind depends on the release and its HTTP client
+            reraise_interruption(error)
             if self._is_absent(name, error):
                 return None
             raise ModelError(

@@ -11,6 +11,7 @@ from nodes.support.input_types import InputType
 from nodes.support.signature import convert_attribute, signature_of
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, MemoryLimitError, ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.mapping import read, write
 
 Step: TypeAlias = Callable[[], object]
@@ -61,6 +62,7 @@ class Node:
         except MemoryError as error:
             raise MemoryLimitError(f"{self}: {str(error) or 'out of memory'}") from error
         except Exception as error:
+            reraise_interruption(error)
             raise ModelError(f"{self}: {error}") from error
 
     def prepare(self) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 
 from tensor_map.dimensions import ceiling_divide
+from tensor_map.interruptions import reraise_interruption, suppress_own
 
 _ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -28,7 +28,7 @@ def core_limits() -> list[int]:
 
 def _groups() -> list[Path]:
     """A container sees its own group as the root; a service's is further down."""
-    with suppress(OSError):
+    with suppress_own(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             if line.startswith("0::/"):
                 group = Path(line.removeprefix("0::/"))
@@ -40,5 +40,6 @@ def _numbers_in(path: Path) -> list[int]:
     """None where the file is absent, or says "max"."""
     try:
         return [int(word) for word in path.read_text().split()]
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        reraise_interruption(error)
         return []

@@ -18,12 +18,12 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import IO, Any, Protocol
 
 import numpy as np
 
 from tensor_map.dtypes import UINT8, Array
+from tensor_map.interruptions import reraise_interruption, suppress_own
 from tensor_map.memory import aligned
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
@@ -91,7 +91,8 @@ class Pager:
         try:
             file, place = self._reserve(array.nbytes)
             _write(file, array.reshape(-1).view(UINT8))
-        except OSError:
+        except OSError as error:
+            reraise_interruption(error)
             self._stop()
             return array
         return place.view(array.dtype).reshape(array.shape)
@@ -107,7 +108,8 @@ class Pager:
             return _filled(np.empty(nbytes, UINT8), source)
         try:
             file, place = self._reserve(nbytes)
-        except OSError:
+        except OSError as error:
+            reraise_interruption(error)
             self._stop()
             return _filled(np.empty(nbytes, UINT8), source)
         space = np.empty(min(nbytes, _CHUNK), UINT8)
@@ -115,7 +117,8 @@ class Pager:
             chunk = _filled(space[: nbytes - start], source)
             try:
                 _write(file, chunk)
-            except OSError:  # the disk is full
+            except OSError as error:  # the disk is full
+                reraise_interruption(error)
                 self._stop()
                 rest = _filled(np.empty(nbytes - start - len(chunk), UINT8), source)
                 return np.concatenate([place[:start], chunk, rest])
@@ -198,7 +201,7 @@ def _folders() -> list[str | None]:
 
 def _file_on_disk(folders: Iterable[str | None], nbytes: int) -> IO[bytes]:
     for folder in folders:
-        with suppress(OSError):
+        with suppress_own(OSError):
             file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
             disk = os.fstatvfs(file.fileno())
             if disk.f_bavail * disk.f_frsize >= nbytes + _ROOM_LEFT and not _is_in_memory(file):
@@ -213,7 +216,8 @@ def _is_in_memory(file: IO[bytes]) -> bool:
 
     try:
         fcntl.fcntl(file, fcntl.F_GET_SEALS)
-    except OSError:
+    except OSError as error:
+        reraise_interruption(error)
         return False
     return True
 

@@ -9,25 +9,30 @@ import logging  # noqa: F401  (imports need its lock, so a fork must take ours f
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeVar
 
 from tensor_map.collection import making_lasting_objects
+from tensor_map.interruptions import is_handler, reraise_interruption
 
 Result = TypeVar("Result")
 
-_lock = threading.RLock()
+_STACK_BYTES = 8 << 20  # what a main thread has
+
+_lock: Any = threading.RLock()
+_starting = threading.RLock()  # the size of a new thread's stack is one setting for the process
 _imported: dict[str, ModuleType] = {}
 
 
 def sheltered(job: Callable[[], Result]) -> Result:
     """Runs a job to its end, and no other meanwhile. A fork, and the process's exit, wait for it.
 
-    Python raises interrupts in the main thread alone, so that thread has another do the job. It can
-    still be interrupted while it waits. A job that imports must not be started during an import of
-    our own modules, whose locks it may need.
+    A new thread does the job: Python raises interrupts in the main thread alone, and any thread's
+    stack may be too small for LLVM. The caller can still be interrupted while it waits. A job that
+    imports must not be started during an import of our own modules, whose locks it may need.
     """
     results: list[Result] = []
     errors: list[BaseException] = []
@@ -42,7 +47,7 @@ def sheltered(job: Callable[[], Result]) -> Result:
             errors.append(error)
         running.release()
 
-    if not _started_elsewhere(run):
+    if _may_hold_what_a_job_needs() or not _started_elsewhere(run):
         run()
     running.acquire()
     if errors:
@@ -51,8 +56,9 @@ def sheltered(job: Callable[[], Result]) -> Result:
 
 
 def between_jobs() -> AbstractContextManager[bool]:
-    """No job is under way inside it, and none may be started there."""
-    return _lock
+    """No job is under way inside it."""
+    lock: AbstractContextManager[bool] = _lock
+    return lock
 
 
 def imported(name: str) -> ModuleType:
@@ -77,13 +83,28 @@ class LazyModule:
         return getattr(imported(self._name), name)
 
 
+def _may_hold_what_a_job_needs() -> bool:
+    """Inside another job, or in a signal handler that has interrupted an import and its locks."""
+    if _lock._is_owned():
+        return True
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # from the innermost
+    while frames and not frames[-1].f_code.co_filename.startswith("<frozen importlib"):
+        frames.pop()
+    return any(is_handler(frame, frame.f_back) for frame in frames)
+
+
 def _started_elsewhere(run: Callable[[], None]) -> bool:
-    if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
+    if sys.is_finalizing():
         return False
-    try:
-        _thread.start_new_thread(run, ())
-    except RuntimeError:  # the process is exiting, or may have no more threads
-        return False
+    with _starting:
+        programs_size = _thread.stack_size(_STACK_BYTES)
+        try:
+            _thread.start_new_thread(run, ())
+        except RuntimeError as error:  # the process is exiting, or may have no more threads
+            reraise_interruption(error)
+            return False
+        finally:
+            _thread.stack_size(programs_size)
     return True
 
 
@@ -93,14 +114,14 @@ def _wait_for_job() -> None:
         pass
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+def _renew_locks() -> None:
+    global _lock, _starting
+    _lock, _starting = threading.RLock(), threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lambda: _lock.acquire(),
         after_in_parent=lambda: _lock.release(),
-        after_in_child=_renew_lock,
+        after_in_child=_renew_locks,
     )

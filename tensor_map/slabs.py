@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import UINT8, Array, DType
+from tensor_map.interruptions import reraise_interruption, suppress_own
 from tensor_map.memory import ALIGNMENT, address_of, aligned_zeros
 from tensor_map.weights import WeightStore
 
@@ -46,8 +46,9 @@ def _new_slab(nbytes: int) -> memoryview:
     try:
         pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
+        reraise_interruption(error)
         raise MemoryError(str(error)) from error
-    with suppress(OSError):  # the system may have no huge pages
+    with suppress_own(OSError):  # the system may have no huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
     first = -address_of(np.frombuffer(pages, UINT8)) % _HUGE_PAGE
     return memoryview(pages)[first : first + nbytes]

@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager
 
 Bytes: TypeAlias = bytes | bytearray | memoryview | Array
@@ -55,6 +56,7 @@ class ExternalData:
                 file.seek(offset)
                 return pager.read(file, nbytes)
         except (OSError, ValueError, TypeError, EOFError) as error:
+            reraise_interruption(error)
             cause = getattr(error, "strerror", error)
             raise ModelError(f"{what} cannot be read: {cause}") from error
 

@@ -17,6 +17,7 @@ from dataflow.loading.external import Bytes, ExternalData
 from dataflow.loading.weights import read_apart
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.memory import format_bytes
 from tensor_map.paging import Pager
 
@@ -88,6 +89,7 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
             parsed = _read(file, path.stat().st_size, what, pager)
         return parsed._replace(external=ExternalData(path.parent.resolve()))
     except (OSError, ValueError) as error:
+        reraise_interruption(error)
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
 
 

@@ -24,6 +24,7 @@ from tensor_map.dtypes import (
     is_float,
 )
 from tensor_map.errors import DataflowError, ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.memory import check_memory
 from tensor_map.paging import Pager, release
 from tensor_map.specs import freeze
@@ -57,6 +58,7 @@ class TensorReader:
         except DataflowError as error:
             raise type(error)(f"{_label(proto)}: {error}") from error
         except (ValueError, TypeError, IndexError, OverflowError) as error:
+            reraise_interruption(error)
             raise ModelError(
                 f"{_label(proto)}: its data does not fit its type and shape, "
                 f"{dtype_name(dtype)}{shape}"
@@ -145,5 +147,6 @@ def _scattered(values: Array, indices: Array, shape: list[int]) -> Array:
         )
         dense.reshape(-1)[places] = values
     except (ValueError, TypeError, IndexError) as error:
+        reraise_interruption(error)
         raise ModelError(f"its indices do not fit its shape, {shape}") from error
     return dense

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from tensor_map.dtypes import Array
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import LEAST_PAGED, Pager
 
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
@@ -35,7 +36,8 @@ def read_apart(
     weights: dict[str, Array] = {}
     try:
         return _message(file, size, _TAGS_TO_WEIGHTS, pager, weights), weights
-    except (ValueError, LookupError, EOFError, DecodeError):
+    except (ValueError, LookupError, EOFError, DecodeError) as error:
+        reraise_interruption(error)
         return None
 
 

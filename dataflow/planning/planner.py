@@ -16,6 +16,7 @@ from dataflow.steady_state import NotSteadyError, announce
 from nodes.node import Node
 from tensor_map.caching import BoundedCache
 from tensor_map.collection import collector_paused
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.recording import Guard, Recording, Replayed
 
 PLAN_BUDGET = 32 << 20  # bytes of plans kept for each graph
@@ -69,7 +70,8 @@ class Planner:
             return self._plan(start, signature, recording)
         except (NeedsElements, NotSteadyError):
             raise
-        except Exception:  # the exact plan fails too if the inputs are at fault, and says why
+        except Exception as error:  # if the inputs are at fault, the exact plan says why
+            reraise_interruption(error)
             cause = recording.cause
         kept = self._plan(start, signature)
         kept.stage.pinned_by = [cause] if isinstance(cause, Node) else []

@@ -14,6 +14,7 @@ from dataflow.stand_in.values import OrtValue
 from nodes.control_flow.stopping import stopped_by
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError, ModelError
+from tensor_map.interruptions import reraise_interruption, suppress_own
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _SHRINKING_ENTRY = "memory.enable_memory_arena_shrinkage"
@@ -162,7 +163,7 @@ def with_supplied_data(source: Source, options: Any) -> Source:
     """The model, with the initializers and files that the options hold for it."""
     initializers, files = getattr(options, "_initializers", {}), getattr(options, "_files", {})
     folder = None
-    with suppress(AttributeError, RuntimeError):
+    with suppress_own(AttributeError, RuntimeError):
         folder = options.get_session_config_entry(_FOLDER_ENTRY)
     if isinstance(source, SuppliedModel) or not (initializers or files or folder):
         return source
@@ -189,7 +190,8 @@ def asks_to_shrink(run_options: Any) -> bool:
         return "cpu" in run_options._entries.get(_SHRINKING_ENTRY, "")
     try:
         return "cpu" in run_options.get_run_config_entry(_SHRINKING_ENTRY)
-    except (AttributeError, RuntimeError):  # onnxruntime's own options, without the entry
+    except (AttributeError, RuntimeError) as error:  # onnxruntime's own options, without the entry
+        reraise_interruption(error)
         return False
 
 

@@ -17,6 +17,7 @@ from tensor_map.dimensions import UndecidedError, is_number
 from tensor_map.dtypes import Array
 from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.mapping import read
 from tensor_map.memory import check_memory
 from tensor_map.recording import is_recorded
@@ -101,11 +102,12 @@ def evaluate(node: Node, inputs: Sequence[Any], memory_limit: int) -> list[Any]:
 
 
 def blame(node: Node, error: Exception) -> DataflowError:
-    """`error` as one of ours that names the node."""
+    """`error` as one of ours that names the node. What a signal handler raised is raised again."""
     return _kind_of(error, ExecutionError)(f"{node}: {str(error) or type(error).__name__}")
 
 
 def _kind_of(error: Exception, otherwise: type[DataflowError]) -> type[DataflowError]:
+    reraise_interruption(error)
     if isinstance(error, MemoryError):
         return MemoryLimitError
     return type(error) if isinstance(error, DataflowError) else otherwise

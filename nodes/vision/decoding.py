@@ -14,6 +14,7 @@ from nodes.support.axes import require_rank
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError, ShapeError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.specs import TensorSpec
 
 # The standard's own list. Some of Pillow's other formats run external programs.
@@ -43,6 +44,7 @@ class ImageDecoder(Node):
             if image.mode.startswith("I;16"):  # converting would clip it, not scale it
                 image = Image.fromarray((np.asarray(image) >> 8).astype(UINT8))
             pixels = np.atleast_3d(np.array(image.convert("L" if self.channels == 1 else "RGB")))
-        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            reraise_interruption(error)
             return np.empty((0, 0, self.channels), UINT8)  # as the standard asks, for any reason
         return pixels[..., ::-1].copy() if self.pixel_format == "BGR" else pixels

@@ -17,6 +17,7 @@ from dataflow.execution.variants import make_executor
 from dataflow.loading.model import Model
 from dataflow.loading.outline import filled_in
 from tensor_map.errors import DataflowError
+from tensor_map.interruptions import reraise_interruption
 
 _LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
 
@@ -52,6 +53,7 @@ def onnxruntime_values(
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             results = session.run(names, {n: one for n, one in feeds.items() if one is not None})
         except Exception as error:  # its errors share no base class
+            reraise_interruption(error)
             reason = " ".join(str(error).replace(path, "the file").split())
             raise DataflowError(f"onnxruntime cannot run this model: {reason}") from error
     return dict(zip(names, results, strict=True))

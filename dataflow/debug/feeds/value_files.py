@@ -19,6 +19,7 @@ from dataflow.feeds import suggestion
 from dataflow.loading.tensors import read_tensor
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
 
 _SUFFIXES = (".npy", ".npz", ".pb", ".json")
@@ -65,10 +66,12 @@ class FeedReader:
                     return self._read_proto(path, name)
             raise FeedError(f"{str(path)!r} is not a {_FORMATS} file")
         except OSError as error:
+            reraise_interruption(error)
             raise FeedError(f"cannot read {str(path)!r}: {error.strerror or error}") from None
         except FeedError:
             raise
         except _UNREADABLE as error:
+            reraise_interruption(error)
             raise FeedError(f"cannot read {str(path)!r}: {error}") from None
 
     def _read_folder(self, folder: Path) -> None:

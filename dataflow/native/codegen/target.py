@@ -11,6 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tensor_map.dtypes import DType
+from tensor_map.interruptions import reraise_interruption
 
 CACHE_LINE = 64  # bytes
 
@@ -49,7 +50,8 @@ def host() -> Target:
         raise RuntimeError(f"DATAFLOW_TARGET is {forced!r}; expected baseline, 4, 8 or 16")
     try:
         features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # some systems do not tell
+    except RuntimeError as error:  # some systems do not tell
+        reraise_interruption(error)
         features = ""
     if triple.startswith(("aarch64", "arm64")) and _has_dot_product():
         features = f"{features},+dotprod".lstrip(",")
@@ -65,5 +67,6 @@ def _has_dot_product() -> bool:
     """On AArch64, where LLVM leaves it out of the host's features."""
     try:
         return "asimddp" in Path("/proc/cpuinfo").read_text().split()
-    except OSError:
+    except OSError as error:
+        reraise_interruption(error)
         return sys.platform == "darwin"  # every Apple processor that runs macOS has it

@@ -15,6 +15,7 @@ from dataflow.native.jit import linker
 from dataflow.native.jit.cache import ObjectCode, chosen_cache
 from dataflow.native.jit.naming import is_lasting
 from dataflow.steady_state import announce
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.sheltering import sheltered
 
 Writer: TypeAlias = Callable[[Builder], None]
@@ -82,10 +83,10 @@ def _compile(symbol: str, name: str, write: Writer) -> None:
 
 @contextmanager
 def _reported(symbol: str, name: str) -> Iterator[None]:
-    """Only for llvmlite's own classes of error: a signal handler may raise any other here."""
     try:
         yield
     except (RuntimeError, LookupError, ValueError) as error:
+        reraise_interruption(error)
         _failures[symbol] = f"the kernel {name} cannot be compiled ({error})"
         raise CompileError(_failures[symbol]) from error
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from dataflow import installation
 from dataflow.native.codegen.target import host
+from tensor_map.sheltering import sheltered
 
 _LASTING, _PASSING = "dataflow.kernel.", "dataflow.passing."
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
@@ -64,5 +65,5 @@ def spelling(value: object) -> str | None:
 
 @functools.cache
 def _surroundings() -> str | None:
-    source = installation.source_digest()
+    source = sheltered(installation.source_digest)  # it would take a time-out for a missing file
     return source and repr((source, llvmlite.__version__, np.__version__, sys.version, host()))

@@ -1,0 +1,46 @@
+"""Tells what a signal handler raised from the errors of our own work.
+
+A handler runs between any two of our lines, and may raise any class: `signal.alarm` recipes raise
+TimeoutError, which is an OSError, and Celery's soft limit raises a plain Exception. It must reach
+the caller as it is. So a clause that catches Exception, OSError or RuntimeError, or ValueError
+around long work, starts with `reraise_interruption(error)`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import signal
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from tensor_map.errors import DataflowError
+
+
+def reraise_interruption(error: BaseException) -> None:
+    """Raises `error` again if it came out of a signal handler."""
+    if isinstance(error, DataflowError):
+        return
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in itertools.pairwise(frames):
+        if is_handler(frame, interrupted):
+            raise error
+
+
+@contextmanager
+def suppress_own(*kinds: type[Exception]) -> Iterator[None]:
+    """`contextlib.suppress`, but not of what a signal handler raises."""
+    try:
+        yield
+    except kinds as error:
+        reraise_interruption(error)
+
+
+def is_handler(frame: FrameType, caller: FrameType | None) -> bool:
+    """A handler is given the frame that it interrupts. If it deletes that, its code tells."""
+    for value in list(frame.f_locals.values()) if caller is not None else ():
+        if value is caller or (type(value) is tuple and value and value[-1] is caller):
+            return True
+    handlers = map(signal.getsignal, range(1, signal.NSIG))
+    return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)

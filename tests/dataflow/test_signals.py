@@ -1,0 +1,170 @@
+"""What a signal handler raises reaches the caller as it is, and a handler may run a model."""
+
+import functools
+import gc
+import itertools
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import dataflow
+from tensor_map.interruptions import reraise_interruption
+from tests.dataflow.test_interrupts import PACKAGES, ROOT
+from tests.support import model, node, normal
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
+
+
+class SoftLimitError(Exception):
+    pass
+
+
+def run_program(program):
+    words = [sys.executable, "-c", program]
+    return subprocess.check_output(words, cwd=ROOT, text=True, timeout=120).split()
+
+
+def outcome_of(action, error, after_calls):
+    """A trace function is given the frame that it interrupts, just as a handler is."""
+    calls, raised = itertools.count(), []
+
+    def trace(frame, event, _):
+        code = frame.f_code
+        is_generator = code.co_flags & 0x20  # Python drops what one raises as it is collected
+        is_ours = code.co_filename.startswith(PACKAGES)
+        if is_ours and not is_generator and next(calls) == after_calls:
+            raised.append(error)
+            raise error
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    except Exception as caught:
+        return "unchanged" if caught is error else repr(caught)
+    finally:
+        sys.settrace(earlier)
+        gc.enable()
+    return "swallowed" if raised else "finished"
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, RuntimeError, SoftLimitError])
+def test_an_exception_anywhere_reaches_the_caller_unchanged(kind, engine, tmp_path):
+    nodes = [node("MatMul", "x w", "h"), node("Tanh", "h", "t"), node("NonZero", "t")]
+    proto = model(nodes, {"x": ["n", 24]}, constants={"w": normal(24, 24)})
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True)
+
+    def job():
+        session = dataflow.InferenceSession(tmp_path / "model.onnx", engine=engine)
+        for rows in (2, 3):
+            session.run(None, {"x": np.ones((rows, 24)).tolist()})
+
+    job()
+    for calls in itertools.chain(range(60), itertools.count(60, 131)):
+        outcome = outcome_of(job, kind(), calls)
+        if outcome == "finished":
+            break
+        assert outcome == "unchanged", calls
+    assert calls > 1000
+
+
+def named(number, frame):
+    raise TimeoutError
+
+
+def starred(*_):
+    raise TimeoutError
+
+
+def deleting(number, frame):
+    del number, frame
+    raise TimeoutError
+
+
+def resetting(extra, number, frame):
+    signal.signal(number, signal.SIG_IGN)
+    named(0, None)
+
+
+@pytest.mark.parametrize("handler", [named, starred, deleting, functools.partial(resetting, 1)])
+def test_handlers_are_known_however_they_are_written(handler):
+    earlier = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(TimeoutError):
+            try:
+                signal.raise_signal(signal.SIGUSR1)
+            except OSError as error:
+                reraise_interruption(error)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+
+
+def test_the_same_class_from_a_file_is_still_a_model_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(type(tmp_path), "open", lambda *_, **__: named(0, None))
+    with pytest.raises(dataflow.ModelError, match="cannot read"):
+        dataflow.InferenceSession(tmp_path / "model.onnx")
+
+
+def test_a_timeout_in_the_first_load_leaves_the_native_engine():
+    program = """
+import signal, sys, threading, dataflow
+from tests.dataflow.test_interrupts import weighted, weight_of
+
+class SignalsAsLlvmLoads:
+    def find_spec(self, name, *_):
+        if name == "dataflow.native.engine":
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+def expire(*_):
+    raise TimeoutError
+
+signal.signal(signal.SIGUSR1, expire)
+sys.meta_path.insert(0, SignalsAsLlvmLoads())
+try:
+    weighted(1, engine="native")
+except TimeoutError:
+    session = weighted(2, engine="native")
+    print(session._executors.engine.is_native, weight_of(session))
+"""
+    assert run_program(program) == ["True", "2.0"]
+
+
+@pytest.mark.parametrize("during", ["import colorsys", "with between_jobs(): interrupt()"])
+def test_a_handler_runs_a_first_model_while_a_lock_is_held(during):
+    program = f"""
+import signal, sys
+from tensor_map.sheltering import between_jobs
+from tests.dataflow.test_interrupts import weighted, weight_of
+
+def interrupt():
+    signal.raise_signal(signal.SIGUSR1)
+
+class SignalsUnderTheImportLock:
+    def find_spec(self, name, *_):
+        if name == "colorsys":
+            interrupt()
+
+signal.signal(signal.SIGUSR1, lambda *_: print(weight_of(weighted(3))))
+sys.meta_path.insert(0, SignalsUnderTheImportLock())
+{during}
+"""
+    assert run_program(program) == ["3.0"]
+
+
+def test_small_stacks_are_enough_and_stay_the_programs_choice():
+    program = """
+import os, threading
+os.environ["DATAFLOW_CACHE"] = "off"
+threading.stack_size(128 << 10)
+from tests.dataflow.test_interrupts import weighted, weight_of
+
+thread = threading.Thread(target=lambda: print(weight_of(weighted(4, engine="native"))))
+thread.start()
+thread.join()
+print(threading.stack_size() >> 10)
+"""
+    assert run_program(program) == ["4.0", "128"]

@@ -10,7 +10,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.jit import compiler
 from dataflow.native.jit.calls import Call, CompiledKernel
-from dataflow.native.jit.naming import symbol_for
+from dataflow.native.jit.naming import exact_key, symbol_for
 from dataflow.native.jit.signatures import Signature
 from tensor_map.dtypes import DType
 
@@ -53,13 +53,14 @@ class Kernel:
     def _compiled(
         self, variant: Mapping[str, Hashable], form: Sequence[int | DType]
     ) -> CompiledKernel:
-        key = (*variant.values(), *form)
+        choices = (*variant.values(), *form)
+        key = exact_key(choices)
         if key not in self._variants:
 
             def write(k: Builder) -> None:
                 self.generate(k, **self.signature.receive(k, variant, form), **variant)
 
-            name, symbol = self.generate.__name__, symbol_for(self.generate, key)
+            name, symbol = self.generate.__name__, symbol_for(self.generate, choices)
             address = compiler.address_of(symbol, name, write)
             self._variants.setdefault(key, CompiledKernel(name, symbol, address, self.needs_lock))
         return self._variants[key]

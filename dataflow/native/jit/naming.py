@@ -8,7 +8,7 @@ import functools
 import hashlib
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import llvmlite
 import numpy as np
@@ -19,6 +19,7 @@ from tensor_map.sheltering import sheltered
 
 _LASTING, _PASSING = "dataflow.kernel.", "dataflow.passing."
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
+_FLOATS = (float, np.floating)
 _serials = itertools.count()
 
 
@@ -39,6 +40,17 @@ def is_lasting(symbol: str) -> bool:
 
 def is_kernel(symbol: str) -> bool:
     return symbol.startswith((_LASTING, _PASSING))
+
+
+def exact_key(value: Hashable) -> Hashable:
+    """For a dict, where 0.0 would equal -0.0 and NaN nothing. It is quicker than `spelling`."""
+    if isinstance(value, tuple):
+        return tuple(map(exact_key, value))
+    if isinstance(value, _FLOATS):
+        return type(value), float(value).hex()
+    if isinstance(value, frozenset) or hasattr(value, "__dataclass_fields__"):
+        return value, spelling(value)
+    return value
 
 
 def spelling(value: object) -> str | None:

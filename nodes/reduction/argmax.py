@@ -24,6 +24,8 @@ class ArgExtreme(Node):
     def determine_output_shape(self, data: TensorSpec) -> TensorSpec:
         if data.dtype == STRING:
             raise ShapeError("its input must be numbers")
+        if data.rank == 0 and self.axis in (0, -1):  # as for the Reduce operators
+            return TensorSpec.of(np.zeros((), INT64))
         axis = normalize_axis(self.axis, data.rank)
         shape = (*data.shape[:axis], *[1] * self.keepdims, *data.shape[axis + 1 :])
         if data.shape[axis] == 0 and 0 not in shape:

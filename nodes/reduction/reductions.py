@@ -13,7 +13,7 @@ from nodes.reduction.statistics import (
     statistic_of,
 )
 from nodes.registry import implements
-from nodes.support.axes import normalize_axis, require_an_axis
+from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, copy, in_float32, in_order, known
 from tensor_map.dimensions import product_of
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
@@ -93,13 +93,15 @@ class Reduce(Node):
             return None
         if not chosen and not self.noop_with_empty_axes:
             return tuple(range(rank))
+        if rank == 0 and set(chosen) <= {0, -1}:  # PyTorch allows it, and exports it as it stands
+            return ()
         return tuple(sorted({normalize_axis(axis, rank) for axis in chosen}))
 
     def determine_output_shape(self, x: TensorSpec, axes: TensorSpec | None = None) -> Spec:
         reduced = self.reduced_axes(x.rank, axes)
         if reduced is None:
-            require_an_axis(x, axes)
-            return sized_by_data(x.dtype, x.rank if self.keepdims else None)
+            # A scalar's rank would say all of its shape, and then no plan would read the axes.
+            return sized_by_data(x.dtype, x.rank if self.keepdims and x.rank else None)
         if self.keepdims:
             return x.with_shape([1 if axis in reduced else n for axis, n in enumerate(x.shape)])
         return x.with_shape([size for axis, size in enumerate(x.shape) if axis not in reduced])

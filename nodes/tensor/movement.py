@@ -32,6 +32,7 @@ from tensor_map.recording import allows_shortcut
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
 _FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
+_LARGEST_INTEGERS = (_FAR, (1 << 63) - 1)
 
 
 @implements("Transpose")
@@ -186,6 +187,8 @@ def _clamp(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size, i
             first, last = _position(start, size, 0, size), _position(end, size, 0, size)
             span = last - first
         else:
+            if any(allows_shortcut(end, largest) for largest in _LARGEST_INTEGERS):
+                end = -end - 1  # as in onnxruntime, it means "to the end" in either direction
             first, last = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
             span = first - last if assume_at_least(size, 1) else 0
         if is_number(span):

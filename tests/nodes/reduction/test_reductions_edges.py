@@ -15,10 +15,13 @@ RESULTS = [
     case("ReduceSumSquare", normal(2, 3), ints([]), noop_with_empty_axes=1),
     case("ReduceMean", ints([[-7, 2], [5, 2]], np.int32), ints([1])),
     case("ReduceMax", floats(3)),
+    case("ReduceMax", floats(-3), ints([0]), keepdims=0, want=[floats(-3)]),
+    case("ReduceL2", floats(-3), ints([-1]), want=[floats(3)]),
+    case("ArgMin", floats(-3), axis=-1, want=[ints(0)]),
 ]
 
 REFUSED = [
-    case("ReduceSum", floats(1), ints([0]), want="scalar|out of range"),
+    case("ReduceSum", floats(3), ints([1]), want="out of range"),
 ]
 
 

@@ -1,8 +1,10 @@
-"""Exports a scikit-learn pipeline, and scores rows one at a time, as a service would.
+"""Exports a scikit-learn pipeline, and scores rows one at a time, as a server's threads would.
 
 pip install scikit-learn skl2onnx
 python examples/row_scoring.py
 """
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from skl2onnx import to_onnx
@@ -23,15 +25,14 @@ def main() -> None:
     model = to_onnx(pipeline, rows[:1], options={"zipmap": False})
 
     session = dataflow.InferenceSession(model)
-    step = session.bind({"X": rows[:1]})
-    features, probabilities = step.inputs["X"][0], step.outputs["probabilities"][0]
 
     def score(row: np.ndarray) -> float:
-        features[...] = row
-        step()
-        return float(probabilities[1])
+        """Threads may share `run`. A bound step has one set of buffers, and is for one thread."""
+        (probabilities,) = session.run(["probabilities"], {"X": row[None]})
+        return float(probabilities[0, 1])
 
-    scores = np.array([score(row) for row in rows[500:]])
+    with ThreadPoolExecutor(4) as requests:
+        scores = np.array(list(requests.map(score, rows[500:])))
     agree = np.isclose(scores, pipeline.predict_proba(rows[500:])[:, 1], atol=1e-5)
     print(f"{agree.sum()} of {len(scores)} scores agree with scikit-learn")
 

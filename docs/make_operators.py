@@ -50,18 +50,22 @@ wins. |
 | TopK, Unique | NaN is the largest value. TopK always sorts. |
 | Softmax, LogSoftmax | Spelled out in other operators, either is fused into one node, which \
 keeps log-probabilities near zero that the separate steps would round away. |
+| Slice | As in onnxruntime, an end of the largest int32 or int64 means the start of the axis \
+when the step is negative. |
+| Reduce operators, ArgMax, ArgMin | As in PyTorch, a scalar may be reduced along axis 0 or -1. |
 | Concat | As in onnxruntime, an input with no elements is left out where its shape does not fit. |
 | GatherND | As in onnxruntime, data with a batch size of 1 serves every batch of indices. |
 | Attention and MultiHeadAttention of `com.microsoft` | The options that onnxruntime has only for \
 GPUs or for its beam search are errors: `do_rotary`, `past_present_share_buffer`, \
-`cache_indirection` and a mask of rank 4. |
+`cache_indirection` and a mask of rank 4. As in onnxruntime, a mask of one column hides nothing, \
+any other must cover every key, and the last `unidirectional` query sees every key. |
 | Loop | Without a `cond` input it still stops on the body's condition, as onnxruntime does. |
 | RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
 length zero ends with zero states. |
 | Attention | A mask with one column broadcasts at opset 23, and is padded from opset 24. With one \
-causal query and several new keys, the answer is the standard's, not onnxruntime's. The native \
-engine need not read a key or value that `is_causal`, a window or `nonpad_kv_seqlen` hides, so NaN \
-there may not reach the result. |
+causal query and several new keys, the answer is the standard's, not onnxruntime's. A key or \
+value that `is_causal`, a window or `nonpad_kv_seqlen` hides from a query is no part of its \
+result, even if it is NaN. |
 | Conv | The native engine may use Winograd's method on layers of many channels. Then a pixel \
 under a zero weight leaks in at the size of rounding, and an input that is NaN, infinite or near \
 1e38 gives NaN in its neighbours. `optimize=False` avoids the method. |

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import require_rank
 from nodes.support.composite import Composite, Definition, Operand
@@ -57,7 +58,7 @@ class MaskedAttention(Composite):
             added = score_bias if added is None else graph.add("Add", score_bias, added)
         return graph.add_several(
             4,
-            "Attention",
+            VendorAttention,
             *projections,
             added,
             *past,
@@ -67,6 +68,25 @@ class MaskedAttention(Composite):
             scale=self.scale or None,
             qk_matmul_output_mode=_SCORES_WITH_MASK,
         )
+
+    def attend_stacked(
+        self,
+        graph: Definition,
+        like: TensorSpec,
+        projections: list[Operand],
+        mask: TensorSpec | None,
+        score_bias: TensorSpec | None,
+        past: TensorSpec | None,
+    ) -> tuple[str, str]:
+        """The result and the present, where the past and the present stack keys on values."""
+        halves: list[Operand] = []
+        if past is not None:
+            require_rank(past, "past", 5)
+            graph.require_shape(past, "past", (2, *past.shape[1:]))
+            halves = [graph.add("Gather", past, np.int64(index)) for index in range(2)]
+        y, *present, _ = self.attend(graph, like, projections, mask, score_bias, halves)
+        stacked = [graph.add("Unsqueeze", half, [0]) for half in present]
+        return y, graph.add("Concat", *stacked, axis=0)
 
 
 @implements("Attention", domain=MICROSOFT_DOMAIN)
@@ -110,13 +130,7 @@ class ProjectingAttention(MaskedAttention):
             packed = graph.add("Add", packed, bias)
         widths = list(self.qkv_hidden_sizes) or [int(weights.shape[1]) // 3] * 3
         projections: list[Operand] = [*graph.add_several(3, "Split", packed, widths, axis=2)]
-        halves: list[Operand] = []
-        if past is not None:
-            require_rank(past, "past", 5)
-            halves = [graph.add("Gather", past, np.int64(index)) for index in range(2)]
-        y, *present, _ = self.attend(graph, x, projections, mask_index, attention_bias, halves)
-        stacked = [graph.add("Unsqueeze", half, [0]) for half in present]
-        return y, graph.add("Concat", *stacked, axis=0)
+        return self.attend_stacked(graph, x, projections, mask_index, attention_bias, past)
 
 
 @implements("MultiHeadAttention", domain=MICROSOFT_DOMAIN)
@@ -194,7 +208,7 @@ def _unpacked(
     def parts_of(packed: TensorSpec, name: str, count: int) -> tuple[list[Operand], list[Size]]:
         require_rank(packed, name, 5)
         batch, length, heads, _, size = packed.shape
-        require_shape(packed, name, (batch, length, heads, count, size))
+        graph.require_shape(packed, name, (batch, length, heads, count, size))
         parts = [graph.add("Gather", packed, np.int64(index), axis=3) for index in range(count)]
         width = int(heads * size)
         return [graph.add("Reshape", part, [0, 0, width]) for part in parts], [width] * count
@@ -227,9 +241,9 @@ class _HiddenKeys:
             return self._by_positions(mask, batch)
         spread = self.graph.add("Unsqueeze", mask, [1, 2] if mask.rank == 2 else [1])
         is_hidden = self.graph.add("LessOrEqual", spread, np.zeros((), mask.dtype))
-        if mask.rank == 2 and mask.shape[1] == 1:  # the one column stands for every key
-            return self.graph.add("Expand", is_hidden, self.graph.add("Unsqueeze", self.total, [0]))
-        return is_hidden
+        # One column for many keys hides none: the same number added to a row changes no weight.
+        columns = self.graph.add("Gather", self.graph.add("Shape", mask), np.int64(-1))
+        return self.graph.add("And", is_hidden, self.graph.add("Equal", columns, self.total))
 
     def _by_positions(self, mask: TensorSpec, batch: Size) -> str:
         """Where each sequence ends; then perhaps where each starts, or offsets that GPUs use."""

@@ -58,8 +58,8 @@ class EmbedLayerNormalization(Composite):
         position_ids: TensorSpec | None = None,
     ) -> tuple[Operand, ...]:
         require_rank(input_ids, "input_ids", 2)
-        require_shape(segment_ids, "segment_ids", input_ids.shape)
-        require_shape(mask, "the mask", input_ids.shape)
+        graph.require_shape(segment_ids, "segment_ids", input_ids.shape)
+        graph.require_shape(mask, "the mask", input_ids.shape)
         require_rank(gamma, "gamma", 1)
         require_shape(beta, "beta", gamma.shape)
         for table in filter(None, (word_embedding, position_embedding, segment_embedding)):

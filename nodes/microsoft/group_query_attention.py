@@ -10,6 +10,7 @@ import numpy as np
 from nodes.microsoft.group_query_attention_caches import Cache
 from nodes.microsoft.rotary import by_head, check_tables, rotated
 from nodes.nn.attention import scale_for
+from nodes.nn.weighted_values import leave_out_hidden_values
 from nodes.node import Node, Step
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import require_rank
@@ -100,6 +101,8 @@ class GroupQueryAttention(Node):
             raise ModelError(
                 f"{self.num_heads} query heads cannot share {self.kv_num_heads} key heads"
             )
+        if self.local_window_size == 0:
+            raise ModelError("a local_window_size of 0 hides every key; -1 means no window")
         if self.local_window_size > 0 and not self.causal:
             raise ModelError("local_window_size needs causal attention")
         if len(self.inputs) > len(Inputs._fields):
@@ -215,8 +218,10 @@ class GroupQueryAttention(Node):
                 rows = turned[item].reshape(*grouped.shape[:3], size)
                 np.matmul(rows, keys[:, None].swapaxes(2, 3), grouped)
                 columns = range(count - keys.shape[1], count)
-                self._weigh(weights, given, item, places[item], columns, shown)
+                hidden = self._out_of_reach(places[item], columns)
+                self._weigh(weights, given, item, hidden, columns, shown)
                 mixed[item] = (grouped @ values[:, None]).reshape(mixed.shape[1:])
+                leave_out_hidden_values(weights, values, hidden, mixed[item])
 
         return step
 
@@ -235,22 +240,26 @@ class GroupQueryAttention(Node):
             places = run if is_first_prompt else given.position_ids
         return rotated(x, places, given.cos_cache, given.sin_cache, self.rotary_interleaved)
 
+    def _out_of_reach(self, places: Array, columns: range) -> Array:
+        """For each [query, key], from their positions."""
+        (before, after), ahead = self.reach, np.array(columns) - places[:, None]
+        hidden: Array = np.zeros(ahead.shape, bool) if after is None else ahead > after
+        if before is not None:
+            hidden |= ahead < -before
+        return hidden
+
     def _weigh(
-        self, scores: Array, given: Inputs, item: int, places: Array, columns: range, shown: Any
+        self, scores: Array, given: Inputs, item: int, hidden: Array, columns: range, shown: Any
     ) -> None:
         """Turns one item's products, [head, query, key], into weights in place.
 
-        `places` and `columns` are the positions of its queries and of its keys.
+        `columns` are the positions of its keys.
         """
         scores *= self.scale_for(given.query.shape[2] // self.heads_in_query(given))
-        if self.softcap:
+        if self.softcap > 0:
             scores[...] = np.tanh(scores / self.softcap) * self.softcap
         if (bias := given.attention_bias) is not None:
             scores += bias[item % len(bias), :, :, columns.start : columns.stop]
-        (before, after), ahead = self.reach, np.array(columns) - places[:, None]
-        hidden = np.zeros(ahead.shape, bool) if after is None else ahead > after
-        if before is not None:
-            hidden |= ahead < -before
         if shown is not None and self.qk_output == 1:
             _show(np.where(hidden, 0, scores), columns, shown[item])
         scores[:, hidden] = -np.inf

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from nodes.microsoft.attention import MaskedAttention
 from nodes.microsoft.embedding import EmbedLayerNormalization
 from nodes.microsoft.integer_products import real_product
@@ -62,15 +60,7 @@ class QAttention(MaskedAttention):
         left = (x, scalar(graph, x_scale, "the input's scale"), x_zero)
         packed = real_product(graph, left, (weights, weights_scale, weights_zero), bias)
         thirds: list[Operand] = [*graph.add_several(3, "Split", packed, axis=2, num_outputs=3)]
-        pasts: list[Operand] = []
-        if past is not None:
-            require_rank(past, "past", 5)
-            pasts = [graph.add("Gather", past, np.int64(half)) for half in range(2)]
-        like = x.with_dtype(bias.dtype)
-        y, *presents, _ = self.attend(graph, like, thirds, mask_index, None, pasts)
-        return y, graph.add(
-            "Concat", *(graph.add("Unsqueeze", one, [0]) for one in presents), axis=0
-        )
+        return self.attend_stacked(graph, x.with_dtype(bias.dtype), thirds, mask_index, None, past)
 
 
 @implements("QEmbedLayerNormalization", domain=MICROSOFT_DOMAIN)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nodes.elementwise.arithmetic import require_floats
+from nodes.nn.weighted_values import leave_out_hidden_values
 from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
@@ -26,7 +27,11 @@ from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
 
 @implements("Attention", since=23)
 class Attention(Node):
-    """Inside, every tensor has the axes [batch, head, position, feature]."""
+    """Inside, every tensor has the axes [batch, head, position, feature].
+
+    A key that is padding, or out of a query's reach, is no part of that query's result, and nor is
+    its value. One that the mask rules out has a weight of zero.
+    """
 
     is_causal: bool = False
     kv_num_heads: int | None = None
@@ -71,7 +76,7 @@ class Attention(Node):
                 shape = (*new.shape[:2], past_key.shape[2], new.shape[3])
                 require_shape(past, f"past_{name}", shape)
         if mask is not None:
-            _check_mask(mask.shape, (batch, heads, queries, total))
+            self.check_mask(mask.shape, (batch, heads, queries, total))
         if lengths is not None:
             require_shape(lengths, "nonpad_kv_seqlen", (batch,))
             require_integers(lengths, "nonpad_kv_seqlen")
@@ -79,6 +84,22 @@ class Attention(Node):
         y = (batch, heads, queries, size) if q.rank == 4 else (batch, queries, heads * size)
         present = [one.with_shape((*one.shape[:2], total, one.shape[3])) for one in (keys, values)]
         return (q.with_shape(y), *present, q.with_shape((batch, heads, queries, total)))
+
+    def check_mask(self, mask: Shape, scores: Shape) -> None:
+        """The last axis may be short. Symbolic sizes are left to the plan."""
+
+        def are_known(*sizes: Size) -> bool:
+            return all(is_number(size) for size in sizes)
+
+        pairs = list(zip(mask[::-1], scores[::-1], strict=False))
+        too_long = any(are_known(size, full) and size > max(full, 1) for size, full in pairs[:1])
+        unequal = any(are_known(size, full) and size not in (1, full) for size, full in pairs[1:])
+        if len(mask) > 4 or too_long or unequal:
+            raise ShapeError(f"a mask of shape {list(mask)} does not fit scores of {list(scores)}")
+
+    def last_position(self, queries: int, past: int, total: int) -> int:
+        """Where the last query stands among the keys. The others follow the past, in order."""
+        return past + queries - 1
 
     @property
     def reach(self) -> tuple[int | None, int | None]:
@@ -109,20 +130,23 @@ class Attention(Node):
         v = _after(past_value, v, present_value, scratch, steps)
         scaled, scores = scratch.like(q), scratch((*q.shape[:3], k.shape[2]), q.dtype)
         steps.append(call(np.multiply, q, scale_for(self.scale, q.shape[3]), scaled))
+        past = 0 if past_key is None else past_key.shape[2]
+        hidden, hiding = self._hide(scores, past, lengths, scratch)
         phases = (
             [_grouped_product(scaled, k.swapaxes(2, 3), scores)],
             [call(_cap, scores, self.softcap)] if self.softcap else [],
-            [
-                *([] if mask is None else self._apply_mask(mask, scores, scratch)),
-                *self._hide(scores, 0 if past_key is None else past_key.shape[2], lengths, scratch),
-            ],
+            [*([] if mask is None else self._apply_mask(mask, scores, scratch)), *hiding],
             [_softmax(scores, self.softmax_precision, scratch)],
         )
         for mode, phase in enumerate(phases):
             steps += phase
             if shown is not None and mode == self.qk_matmul_output_mode:
                 steps.append(copy(scores, shown))
-        return in_order(*steps, *[] if y is None else [_grouped_product(scores, v, y)])
+        if y is not None:
+            steps.append(_grouped_product(scores, v, y))
+            if hidden is not None:
+                steps.append(call(_leave_out_hidden, scores, v, hidden, y))
+        return in_order(*steps)
 
     def keys_covered(self, mask: tuple[int, ...], total: int) -> int:
         """Keys past the end of a short mask are ruled out. Opset 23 broadcasts one column."""
@@ -137,18 +161,21 @@ class Attention(Node):
 
     def _hide(
         self, scores: Array, past: int, lengths: Array | None, scratch: Scratch
-    ) -> list[Step]:
-        """Rule out the keys that are padding, or out of a query's reach."""
+    ) -> tuple[Array | None, list[Step]]:
+        """Which keys are padding or out of a query's reach, and the steps that rule those out."""
         (before, after), (batch, _, queries, total) = self.reach, scores.shape
         if before is None and after is None and lengths is None:
-            return []
+            return None, []
         rows = 1 if lengths is None else batch
         distance = scratch((rows, 1, queries, total), INT64)
-        hidden, keys = scratch(distance.shape, BOOL), np.arange(total)
-        positions = np.arange(queries)[:, None] + (past if lengths is None else -queries)
+        hidden, passes = scratch(distance.shape, BOOL), scratch(distance.shape, BOOL)
+        keys, positions = np.arange(total), np.arange(queries)[:, None] + past
+        positions[-1:] = self.last_position(queries, past, total)
+        if lengths is not None:  # then they count back from each item's end
+            positions -= queries
         tests: list[Any] = [(np.less, distance, -before)] if before is not None else []
         tests += [(np.greater, distance, after)] if after is not None else []
-        steps = [call(np.subtract, keys, positions, distance)]
+        steps = [call(np.subtract, keys, positions, distance), call(hidden.fill, False)]
         if lengths is not None:
             ends: Any = lengths.reshape(batch, 1, 1, 1)
             steps += [
@@ -157,8 +184,8 @@ class Attention(Node):
             ]
             tests.append((np.greater_equal, keys, ends))
         for test, *operands in tests:
-            steps += [call(test, *operands, hidden), _rule_out(scores, hidden)]
-        return steps
+            steps += [call(test, *operands, passes), call(np.logical_or, hidden, passes, hidden)]
+        return hidden, [*steps, _rule_out(scores, hidden)]
 
 
 @implements("FlexAttention", domain="ai.onnx.preview")
@@ -237,19 +264,6 @@ def _scores_shape(q: TensorSpec, k: TensorSpec, v: TensorSpec) -> Shape:
     return (batch, heads, q.shape[2], k.shape[2])
 
 
-def _check_mask(mask: Shape, scores: Shape) -> None:
-    """The last axis may be short. Symbolic sizes are left to the plan."""
-
-    def are_known(*sizes: Size) -> bool:
-        return all(is_number(size) for size in sizes)
-
-    pairs = list(zip(mask[::-1], scores[::-1], strict=False))
-    too_long = any(are_known(size, full) and size > max(full, 1) for size, full in pairs[:1])
-    unequal = any(are_known(size, full) and size not in (1, full) for size, full in pairs[1:])
-    if len(mask) > 4 or too_long or unequal:
-        raise ShapeError(f"a mask of shape {list(mask)} does not fit scores of {list(scores)}")
-
-
 def _split_heads(x: Any, heads: Any) -> Any:
     if x is None:
         return None
@@ -273,6 +287,14 @@ def _grouped_product(left: Array, shared: Array, out: Array) -> Step:
     groups = (len(left), shared.shape[1], left.shape[1] // shared.shape[1])
     left, out = (one.reshape(groups + one.shape[2:]) for one in (left, out))  # always views
     return call(np.matmul, left, shared[:, :, None], out)
+
+
+def _leave_out_hidden(weights: Array, values: Array, hidden: Array, mixed: Array) -> None:
+    if not math.isfinite(mixed.sum()):
+        for item, rows in enumerate(mixed):
+            leave_out_hidden_values(
+                weights[item], values[item], hidden[item % len(hidden), 0], rows
+            )
 
 
 def _cap(scores: Array, cap: float) -> None:

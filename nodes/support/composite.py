@@ -10,8 +10,10 @@ import numpy as np
 from nodes.node import Node
 from nodes.registry import make
 from nodes.support.evaluation import evaluate, output_specs
+from nodes.support.partial_specs import require_shape
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.dimensions import UndecidedError
+from tensor_map.assumptions import assume_equal
+from tensor_map.dimensions import Shape, UndecidedError
 from tensor_map.dtypes import FLOAT32, INT64, Array
 from tensor_map.errors import DataflowError, ShapeError
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, freeze, spec_of
@@ -55,6 +57,17 @@ class Definition:
         else:
             self.nodes.append(operator(op_type, inputs, outputs, given))
         return outputs
+
+    def require_shape(self, spec: TensorSpec | None, what: str, shape: Shape) -> None:
+        """For sizes that vary, where no node of the definition would notice a mismatch.
+
+        Once the nodes are in the operator's place nothing checks again, so where the sizes cannot
+        be assumed equal, this leaves the operator for a plan to expand.
+        """
+        require_shape(spec, what, shape)
+        if spec is not None:
+            for size, wanted in zip(spec.shape, shape, strict=True):
+                assume_equal(size, wanted)
 
     def new_input(self, spec: TensorSpec) -> TensorSpec:
         """A copy of `spec` that stands for a new input of the graph."""

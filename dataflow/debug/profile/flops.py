@@ -64,7 +64,7 @@ _MULTIPLY_ADDS: dict[str, Rule] = {
     **dict.fromkeys(("ChannelsLastConv", "ChannelsLastConvInteger"), _convolution(1)),
     "ChannelsLastConvOfParts": _convolution_of_parts,
     **dict.fromkeys(("GroupedMatMul", "NarrowProduct", "MatMulNBits", "MatMulBnb4"), _product),
-    "Attention": _attention,
+    **dict.fromkeys(("Attention", "VendorAttention"), _attention),
     "QLinearConv": _convolution(3),
     **dict.fromkeys(("ConvTranspose", "ChannelsLastConvTranspose"), _transposed_convolution),
 }

@@ -17,6 +17,7 @@ from dataflow.passes.patterns import floats, is_standard
 from nodes.fused.attention import FusedAttention
 from nodes.fused.cached import OnCaches, ruler_for
 from nodes.microsoft.group_query_attention import GroupQueryAttention
+from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention
 from nodes.node import Node
 from nodes.tensor.generators import Sizes
@@ -31,6 +32,7 @@ from tensor_map.specs import Spec, TensorSpec
 _PAST_OF_OUTPUT: dict[type[Node], dict[int, int]] = {
     Concat: {0: 0},
     Attention: {1: 4, 2: 5},
+    VendorAttention: {1: 4, 2: 5},
     GroupQueryAttention: {1: 3, 2: 4},
 }
 _LENGTH_AXIS = 2

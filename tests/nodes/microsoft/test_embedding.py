@@ -37,3 +37,12 @@ def test_a_sequence_longer_than_the_table_of_positions_is_an_error():
     proto = vendor_model("EmbedLayerNormalization", feeds, TABLES, inputs=inputs)
     with pytest.raises(dataflow.DataflowError, match=r"EmbedLayerNormalization.*index 4 is out of"):
         dataflow.InferenceSession(proto).run(None, feeds)
+
+
+def test_a_mask_of_open_length_must_be_as_long_as_the_ids():
+    declared = dict.fromkeys(("ids", "mask"), (np.int32, [None, None]))
+    inputs = "ids - words places - gamma beta mask"
+    proto = vendor_model("EmbedLayerNormalization", declared, TABLES, "y lengths", inputs=inputs)
+    feeds = {"ids": FEEDS["ids"], "mask": FEEDS["mask"][:, :2]}
+    with pytest.raises(dataflow.ShapeError, match="the mask has shape"):
+        dataflow.InferenceSession(proto).run(None, feeds)

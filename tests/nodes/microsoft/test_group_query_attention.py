@@ -42,6 +42,7 @@ def attention(feeds, constants=None, outputs="y keys values", **attributes):
         {"do_rotary": 1, "scale": 0.4},
         {"do_rotary": 1, "rotary_interleaved": 1, "local_window_size": 5},
         {"softcap": 1.5, "smooth_softmax": 1},
+        {"softcap": -1.5},
         {"causal": 0},
     ],
     ids=str,
@@ -162,3 +163,17 @@ def test_what_does_not_fit_is_an_error(engine, changes, options, message):
     proto = attention(feeds, TABLES, do_rotary=1, **options)
     with pytest.raises(dataflow.DataflowError, match=f"GroupQueryAttention.*{message}"):
         dataflow.InferenceSession(proto, engine=engine).run(None, feeds)
+
+
+@pytest.mark.parametrize("queries", [3, 9])
+def test_nan_in_the_last_value_reaches_only_the_last_query(queries):
+    feeds = step(queries, 4)
+    proto = attention(feeds)
+    want = reference_session(proto).run(None, feeds)
+    feeds["value"][:, -1] = want[0][:, -1] = want[2][:, :, -1] = np.nan
+    check(proto, feeds, want=want)
+
+
+def test_a_window_of_no_keys_is_refused():
+    with pytest.raises(dataflow.ModelError, match="local_window_size of 0"):
+        dataflow.InferenceSession(attention(step(1, 4), local_window_size=0))

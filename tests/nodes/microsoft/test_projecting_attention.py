@@ -75,6 +75,35 @@ def test_a_mask_of_open_length_may_hold_either_kind_of_positions(engine):
         session.run(None, {"x": X, "mask": np.int32([1, 2, 3])})
 
 
+def with_open_sizes(feeds, inputs):
+    declared = {name: (value.dtype, [None] * value.ndim) for name, value in feeds.items()}
+    return vendor_model("Attention", declared, PROJECTION, "y present", inputs=inputs, num_heads=2)
+
+
+def test_a_mask_of_one_column_hides_nothing():
+    masks = ones_and_zeros(BATCH, LENGTH), np.int32([[1], [0]]), np.int32([[0]])
+    feed_sets = [{"x": X, "mask": mask} for mask in masks]
+    check(with_open_sizes(feed_sets[0], "x weights bias mask"), *feed_sets, native=True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("name", "wrong", "message"),
+    [
+        ("mask", ones_and_zeros(BATCH, LENGTH), "covers 5 keys, but past and new make 8"),
+        ("mask", ones_and_zeros(BATCH, LENGTH, 7), "covers 7 keys"),
+        ("scores", normal(1, 1, LENGTH, LENGTH), "covers 5 keys"),
+        ("past", normal(3, BATCH, HEADS, PAST, 4), "past has shape"),
+    ],
+)
+def test_inputs_that_do_not_fit_the_keys_are_refused(engine, name, wrong, message):
+    feeds = {"x": X, "past": normal(2, BATCH, HEADS, PAST, 4), name: wrong}
+    given = " ".join(one if one in feeds else "-" for one in ("mask", "past", "scores"))
+    proto = with_open_sizes(feeds, f"x weights bias {given}")
+    with pytest.raises(dataflow.ShapeError, match=message):
+        dataflow.InferenceSession(proto, engine=engine).run(None, feeds)
+
+
 def test_options_for_gpus_are_refused():
     proto = vendor_model("Attention", {"x": X}, PROJECTION, num_heads=2, do_rotary=1)
     with pytest.raises(dataflow.ModelError, match="do_rotary"):
@@ -102,6 +131,13 @@ def test_multi_head_attention(feeds, inputs, outputs, options):
     feeds, constants = {"q": X, **feeds}, {"bias": PROJECTION["bias"]}
     options |= {"inputs": f"q k v {inputs}", "num_heads": HEADS}
     check_vendor("MultiHeadAttention", feeds, constants, outputs, **options)
+
+
+@pytest.mark.parametrize("queries", [1, 2])
+@pytest.mark.parametrize("keys", [KEYS, KEYS_BY_HEAD], ids=["together", "by head"])
+def test_the_last_causal_query_sees_every_key(queries, keys):
+    feeds = {"q": X[:, :queries], **keys}
+    check_vendor("MultiHeadAttention", feeds, native=queries == 1, num_heads=2, unidirectional=1)
 
 
 def test_a_past_at_the_start_of_a_buffer():

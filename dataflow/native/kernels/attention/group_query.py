@@ -80,7 +80,8 @@ def lower_group_query_attention(
     sinks = given.head_sink
     if sinks is None and node.smooth_softmax == 1:
         sinks = context.constant(np.zeros(heads, dtype))
-    masking = capping_and_masking(context, dtype, node.softcap, [] if bias is None else [bias])
+    cap = max(node.softcap, 0)
+    masking = capping_and_masking(context, dtype, cap, [] if bias is None else [bias])
     weighting = Weighting(
         node.scale_for(size), masking, node.reach, spans=spans, sinks=sinks, zeroes_empty_rows=True
     )

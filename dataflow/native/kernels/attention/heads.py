@@ -112,10 +112,11 @@ def attend(
         block.choose_keys()
         block.score(key, is_few)
         totals = block.weigh(formula, running, softmax)
-        # Values near the dtype's limit can overflow under weights that are not yet divided.
+        # A second attempt is careful. Values near the dtype's limit can overflow under weights
+        # that are not yet divided, and a weight of zero does not hide NaN that is out of reach.
         attempts = k.variable(2)
         with k.while_(lambda: attempts.value > 0):
-            block.mix(value, is_few)
+            block.mix(value, is_few, row_by_row=attempts.value == 1)
             are_finite = block.give_results(out, totals)
             attempts.value = are_finite.where(0, attempts.value - 1)
             with k.when(attempts.value > 0):
@@ -282,35 +283,43 @@ class _Block:
             totals[row] = is_dropped.where(1, total.value.at_least(1))  # under 1 only with no key
         return totals
 
-    def mix(self, value: Heads, is_few: Value) -> None:
-        with self.k.when(is_few):
-            self.k.call(
-                mix_rows,
-                weights=self.scores,
-                values=value.row(self.item, self.shared_head, self.first),
-                out=self.mixed,
-                rows=self.rows,
-                count=self.count,
-                width=self.extent.width,
-                weight_stride=self.score_stride,
-                value_stride=value.position,
-                out_stride=self.mixed_stride,
-                dtype=self.dtype,
-            )
-        with self.k.when(~is_few):
-            self.k.call(
-                multiply_padded,
-                left=self.scores,
-                panels=self.packed_values + self.first * self.panel,
-                out=self.mixed,
-                rows=self.rows,
-                depth=self.count,
-                columns=self.extent.width,
-                left_stride=self.score_stride,
-                panel_stride=self.panel * self.packed_count,
-                out_stride=self.mixed_stride,
-                dtype=self.dtype,
-            )
+    def mix(self, value: Heads, is_few: Value, row_by_row: Value) -> None:
+        """All rows take the block's keys, or `row_by_row`, each takes only those that it sees."""
+        k, rows = self.k, row_by_row.where(1, self.rows)
+        with k.loop(0, self.rows, rows) as row:
+            seen = self._seen_by(self.top + row % self.height)
+            first = row_by_row.where(seen.first, self.first)
+            count = row_by_row.where(seen.stop - seen.first, self.count)
+            weights = self.scores + (row * self.score_stride + first - self.first)
+            mixed = self.mixed + row * self.mixed_stride
+            with k.when(is_few):
+                k.call(
+                    mix_rows,
+                    weights=weights,
+                    values=value.row(self.item, self.shared_head, first),
+                    out=mixed,
+                    rows=rows,
+                    count=count,
+                    width=self.extent.width,
+                    weight_stride=self.score_stride,
+                    value_stride=value.position,
+                    out_stride=self.mixed_stride,
+                    dtype=self.dtype,
+                )
+            with k.when(~is_few):
+                k.call(
+                    multiply_padded,
+                    left=weights,
+                    panels=self.packed_values + first * self.panel,
+                    out=mixed,
+                    rows=rows,
+                    depth=count,
+                    columns=self.extent.width,
+                    left_stride=self.score_stride,
+                    panel_stride=self.panel * self.packed_count,
+                    out_stride=self.mixed_stride,
+                    dtype=self.dtype,
+                )
 
     def give_results(self, out: OutHeads, totals: Pointer) -> Value:
         """Returns whether their sum is finite, which it is not if any of them is not."""

@@ -13,6 +13,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking
 from dataflow.native.kernels.attention.operands import Strided
+from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention, scale_for
 from tensor_map.dtypes import BOOL, INT64, dtype_code
 from tensor_map.entries import Entry
@@ -33,7 +34,7 @@ def spans_of_lengths(
         spans[2 * item], spans[2 * item + 1] = lengths[item] - queries, lengths[item]
 
 
-@lowers(Attention, takes_empty=True)
+@lowers(Attention, VendorAttention, takes_empty=True)
 def lower_attention(
     node: Attention,
     context: LoweringContext,
@@ -59,12 +60,16 @@ def lower_attention(
         mask.dtype not in (BOOL, dtype) or node.keys_covered(mask.shape, total) < total
     ):
         return None
+    queries = q.shape[-2]
+    offset = node.last_position(queries, past, total) - (queries - 1)
+    if queries > 1 and offset != past:  # the kernel's queries stand side by side
+        return None
 
     calls: list[Call] = []
     query, out = (Strided.by_head(one, node.q_num_heads) for one in (q, y))
     key = _after(context, past_key, Strided.by_head(k, node.kv_num_heads), present_key, calls)
     value = _after(context, past_value, Strided.by_head(v, node.kv_num_heads), present_value, calls)
-    batch, heads, queries, depth = query.shape
+    batch, heads, _, depth = query.shape
     spans = None
     if lengths is not None:
         spans = context.scratch((batch, 2), INT64)
@@ -73,7 +78,7 @@ def lower_attention(
         )
     masking = capping_and_masking(context, dtype, node.softcap, [] if mask is None else [mask])
     weighting = Weighting(
-        scale_for(node.scale, depth), masking, node.reach, past, spans, zeroes_empty_rows=True
+        scale_for(node.scale, depth), masking, node.reach, offset, spans, zeroes_empty_rows=True
     )
     group = heads // key.shape[1]
     return [*calls, attention_call(context, query, key, value, out, weighting, group)]

@@ -100,6 +100,17 @@ def test_nan_in_a_query_stays_and_nan_in_a_hidden_key_does_not():
     check(attention(feeds), feeds, want=want, native=True)
 
 
+@pytest.mark.parametrize("queries", [2, QUERIES])
+@pytest.mark.parametrize("name", ["k", "v"])
+def test_nan_reaches_only_the_queries_whose_window_holds_it(queries, name):
+    feeds = operands()
+    feeds["q"] = feeds["q"][:, :, :queries]
+    visible = np.tri(queries, KEYS, dtype=bool) & ~np.tri(queries, KEYS, -3, bool)
+    want = by_definition(feeds, visible)
+    feeds[name][:, 1, 1], want[0][:, 1, 1:4] = np.nan, np.nan
+    check(attention(feeds, is_causal=1, left_window_size=2), feeds, want=want, native=True)
+
+
 @pytest.mark.parametrize(("opset", "columns", "seen"), [(24, 5, 5), (24, 1, 1), (23, 1, KEYS)])
 def test_a_short_mask_rules_out_the_last_keys(opset, columns, seen):
     feeds = operands() | {"mask": np.ones((QUERIES, columns), bool)}

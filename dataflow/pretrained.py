@@ -17,7 +17,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 from dataflow.loading.files import read_proto
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.interruptions import reraise_interruption
-from tensor_map.paging import Pager
+from tensor_map.paging import Pager, disk_of
 
 _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
 
@@ -85,7 +85,7 @@ class Pretrained:
 
     def _download_external_data(self, name: str, path: Path) -> None:
         """A file that is absent, or outside the model's folder, is left for loading to report."""
-        with Pager() as pager:
+        with Pager(disk_of(path)) as pager:
             proto = read_proto(path, pager).proto
         tensors = list(_tensors_of_graph(proto.graph))
         for function in proto.functions:

@@ -12,6 +12,7 @@ from dataflow.engines import make_engine
 from dataflow.execution.binding import BindingCalls
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
+from dataflow.forking import pack_before_forking
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
@@ -84,6 +85,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         self._output_names = list(self._model.graph.outputs)
         self._main = self._executors.main
         self._repeat = self._main.repeat
+        pack_before_forking(self)
 
     @property
     def graph(self) -> Graph:

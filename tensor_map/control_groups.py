@@ -13,27 +13,37 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 def memory_limits() -> list[int]:
     """In bytes."""
-    paths = [group / "memory.max" for group in _groups()]
-    paths.append(_ROOT / "memory" / "memory.limit_in_bytes")  # the older interface
+    paths = [group / "memory.max" for group in _groups("")]
+    paths += [group / "memory.limit_in_bytes" for group in _groups("memory")]
     return [limit for path in paths for limit in _numbers_in(path)]
 
 
 def core_limits() -> list[int]:
     """A quota is of time in each period. Part of a core counts as one."""
-    pairs = [_numbers_in(group / "cpu.max") for group in _groups()]
-    older = _ROOT / "cpu"
-    pairs.append(_numbers_in(older / "cpu.cfs_quota_us") + _numbers_in(older / "cpu.cfs_period_us"))
+    pairs = [_numbers_in(group / "cpu.max") for group in _groups("")]
+    pairs += [
+        _numbers_in(group / "cpu.cfs_quota_us") + _numbers_in(group / "cpu.cfs_period_us")
+        for group in _groups("cpu")
+    ]
     return [ceiling_divide(*pair) for pair in pairs if len(pair) == 2 and min(pair) > 0]
 
 
-def _groups() -> list[Path]:
-    """A container sees its own group as the root; a service's is further down."""
-    with suppress_own(OSError):
+def _groups(controller: str) -> list[Path]:
+    """The folders of this process's group and its parents. Version 2 has one controller, "".
+
+    A service's group is nested below the root. A container's own is mounted as the root, though
+    version 1 still gives the path that the host knows, so every tail of that path is tried.
+    """
+    mount = _ROOT / controller
+    with suppress_own(OSError, ValueError):
         for line in _MEMBERSHIP.read_text().splitlines():
-            if line.startswith("0::/"):
-                group = Path(line.removeprefix("0::/"))
-                return [_ROOT / one for one in (group, *group.parents)]
-    return [_ROOT]
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                parts = Path(path).parts[1:]
+                tails = (Path(*parts[start:]) for start in range(len(parts)))
+                group = next((tail for tail in tails if (mount / tail).is_dir()), Path())
+                return [mount / one for one in (group, *group.parents)]
+    return [mount]
 
 
 def _numbers_in(path: Path) -> list[int]:

@@ -6,6 +6,10 @@ name, and mapped from there. `release` takes their pages out of the process. The
 at the same addresses, and the system brings back whatever is read later.
 
 The model's own file is never mapped, since its owner may overwrite it.
+
+Weights may have been kept off the disk on purpose: decrypted into memory, or stored on an encrypted
+volume. So only what was read from a disk is paged, and only to that disk, unless the user names a
+folder.
 """
 
 from __future__ import annotations
@@ -14,6 +18,7 @@ import ctypes
 import functools
 import mmap
 import os
+import stat
 import sys
 import tempfile
 import weakref
@@ -69,10 +74,13 @@ class Pager:
     """Puts constants in pageable memory, or in ordinary memory where there is none to be had.
 
     It is for one thread and one `with` block: a forked process would share its files.
+
+    `disk` is the device that all the constants came from. With None, nothing is paged.
     """
 
-    def __init__(self, *, enabled: bool = True) -> None:
-        self._folders = _folders() if enabled else []
+    def __init__(self, disk: int | None = None) -> None:
+        self.disk = disk
+        self._folders = [] if disk is None else _folders()
         self._family: weakref.WeakSet[_Segment] = weakref.WeakSet()
         self._open: tuple[IO[bytes], _Segment] | None = None
         self._end = 0  # of what the open segment holds
@@ -83,6 +91,12 @@ class Pager:
 
     def __exit__(self, *_: object) -> None:
         self._stop()
+
+    def note_source(self, disk: int | None) -> None:
+        """Before constants are read from another file, or from memory, which is None."""
+        if disk is None or (disk != self.disk and not _chosen_folder()):
+            self.disk = None
+            self._stop()
 
     def keep(self, array: Array) -> Array:
         """A read-only, pageable copy of a contiguous array, or else the array itself."""
@@ -96,11 +110,6 @@ class Pager:
             self._stop()
             return array
         return place.view(array.dtype).reshape(array.shape)
-
-    def copy(self, array: Array) -> Array:
-        """As `keep`, for an array that its owner may go on to change."""
-        kept = self.keep(array)
-        return array.copy() if kept is array else kept
 
     def read(self, source: Readable, nbytes: int) -> Array:
         """The next bytes of a file. If they are paged, they take none of the process's memory."""
@@ -142,7 +151,7 @@ class Pager:
         return file, np.asarray(segment)[start : self._end]
 
     def _new_segment(self, capacity: int) -> tuple[IO[bytes], _Segment]:
-        file = _file_on_disk(self._folders, capacity)
+        file = _file_on_disk(self._folders, self.disk, capacity)
         try:
             return file, _Segment(file, capacity, self._family)
         except BaseException:
@@ -157,6 +166,18 @@ class Pager:
         if self._open is not None:
             self._open[0].close()
             self._open = None
+
+
+def disk_of(path: str | os.PathLike[str] | int) -> int | None:
+    """The device of a file, by its path or descriptor. None if it is in memory, or may be."""
+    if sys.platform != "linux":
+        return None
+    with suppress_own(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):  # opening a pipe would disturb it
+            with open(path, "rb", buffering=0, closefd=not isinstance(path, int)) as file:
+                return None if _is_in_memory(file) else status.st_dev
+    return None
 
 
 def is_paged(array: Array) -> bool:
@@ -191,29 +212,36 @@ def _c_library() -> ctypes.CDLL:
     return library
 
 
+def _chosen_folder() -> str | None:
+    return os.environ.get("DATAFLOW_WEIGHTS_FOLDER")
+
+
 def _folders() -> list[str | None]:
     """Where to try, in order. None is the usual temporary folder."""
-    chosen = os.environ.get("DATAFLOW_WEIGHTS_FOLDER")
-    if chosen == "off" or sys.platform != "linux":
+    chosen = _chosen_folder()
+    if chosen == "off":
         return []
     return [chosen] if chosen else [None, "/var/tmp"]
 
 
-def _file_on_disk(folders: Iterable[str | None], nbytes: int) -> IO[bytes]:
+def _file_on_disk(folders: Iterable[str | None], source: int | None, nbytes: int) -> IO[bytes]:
     for folder in folders:
         with suppress_own(OSError):
             file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
-            disk = os.fstatvfs(file.fileno())
-            if disk.f_bavail * disk.f_frsize >= nbytes + _ROOM_LEFT and not _is_in_memory(file):
+            disk, space = disk_of(file.fileno()), os.fstatvfs(file.fileno())
+            is_allowed = disk is not None and (disk == source or _chosen_folder())
+            if is_allowed and space.f_bavail * space.f_frsize >= nbytes + _ROOM_LEFT:
                 return file
             file.close()
-    raise OSError("no temporary folder is on a disk with room")
+    raise OSError("no temporary folder is on the model's disk and has room")
 
 
 def _is_in_memory(file: IO[bytes]) -> bool:
-    """Paging to tmpfs would only hide the memory. Files there, and no others, can have seals."""
+    """Files of tmpfs and of `memfd_create`, and no others, can have seals. ramfs has no blocks."""
     import fcntl
 
+    if not os.fstatvfs(file.fileno()).f_blocks:
+        return True
     try:
         fcntl.fcntl(file, fcntl.F_GET_SEALS)
     except OSError as error:

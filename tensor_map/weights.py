@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -27,14 +29,15 @@ class WeightStore:
     """One session's packed weights. They die with it, and count under its `memory_limit`.
 
     Packing a constant gives its own memory back to the system (see `paging.py`), so that each
-    weight is held once. Every change is one operation on a dict, so threads and interrupts need
-    no lock.
+    weight is held once. Every change is one operation on a dict, so an interrupt or a fork leaves
+    it whole. Threads take turns to pack only so that none packs what another is packing.
     """
 
     def __init__(self, limit: int = sys.maxsize) -> None:
         self.limit = limit
         self._stored: dict[Hashable, _Stored] = {}
         self.nbytes = 0
+        self._turns: dict[int, threading.RLock] = {}  # by process: a fork can strand its parent's
 
     def derived(self, source: object, form: Hashable, make: Callable[[], Result]) -> Result:
         """`make()`, once for each `source` and `form`, which together must decide the result.
@@ -47,7 +50,8 @@ class WeightStore:
         key = (_identity(source), form)
         stored = self._stored.get(key)
         if stored is None:
-            stored = self._store(key, source, make)
+            with self._turns.setdefault(os.getpid(), threading.RLock()):
+                stored = self._stored.get(key) or self._store(key, source, make)
         return cast("Result", stored.result)
 
     def forget(self, sources: Iterable[Array]) -> None:

@@ -1,16 +1,25 @@
 """What the tests of pageable weights share."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tensor_map.memory import address_of
-from tensor_map.paging import Pager, is_paged
+from tensor_map.paging import Pager, disk_of, is_paged
+
+
+def temporary_disk():
+    with tempfile.TemporaryFile() as file:
+        return disk_of(file.fileno())
+
+
+DISK = temporary_disk()
 
 
 def can_page():
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         return is_paged(pager.keep(np.zeros(5 << 20, np.uint8)))
 
 

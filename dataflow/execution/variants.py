@@ -15,6 +15,7 @@ from dataflow.passes.pipeline import assuming_nothing, simplify
 from dataflow.planning.drafting import Request
 from dataflow.planning.engine import Engine
 from tensor_map.caching import BoundedCache
+from tensor_map.constant_pool import ConstantPool
 from tensor_map.errors import FeedError, ModelError
 from tensor_map.specs import Spec
 from tensor_map.weights import owner_of
@@ -27,7 +28,9 @@ class ExecutorVariants:
         self.model = model
         self.engine = engine
         self.settings = engine.settings
-        self.main = make_executor(model.graph, model.graph.inputs, model.graph.outputs, engine)
+        self._pool = ConstantPool(model.disk)
+        raw = model.graph
+        self.main = make_executor(raw, raw.inputs, raw.outputs, engine, self._pool)
         #: By the names fetched, and the initializers that the feeds replace.
         self.variants: BoundedCache[tuple[tuple[str, ...], tuple[str, ...]], Executor]
         self.variants = BoundedCache(_MOST_VARIANTS)
@@ -51,7 +54,7 @@ class ExecutorVariants:
                 if not raw.defines(name):
                     known = dict.fromkeys([*raw.outputs, *raw.producers])
                     raise FeedError(f"the model has no value {name!r}{suggestion(name, known)}")
-            executor = make_executor(raw, inputs, outputs, self.engine)
+            executor = make_executor(raw, inputs, outputs, self.engine, self._pool)
             for dropped in self.variants.put(key, executor):
                 self._forget_weights(dropped.planner.graph)
         return executor, inputs
@@ -61,21 +64,26 @@ class ExecutorVariants:
             executor.give_memory_back()
 
     def _forget_weights(self, graph: Graph) -> None:
-        """Those packed from the constants that a variant folded for itself."""
-        shared = [*self.model.graph.constants.values(), *self.main.planner.graph.constants.values()]
+        """Those packed from the constants that only a dropped variant had."""
+        kept = [one.planner.graph for one in (self.main, *self.variants.values())]
+        shared = [one for other in (self.model.graph, *kept) for one in other.constants.values()]
         owners = {id(owner_of(constant)) for constant in shared}
         own = [one for one in graph.constants.values() if id(owner_of(one)) not in owners]
         self.engine.weights.forget(own)
 
 
 def make_executor(
-    raw: Graph, inputs: Mapping[str, Spec], outputs: Sequence[str], engine: Engine
+    raw: Graph,
+    inputs: Mapping[str, Spec],
+    outputs: Sequence[str],
+    engine: Engine,
+    pool: ConstantPool | None = None,
 ) -> Executor:
     settings = engine.settings
 
     @reported_as(ModelError, "simplifying the model")
     def graph_for(specs: Mapping[str, Spec]) -> Graph:
-        return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize)
+        return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize, pool)
 
     fallback_graph = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
     return Executor(

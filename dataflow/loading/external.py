@@ -13,7 +13,7 @@ from onnx import TensorProto
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
 from tensor_map.interruptions import reraise_interruption
-from tensor_map.paging import Pager
+from tensor_map.paging import Pager, disk_of
 
 Bytes: TypeAlias = bytes | bytearray | memoryview | Array
 
@@ -46,9 +46,10 @@ class ExternalData:
             if (content := self._files.get(os.path.normpath(location))) is not None:
                 given = np.frombuffer(content, UINT8)
                 _check_size(what, len(given), offset + nbytes)
-                return pager.copy(given[offset : offset + nbytes])
+                return given[offset : offset + nbytes].copy()
             if location not in self._paths:
                 self._paths[location] = self._path(location, what)
+                pager.note_source(disk_of(self._paths[location]))
             with self._paths[location].open("rb") as file:
                 if file.read(23) == b"version https://git-lfs":
                     raise ModelError(f"{what} is a Git LFS pointer: run `git lfs pull`")

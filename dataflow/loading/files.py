@@ -19,7 +19,7 @@ from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.memory import format_bytes
-from tensor_map.paging import Pager
+from tensor_map.paging import Pager, disk_of
 
 PlainSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
@@ -66,6 +66,13 @@ class Parsed(NamedTuple):
     external: ExternalData = ExternalData()  # it finds nothing, and so remembers nothing
     #: By name, the raw data of the initializers that `proto` holds without it.
     weights: Mapping[str, Array] = {}
+
+
+def disk_of_source(source: Source) -> int | None:
+    """The device that the model lies on. None if any of it is given in memory."""
+    if isinstance(source, SuppliedModel):
+        return None if source.initializers or source.files else disk_of_source(source.model)
+    return disk_of(source) if isinstance(source, str | os.PathLike) else None
 
 
 def read_proto(source: Source, pager: Pager) -> Parsed:

@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.failures import reported_as
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
-from dataflow.loading.files import Parsed, Source, SuppliedModel, read_proto
+from dataflow.loading.files import Parsed, Source, SuppliedModel, disk_of_source, read_proto
 from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
@@ -44,6 +44,10 @@ class Model:
     metadata: Metadata
     #: The bytes of `outline`. They can be many, since the tensors in attributes are among them.
     stored_outline: Array
+    #: Of all its tensors, those in attributes and subgraphs included.
+    stored_bytes: int
+    #: The device that all of it was read from. With None, none of it may be written to a disk.
+    disk: int | None
 
     @property
     def outline(self) -> bytes:
@@ -54,7 +58,7 @@ class Model:
 @reported_as(ModelError, "reading the model")
 def load_model(source: Source, memory_limit: int) -> Model:
     supplied = source.initializers if isinstance(source, SuppliedModel) else {}
-    with collector_paused(), Pager() as pager:
+    with collector_paused(), Pager(disk_of_source(source)) as pager:
         return _model_of(read_proto(source, pager), supplied, memory_limit, pager)
 
 
@@ -87,4 +91,6 @@ def _model_of(
             {entry.key: entry.value for entry in proto.metadata_props},
         ),
         pager.keep(np.frombuffer(outline_of(parsed, memory_limit), UINT8)),
+        reader.tensors.nbytes,
+        pager.disk,
     )

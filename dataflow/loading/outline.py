@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, external_data_helper, numpy_helper
 
 from dataflow.loading.files import Parsed
 from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import STRING, Array
 
+LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
+_LEAST_APART = 1 << 10  # bytes; a smaller tensor may be a shape, which loaders want to see
 _FEW = 1 << 18  # weights; keeping so few costs less than copying the nodes to leave them out
 
 
@@ -43,6 +45,18 @@ def filled_in(outline: bytes, constants: Mapping[str, Array]) -> ModelProto:
     for name, value in constants.items():
         proto.graph.initializer.add().CopyFrom(_stored(name, value))
     return proto
+
+
+def take_weights_out(proto: ModelProto) -> dict[str, bytes]:
+    """Makes each large initializer an external file, and returns their contents by location."""
+    files: dict[str, bytes] = {}
+    for tensor in proto.graph.initializer:
+        if len(data := tensor.raw_data) >= _LEAST_APART:
+            location = f"weight_{len(files)}"
+            files[location] = data
+            external_data_helper.set_external_data(tensor, location, 0, len(data))
+            tensor.ClearField("raw_data")
+    return files
 
 
 def _fields(message: Any, *left_out: str) -> dict[str, Any]:

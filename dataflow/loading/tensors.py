@@ -42,7 +42,7 @@ class TensorReader:
     ) -> None:
         self.memory_limit = memory_limit
         self.external = external or ExternalData()
-        self.pager = pager or Pager(enabled=False)
+        self.pager = pager or Pager()
         self.nbytes = 0
 
     def dense(
@@ -53,7 +53,7 @@ class TensorReader:
             dtype, shape = dtype_from_code(proto.data_type), list(proto.dims)
             self._make_room(shape, dtype)
             if supplied is not None:
-                return freeze(self.pager.copy(_as_declared(supplied, dtype, shape)))
+                return freeze(_as_declared(supplied, dtype, shape).copy())
             return freeze(self._elements(proto, raw_data, dtype, shape))
         except DataflowError as error:
             raise type(error)(f"{_label(proto)}: {error}") from error

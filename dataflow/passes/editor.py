@@ -10,6 +10,7 @@ from dataflow.graph.graph import Arm, Graph
 from dataflow.passes.spec_finder import SpecFinder
 from nodes.node import Node
 from tensor_map.assumptions import Assumptions
+from tensor_map.constant_pool import ConstantPool
 from tensor_map.dtypes import Array
 from tensor_map.specs import Spec, TensorSpec, freeze
 
@@ -32,6 +33,7 @@ class Editor:
         #: What is assumed only where an input chooses that arm of an If.
         self.arms: dict[Arm, Assumptions] = {}
         self.inherited_constants = tuple(graph.constants.values())
+        self.pool = ConstantPool()
         self.folded_bytes = 0
         #: What folding has computed: the inputs, which keeps their `id`s good, and the results.
         self.folded: dict[Hashable, tuple[object, list[Any]]] = {}

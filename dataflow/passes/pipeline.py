@@ -18,6 +18,7 @@ from nodes.support.input_types import InputTypeError
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.assumptions import Assumptions
 from tensor_map.collection import collector_paused
+from tensor_map.constant_pool import ConstantPool
 from tensor_map.dimensions import Expression
 from tensor_map.dtypes import BOOL
 from tensor_map.errors import ShapeError
@@ -35,9 +36,11 @@ def simplify(
     outputs: Sequence[str],
     memory_limit: int,
     optimize: bool,
+    pool: ConstantPool | None = None,
 ) -> Graph:
     """The graph that computes `outputs`, for the inputs that meet its `assumptions`."""
     editor = Editor(raw, inputs, outputs, memory_limit)
+    editor.pool = pool or editor.pool
     editor.remove_dead_nodes()
     if optimize:
         fold_constant_nodes(editor)
@@ -117,7 +120,7 @@ def _merged(inputs: Mapping[str, Spec], assumptions: Assumptions) -> dict[str, S
 
 def _simplified(outer: Editor, graph: Graph, inputs: Mapping[str, Spec]) -> Graph:
     inner = Editor(graph, inputs, graph.outputs, outer.memory_limit)
-    inner.folded_bytes, inner.folded = outer.folded_bytes, outer.folded
+    inner.folded_bytes, inner.folded, inner.pool = outer.folded_bytes, outer.folded, outer.pool
     for name, spec in inputs.items():
         if isinstance(spec, TensorSpec) and spec.value is not None:
             inner.redirect(name, inner.new_constant(name, spec.value))

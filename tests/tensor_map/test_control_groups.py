@@ -34,3 +34,14 @@ def test_the_older_interface(write, quota, limits):
     write("cpu/cpu.cfs_quota_us", quota)
     write("cpu/cpu.cfs_period_us", "100000")
     assert control_groups.core_limits() == limits
+
+
+@pytest.mark.parametrize("folder", ["slurm/job/step", "job/step", "step"])
+def test_a_nested_group_of_the_older_interface(write, folder):
+    """A container may have a parent of the group mounted as the root."""
+    write("membership", "5:cpuset:/\n4:memory:/slurm/job/step\n3:cpu,cpuacct:/slurm/job/step\n")
+    write(f"memory/{folder}/memory.limit_in_bytes", "9000000")
+    write(f"memory/{folder}/../memory.limit_in_bytes", "2000000")
+    write(f"cpu/{folder}/cpu.cfs_quota_us", "100000")
+    write(f"cpu/{folder}/cpu.cfs_period_us", "100000")
+    assert (usable_cores(), process_memory()) == (1, 2_000_000)

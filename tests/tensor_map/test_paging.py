@@ -10,7 +10,7 @@ import pytest
 from tensor_map import paging
 from tensor_map.paging import Pager, is_paged, release
 from tensor_map.weights import WeightStore
-from tests.paging import needs_paging, resident_bytes
+from tests.paging import DISK, needs_paging, resident_bytes
 
 MEGABYTE = 1 << 20
 
@@ -22,7 +22,7 @@ def numbers(megabytes, first=0):
 @needs_paging
 def test_released_arrays_take_no_memory_and_keep_their_elements():
     originals = [numbers(7, first) for first in range(4)]  # more than one file holds
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         kept = [pager.keep(one) for one in originals]
     for _ in range(2):
         np.testing.assert_array_equal(kept, originals, strict=True)
@@ -34,7 +34,7 @@ def test_released_arrays_take_no_memory_and_keep_their_elements():
 
 @needs_paging
 def test_packing_a_weight_releases_it():
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         weights = pager.keep(numbers(5))
     store = WeightStore()
     packed = store.derived(weights, "transposed", weights.T.copy)
@@ -46,10 +46,9 @@ def test_packing_a_weight_releases_it():
 
 
 def test_small_models_are_not_paged():
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         array = numbers(1)
         assert pager.keep(array) is array
-        assert not np.shares_memory(pager.copy(array), array)
 
 
 @pytest.mark.parametrize("folder", ["off", "/no/such/folder", "/dev/shm"])
@@ -60,7 +59,7 @@ def test_without_a_disk_constants_stay_in_memory(folder, monkeypatch):
             pytest.skip("/dev/shm is not in memory")
     monkeypatch.setenv("DATAFLOW_WEIGHTS_FOLDER", folder)
     array = numbers(5)
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         read = pager.read(io.BytesIO(array.tobytes()), array.nbytes)
         assert pager.keep(array) is array
     assert not is_paged(read)
@@ -79,7 +78,7 @@ def test_a_disk_that_fills_up_loses_nothing(writes, monkeypatch):
 
     monkeypatch.setattr(paging, "_write", write_while_there_is_room)
     data = numbers(5).tobytes()
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         source = io.BytesIO(data * 2)
         assert [pager.read(source, len(data)).tobytes() for _ in range(2)] == [data, data]
 
@@ -91,10 +90,21 @@ def test_paged_arrays_hold_no_descriptor_and_take_their_file_with_them():
 
     gc.collect()
     descriptors, files = os.listdir("/proc/self/fd"), unnamed_files()
-    with Pager() as pager:
+    with Pager(DISK) as pager:
         row = pager.keep(numbers(5))[7]
     del pager
     assert (os.listdir("/proc/self/fd"), unnamed_files()) == (descriptors, files + 1)
     assert row[0] == 7 * 512
     del row
     assert unnamed_files() == files
+
+
+@needs_paging
+def test_weights_go_to_another_disk_only_if_a_folder_is_named(tmp_path, monkeypatch):
+    with Pager(DISK + 1) as pager:
+        assert not is_paged(pager.keep(numbers(5)))
+    monkeypatch.setenv("DATAFLOW_WEIGHTS_FOLDER", str(tmp_path))
+    with Pager(DISK + 1) as pager:
+        assert is_paged(pager.keep(numbers(5)))
+    with Pager(None) as pager:
+        assert not is_paged(pager.keep(numbers(5)))

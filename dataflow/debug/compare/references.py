@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -15,11 +13,9 @@ from dataflow.engines import make_engine
 from dataflow.execution.executor import Executor
 from dataflow.execution.variants import make_executor
 from dataflow.loading.model import Model
-from dataflow.loading.outline import filled_in
+from dataflow.loading.outline import LARGEST_MESSAGE, filled_in, take_weights_out
 from tensor_map.errors import DataflowError
 from tensor_map.interruptions import reraise_interruption
-
-_LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
 
 
 def numpy_values(
@@ -45,17 +41,20 @@ def onnxruntime_values(
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    large = sum(one.nbytes for one in model.graph.constants.values()) > _LARGEST_MESSAGE
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = str(Path(folder, "model.onnx"))
-        onnx.save_model(proto, path, save_as_external_data=large)
-        try:
-            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            results = session.run(names, {n: one for n, one in feeds.items() if one is not None})
-        except Exception as error:  # its errors share no base class
-            reraise_interruption(error)
-            reason = " ".join(str(error).replace(path, "the file").split())
-            raise DataflowError(f"onnxruntime cannot run this model: {reason}") from error
+    # All goes through memory, since the model may be one that must not reach a disk.
+    files = take_weights_out(proto) if model.stored_bytes > LARGEST_MESSAGE else {}
+    try:
+        if files:
+            options.add_external_initializers_from_files_in_memory(
+                list(files), list(files.values()), list(map(len, files.values()))
+            )
+        data = proto.SerializeToString()
+        session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        results = session.run(names, {n: one for n, one in feeds.items() if one is not None})
+    except Exception as error:  # its errors share no base class
+        reraise_interruption(error)
+        reason = " ".join(str(error).split())
+        raise DataflowError(f"onnxruntime cannot run this model: {reason}") from error
     return dict(zip(names, results, strict=True))
 
 

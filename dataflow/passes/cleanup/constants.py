@@ -20,8 +20,8 @@ from nodes.support.evaluation import evaluate, output_specs
 from nodes.tensor.generators import Constant
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError
-from tensor_map.paging import LEAST_PAGED, Pager, release
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.paging import Pager, release
+from tensor_map.specs import SMALL, TensorSpec, freeze
 from tensor_map.weights import owner_of
 
 _MOST_GROWTH = 8  # times the inputs' bytes, which lets 4-bit weights become float32
@@ -54,17 +54,17 @@ def fold_constants(editor: Editor) -> bool:
 
 
 def page_constants(editor: Editor) -> None:
-    """Moves what the passes computed to pageable memory, and gives back what they read."""
+    """Moves what the passes computed to the session's pool, and gives back what they read."""
     release(editor.constants.values())
     inherited = {id(owner_of(value)) for value in editor.inherited_constants}
     paged: dict[int, tuple[Array, Array]] = {}  # by `id`: an array, and its copy
-    with Pager() as pager:
+    with Pager(editor.pool.disk) as pager:
         for name, value in list(editor.constants.items()):
-            if value.nbytes < LEAST_PAGED or id(owner_of(value)) in inherited:
+            if value.size <= SMALL or id(owner_of(value)) in inherited:
                 continue
             if editor.is_used(name):
                 if id(value) not in paged:
-                    paged[id(value)] = value, pager.keep(value)
+                    paged[id(value)] = value, editor.pool.shared(value, pager)
                 editor.set_constant(name, paged[id(value)][1])
     for _, results in editor.folded.values():  # whoever folds the same again shares the copy
         results[:] = [paged[id(one)][1] if id(one) in paged else one for one in results]

@@ -85,7 +85,7 @@ def test_a_large_files_weights_are_read_apart_and_nothing_else_changes(tmp_path)
     data = large().SerializeToString()
     (tmp_path / "model.onnx").write_bytes(data)
     for source in (data, tmp_path / "model.onnx"):
-        proto, _, _, weights = read_proto(source, Pager(enabled=False))
+        proto, _, _, weights = read_proto(source, Pager())
         assert list(weights) == ["w", "codes"]
         for tensor in proto.graph.initializer:
             tensor.raw_data = bytes(weights.get(tensor.name, tensor.raw_data))

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tests.support import model, node, normal
+from tests.support import graph, model, node, normal
 
 VOCABULARY, LAYERS, HEADS, SHARED, SIZE, CONTEXT = 40, 2, 4, 2, 16, 256
 HIDDEN = HEADS * SIZE
@@ -40,11 +40,12 @@ class Writer:
         return name
 
 
-def decoder(style, dtype=np.float32):
-    """`standard` uses the Attention operator, and `genai` GroupQueryAttention."""
+def decoder(style, dtype=np.float32, **options):
+    """`standard` uses the Attention operator, and `genai` GroupQueryAttention, with `options`."""
     add = Writer()
     x = add("Gather", normal(VOCABULARY, HIDDEN), "input_ids")
-    attend = {"optimum": _spelled_out, "genai": _group_query, "standard": _standard}[style](add)
+    writers = {"optimum": _spelled_out, "genai": _group_query, "standard": _standard}
+    attend = writers[style](add, **options)
     for layer in range(LAYERS):
         normed = add("LayerNormalization", x, np.ones(HIDDEN, np.float32))
         q, k, v = (add.project(normed, HIDDEN, n * SIZE) for n in (HEADS, SHARED, SHARED))
@@ -82,8 +83,8 @@ def feeds_for(session, ids, past=None):
     return {one.name: feeds[one.name] for one in session.get_inputs()}
 
 
-def _tables():
-    angles = np.arange(CONTEXT)[:, None] * 0.5 ** np.arange(SIZE // 2)
+def _tables(ratio=0.5):
+    angles = np.arange(CONTEXT)[:, None] * ratio ** np.arange(SIZE // 2)
     return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
 
@@ -96,13 +97,23 @@ def _standard(add):
     return attend
 
 
-def _group_query(add):
+def _group_query(add, short_context=None, **attributes):
+    """Past a `short_context`, it turns by other tables, as a model with long RoPE does."""
     last = add("Cast", add("Sub", add("ReduceSum", "attention_mask", [1], keepdims=0), 1), to=6)
     total = add("Cast", add.size("attention_mask", 1), to=6)
+    tables = _tables()
+    if short_context:
+        long, short = (
+            graph([], {}, f"{name}_cos {name}_sin", {f"{name}_cos": cos, f"{name}_sin": sin})
+            for name, (cos, sin) in {"long": _tables(0.9), "short": tables}.items()
+        )
+        is_long = add("Greater", add.size("attention_mask", 1), short_context)
+        add("If", is_long, out="cos sin", then_branch=long, else_branch=short)
+        tables = ("cos", "sin")
 
     def attend(q, k, v, past, present):
-        inputs = (q, k, v, *past, last, total, *_tables())
-        options = {"num_heads": HEADS, "kv_num_heads": SHARED, "do_rotary": 1}
+        inputs = (q, k, v, *past, last, total, *tables)
+        options = {"num_heads": HEADS, "kv_num_heads": SHARED, "do_rotary": 1, **attributes}
         outputs = " ".join([f"{q}.mixed", *present])
         return add("GroupQueryAttention", *inputs, out=outputs, domain="com.microsoft", **options)
 

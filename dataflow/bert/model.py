@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import bisect
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dataflow.bert.pooling import Pooling, read_pooling
-from dataflow.bert.tokens import IDS, MASK, fixed_size, match_inputs, padded, read_rows
-from dataflow.bert.truncation import truncation_rule
+from dataflow.bert.scoring import Scoring, read_scoring
+from dataflow.bert.texts import Encoded, TextEncoder, checked_text, checked_texts
+from dataflow.bert.tokens import IDS, MASK, fixed_size, joined, match_inputs, padded, read_rows
 from dataflow.loading.files import Source
 from dataflow.pretrained import Pretrained, import_extra
 from dataflow.session import InferenceSession
@@ -24,11 +24,16 @@ _TEXTS_AT_A_TIME = 4096  # tokenised and sorted together
 _QUIET_SECONDS = 2  # before a progress bar appears
 
 
+class _ForText(NamedTuple):
+    """What the files beside a model say about the work before it and after it."""
+
+    encoder: TextEncoder
+    pooling: Pooling
+    scoring: Scoring
+
+
 class BertModel:
     """An encoder that takes token ids, and at most an attention mask and token types besides."""
-
-    _pooling = Pooling()
-    _lowers_case = False
 
     def __init__(self, path_or_session: Source | InferenceSession) -> None:
         self.session = (
@@ -41,7 +46,7 @@ class BertModel:
         self._output_names = [one.name for one in self.session.get_outputs()]
         self._fixed_batch, self._fixed_length = fixed_size(declared, 0), fixed_size(declared, 1)
         self._longest = self._fixed_length
-        self._tokenizer: Any = None
+        self._for_text: _ForText | None = None
 
     @classmethod
     def from_pretrained(
@@ -56,9 +61,8 @@ class BertModel:
         import_extra("tokenizers")
         files = Pretrained(folder_or_hub_id, revision)
         model = cls(InferenceSession(files.model_file(file), **session_options))
-        model._tokenizer = files.tokenizer(truncation_rule(files, model._fixed_length))
-        model._pooling = read_pooling(files)
-        model._lowers_case = bool(files.read_json("sentence_bert_config.json").get("do_lower_case"))
+        encoder = TextEncoder(files, model._fixed_length)
+        model._for_text = _ForText(encoder, read_pooling(files), read_scoring(files))
         return model
 
     def run(
@@ -68,43 +72,112 @@ class BertModel:
         rows = read_rows(ids, attention_mask, token_type_ids)
         lengths = list(map(len, rows[IDS]))
         self._check_length(lengths)
-        if MASK not in self._inputs and min(lengths) < (self._fixed_length or max(lengths)):
-            message = f"the model has no {MASK} input, so padding will affect its results"
-            warnings.warn(message, stacklevel=2)
+        if MASK not in self._inputs:
+            self._check_nothing_is_hidden(rows)
         try:
-            outputs = self._run_rows(rows)
+            is_ragged = min(lengths) < max(lengths)
+            needs_mask = is_ragged and MASK not in self._inputs
+            outputs = self._run_each_length(rows) if needs_mask else self._run_rows(rows)
         except (ShapeError, ExecutionError):
             self._longest = self._longest or self._find_longest(rows[IDS][0][0], max(lengths))
             self._check_length(lengths)
             raise
         return dict(zip(self._output_names, outputs, strict=True))
 
-    def embed(self, texts: str | Iterable[str], *, progress: bool = True) -> Array:
-        """A unit vector for each text, pooled and truncated as the model's files say."""
-        if self._tokenizer is None:
-            raise DataflowError("embed needs a tokenizer: load with BertModel.from_pretrained")
-        if isinstance(texts, str):
-            vector: Array = self.embed([texts], progress=False)[0]
-            return vector
-        texts = list(texts)
-        for position, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise FeedError(f"text {position} is {type(text).__name__}; expected str")
-        if not texts:
-            return self.embed(["a"], progress=False)[:0]
-        if self._lowers_case:
-            texts = [text.lower() for text in texts]
-        vectors = None
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        progress: bool = True,
+    ) -> Array:
+        """A vector for each text, prompted, truncated and pooled as the model's files say."""
+        encoder, pooling, _ = self._loaded("embed")
+        prompt = encoder.choose_prompt(prompt, prompt_name)
+        prompt_length = 0 if pooling.includes_prompt else encoder.tokens_in_prompt(prompt)
+        vectors = self._for_each(
+            [texts] if isinstance(texts, str) else checked_texts(texts),
+            lambda some: encoder.encode([prompt + text for text in some]),
+            lambda outputs, lengths: pooling.vectors(outputs, lengths, prompt_length),
+            progress,
+        )
+        result: Array = vectors[0] if isinstance(texts, str) else vectors
+        return result
+
+    def rerank(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        progress: bool = True,
+    ) -> Array:
+        """A cross-encoder's score for the query with each text, in the order of the texts."""
+        encoder, _, scoring = self._loaded("rerank")
+        query = encoder.choose_prompt(prompt, prompt_name) + checked_text(query, "query")
+        return self._for_each(
+            checked_texts(texts),
+            lambda some: encoder.encode(some, first=query),
+            lambda outputs, _: scoring.scores(outputs),
+            progress,
+        )
+
+    def _loaded(self, method: str) -> _ForText:
+        if self._for_text is None:
+            raise DataflowError(f"{method} needs a tokenizer: load with BertModel.from_pretrained")
+        return self._for_text
+
+    def _for_each(
+        self,
+        texts: list[str],
+        encode: Callable[[list[str]], list[Encoded]],
+        finish: Callable[[dict[str, Array], list[int]], Array],
+        progress: bool,
+    ) -> Array:
+        """The rows that `finish` makes of each batch's outputs and lengths, in the texts' order."""
+        if not texts:  # only a run tells how wide a row is
+            return self._for_each(["a"], encode, finish, progress=False)[:0]
+        results = None
         bar = import_extra("tqdm.auto").tqdm
         with bar(total=len(texts), unit="text", delay=_QUIET_SECONDS, disable=not progress) as done:
-            for positions, sequences in self._batches(texts):
-                pooled = self._pooling.unit_vectors(self.run(sequences), list(map(len, sequences)))
-                if vectors is None:
-                    vectors = np.empty((len(texts), pooled.shape[1]), FLOAT32)
-                vectors[positions] = pooled
+            for positions, batch in self._batches(texts, encode):
+                ids, types = zip(*batch, strict=True)
+                rows = finish(self.run(ids, None, types), list(map(len, ids)))
+                if results is None:
+                    results = np.empty((len(texts), *rows.shape[1:]), FLOAT32)
+                results[positions] = rows
                 done.update(len(positions))
-        assert vectors is not None
-        return vectors
+        assert results is not None
+        return results
+
+    def _check_nothing_is_hidden(self, rows: Mapping[str, Sequence[Array]]) -> None:
+        """A model without a mask would take padding for text."""
+        for position, mask in enumerate(rows[MASK]):
+            if not mask.all():
+                raise FeedError(
+                    f"the {MASK} of sequence {position} hides tokens, "
+                    "but the model has no such input: leave those tokens out"
+                )
+            if len(mask) < (self._fixed_length or 0):
+                raise FeedError(
+                    f"sequence {position} has {len(mask)} tokens, but the model takes exactly "
+                    f"{self._fixed_length}, and has no {MASK} input to hide padding with"
+                )
+
+    def _run_each_length(self, rows: Mapping[str, Sequence[Array]]) -> list[Array]:
+        """Sequences of one length go together, so that none is padded."""
+        by_length: dict[int, list[int]] = {}
+        for position, ids in enumerate(rows[IDS]):
+            by_length.setdefault(len(ids), []).append(position)
+        members = list(by_length.values())
+        runs = [
+            self._run_rows({role: [rows[role][position] for position in some] for role in rows})
+            for some in members
+        ]
+        outputs = zip(self._output_names, zip(*runs, strict=True), strict=True)
+        return [joined(name, parts, members) for name, parts in outputs]
 
     def _run_rows(self, rows: Mapping[str, Sequence[Array]]) -> list[Array]:
         count, size = len(rows[IDS]), self._fixed_batch
@@ -148,18 +221,20 @@ class BertModel:
             return fits
         return bisect.bisect(range(failed), False, fits + 1, min(2 * fits, failed), key=fails) - 1
 
-    def _batches(self, texts: list[str]) -> Iterator[tuple[list[int], list[list[int]]]]:
-        """Positions and token ids of texts of like length, the longest first."""
+    def _batches(
+        self, texts: list[str], encode: Callable[[list[str]], list[Encoded]]
+    ) -> Iterator[tuple[list[int], list[Encoded]]]:
+        """Positions and tokens of texts of like length, the longest first."""
         for start in range(0, len(texts), _TEXTS_AT_A_TIME):
-            encodings = self._tokenizer.encode_batch(texts[start : start + _TEXTS_AT_A_TIME])
-            sequences = {position: one.ids for position, one in enumerate(encodings, start)}
-            waiting = sorted(sequences, key=lambda position: len(sequences[position]))
+            encoded = dict(enumerate(encode(texts[start : start + _TEXTS_AT_A_TIME]), start))
+            lengths = {position: len(one.ids) for position, one in encoded.items()}
+            waiting = sorted(lengths, key=lengths.__getitem__)
             while waiting:
-                length = len(sequences[waiting[-1]])
+                length = lengths[waiting[-1]]
                 if not length:
                     raise FeedError(f"text {waiting[-1]} has no tokens")
                 shortest = length - length // 8 if MASK in self._inputs else length
                 batch = waiting[-(self._fixed_batch or max(_BATCH_TOKENS // length, 1)) :]
-                batch = [position for position in batch if len(sequences[position]) >= shortest]
+                batch = [position for position in batch if lengths[position] >= shortest]
                 del waiting[-len(batch) :]
-                yield batch, [sequences[position] for position in batch]
+                yield batch, [encoded[position] for position in batch]

@@ -79,6 +79,21 @@ def padded(rows: Sequence[Array], length: int, target: NodeArg) -> Array:
     return converted
 
 
+def joined(name: str, parts: Sequence[Array], members: Sequence[list[int]]) -> Array:
+    """One output for a batch, from those of the parts that held these of its sequences.
+
+    Zeros follow where a part's is the shorter.
+    """
+    if any(part.shape[:1] != (len(some),) for part, some in zip(parts, members, strict=True)):
+        raise ModelError(f"output {name!r} has no batch axis: run sequences of one length")
+    shape = np.max([part.shape for part in parts], 0)[1:]
+    whole = np.zeros((sum(map(len, members)), *shape), parts[0].dtype)
+    for part, some in zip(parts, members, strict=True):
+        place: tuple[Any, ...] = (some, *map(slice, part.shape[1:]))
+        whole[place] = part
+    return whole
+
+
 def _rows(given: Any, what: str) -> list[Array]:
     try:
         is_batch = len(given) > 0 and np.ndim(given[0]) > 0

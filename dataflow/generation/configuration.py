@@ -4,38 +4,65 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from dataflow.graph.graph import Graph
+from dataflow.generation.options import from_files
 from dataflow.pretrained import Pretrained
-from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
+
+GENERATION, MODEL, GENAI = "generation_config.json", "config.json", "genai_config.json"
+
+_LONG_ROPE = ("longrope", "su")
 
 
 class Configuration(NamedTuple):
     end_tokens: tuple[int, ...] = ()
     context_length: int | None = None
+    #: The most tokens for which the model uses its first rotary tables, if it has a second pair.
+    short_context: int | None = None
+    #: The options of a generation that the files set.
+    defaults: dict[str, Any] = {}  # noqa: RUF012  # never changed
 
 
 def read_configuration(files: Pretrained) -> Configuration:
-    """From the files of transformers, or else those of onnxruntime-genai."""
-    model, genai = files.read_json("config.json"), files.read_json("genai_config.json").get("model")
-    sources = [files.read_json("generation_config.json"), model]
-    sources += [genai] if isinstance(genai, dict) else []
-    lengths = _integers(sources[1:], "max_position_embeddings", "n_positions", "context_length")
-    return Configuration(_integers(sources, "eos_token_id"), min(lengths, default=None))
+    """From the files of transformers and those of onnxruntime-genai."""
+    generation = files.read_json(GENERATION)
+    # A model that also takes images or sound keeps its language model's settings apart.
+    models = [
+        (MODEL, files.read_json(MODEL)),
+        (MODEL, files.read_section(MODEL, "text_config")),
+        (GENAI, files.read_section(GENAI, "model")),
+    ]
+    ends = _integers(files, [(GENERATION, generation), *models], "eos_token_id")
+    lengths = _integers(files, models, "max_position_embeddings", "n_positions", "context_length")
+    search = dict(files.read_section(GENAI, "search"))
+    search["seed"] = search.get("random_seed")
+    # config.json's options are those of an older layout, and count only without the newer file.
+    defaults = from_files(search) | from_files(generation or files.read_json(MODEL))
+    return Configuration(
+        tuple(dict.fromkeys(ends)), next(iter(lengths), None), _short_context(files), defaults
+    )
 
 
-def positions_in_tables(graph: Graph) -> int | None:
-    """How many positions the graph's own rotary tables hold, if it has such."""
-    nodes = [node for node in graph if isinstance(node, GroupQueryAttention) and node.do_rotary]
-    tables = [graph.constants.get(Inputs(*node.inputs).cos_cache) for node in nodes]
-    return min((len(table) for table in tables if table is not None), default=None)
+def named_model_file(files: Pretrained) -> str | None:
+    """The model's file, if onnxruntime-genai's settings name it."""
+    name = files.read_section(GENAI, "model", "decoder").get("filename")
+    return None if name in (None, "model.onnx") else str(name)
 
 
-def _integers(sources: list[dict[str, Any]], *keys: str) -> tuple[int, ...]:
-    """The first setting that is an integer or a list of them."""
-    for source in sources:
+def _short_context(files: Pretrained) -> int | None:
+    rope = files.read_section(MODEL, "rope_scaling") or files.read_section(MODEL, "rope_parameters")
+    if rope.get("rope_type", rope.get("type")) not in _LONG_ROPE:
+        return None
+    sources = [(MODEL, files.read_json(MODEL)), (MODEL, rope)]
+    return next(iter(_integers(files, sources, "original_max_position_embeddings")), None)
+
+
+def _integers(
+    files: Pretrained, sources: list[tuple[str, dict[str, Any]]], *keys: str
+) -> list[int]:
+    """All that the keys hold, in order. A negative number stands for none."""
+    found = []
+    for name, source in sources:
         for key in keys:
-            found = source.get(key)
-            items: list[Any] = found if isinstance(found, list) else [found]
-            if items and all(type(item) is int and item >= 0 for item in items):
-                return tuple(items)
-    return ()
+            value = source.get(key)
+            items = value if isinstance(value, list) else [value]
+            found += [files.integer(name, key, item) for item in items if item is not None]
+    return [number for number in found if number >= 0]

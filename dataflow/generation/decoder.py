@@ -3,35 +3,45 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-import reprlib
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 from dataflow.execution.executor import Executor
-from dataflow.execution.growing_step import GrowingStep
-from dataflow.generation.configuration import Configuration, positions_in_tables, read_configuration
-from dataflow.generation.interface import LOGITS, Interface
+from dataflow.generation.chat_template import checked_messages, render_chat
+from dataflow.generation.configuration import Configuration, named_model_file, read_configuration
+from dataflow.generation.interface import Interface
 from dataflow.generation.last_position import with_last_logits
-from dataflow.generation.sampling import Sampler, check_count
-from dataflow.generation.text import pieces_of_text
+from dataflow.generation.options import Options, choose_options, count, token_ids
+from dataflow.generation.penalties import Penalties
+from dataflow.generation.reader import Reader
+from dataflow.generation.rotary_tables import positions_in_tables, short_context
+from dataflow.generation.sampling import Sampler
+from dataflow.generation.text import pieces_of_text, without_stray_spaces
+from dataflow.generation.whole_caches import with_whole_caches
+from dataflow.graph.graph import Graph
 from dataflow.loading.files import Source
 from dataflow.planning.drafting import Request
-from dataflow.pretrained import Pretrained
+from dataflow.pretrained import Pretrained, build_tokenizer, special_tokens
 from dataflow.session import InferenceSession
 from tensor_map.errors import DataflowError, FeedError
 
-_LEAST_CAPACITY = 2048  # tokens. Only those that are used take memory, and more means a new plan
+
+class _Generation(NamedTuple):
+    """A call's checked arguments."""
+
+    prompt: list[int]
+    max_tokens: int | None
+    ends: frozenset[int]
+    options: Options
 
 
 class Decoder:
     """A decoder-only language model, as optimum or onnxruntime-genai exports it.
 
-    `end_tokens` and `context_length` come from the files beside the model, and may be set. Any
-    number of generations may be under way at once, from any threads.
+    `end_tokens`, `context_length` and `defaults` come from the files beside the model, and may be
+    set. Any number of generations may be under way at once, from any threads.
     """
 
     def __init__(self, path_or_session: Source | InferenceSession) -> None:
@@ -40,17 +50,17 @@ class Decoder:
             if isinstance(path_or_session, InferenceSession)
             else InferenceSession(path_or_session)
         )
-        self._interface = Interface(self.session.graph)
-        self._executor = _with_last_logits(self.session._main.request, list(self._interface.carry))
-        self._idle: list[GrowingStep] = []
-        self._files: Pretrained | None = None
+        whole = self.session._main.request
+        graph = with_whole_caches(whole.graph, whole.engine.settings.memory_limit)
+        self._interface = Interface(graph)
+        self._executor = _for_generation(whole, graph, list(self._interface.carry))
+        self._idle: list[Reader] = []
         self._tokenizer: Any = None
-        configuration = Configuration()
-        if isinstance(path_or_session, str | os.PathLike):
-            folder = Path(path_or_session).absolute().parent
-            folder = folder.parent if folder.name == "onnx" else folder
-            configuration = read_configuration(Pretrained(folder, None))
-        self._configure(configuration)
+        self._configure(
+            Pretrained.around(path_or_session)
+            if isinstance(path_or_session, str | os.PathLike)
+            else None
+        )
 
     @classmethod
     def from_pretrained(
@@ -63,52 +73,127 @@ class Decoder:
     ) -> Self:
         """The model with its settings and tokenizer. `file` is by default `[onnx/]model.onnx`."""
         files = Pretrained(folder_or_hub_id, revision)
-        decoder = cls(InferenceSession(files.model_file(file), **session_options))
-        decoder._configure(read_configuration(files))
-        decoder._files = files
+        path = files.model_file(named_model_file(files) if file is None else file)
+        decoder = cls(InferenceSession(path, **session_options))
+        decoder._configure(files)
         return decoder
 
     def generate(
         self,
         ids: Iterable[int],
         *,
-        max_tokens: int,
+        max_tokens: int | None = None,
         stop: Iterable[int] | int | None = None,
-        temperature: float = 0,
+        temperature: float | None = 0,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        **options: Any,
     ) -> Iterator[int]:
         """The tokens that follow `ids`, each computed when it is asked for.
 
         It ends after `max_tokens`, when the context is full, or at a token of `stop`, which it does
-        not yield. `stop=None` means `end_tokens`, and `()` none. Temperature 0 is greedy.
+        not yield. `stop=None` means `end_tokens`, and `()` none. Temperature 0 is greedy, and None
+        the model's own. Any option that is not given has its value in `defaults`.
         """
-        prompt = _token_ids(ids, "ids")
-        check_count(max_tokens, "max_tokens")
-        stop = self.end_tokens if stop is None else stop
-        ends = frozenset(_token_ids(stop if isinstance(stop, Iterable) else [stop], "stop"))
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        self._check_prompt(prompt)
-        if self.context_length is not None:
-            max_tokens = min(max_tokens, self.context_length - len(prompt) + 1)
-        return self._tokens(prompt, max_tokens, ends, sampler)
+        options |= {"top_k": top_k, "top_p": top_p, "seed": seed}
+        return self._tokens(self._checked(ids, max_tokens, stop, temperature, **options))
 
     def stream(self, text: str, **options: Any) -> Iterator[str]:
         """The text that follows `text`, in pieces. It takes the options of `generate`."""
         if not isinstance(text, str):
             raise FeedError(f"text is a string; got {type(text).__name__}")
-        if self._tokenizer is None:
-            if self._files is None:
-                raise DataflowError("text needs a tokenizer: load with Decoder.from_pretrained")
-            self._tokenizer = self._files.tokenizer()
-        prompt = list(self._tokenizer.encode(text).ids)
-        return pieces_of_text(self._tokenizer, prompt, self.generate(prompt, **options))
+        prompt = list(self._loaded_tokenizer().encode(text).ids)
+        return self._pieces(prompt, self.generate(prompt, **options))
 
-    def _configure(self, configuration: Configuration) -> None:
+    def chat(
+        self,
+        messages: Iterable[Mapping[str, Any]] | str,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Iterator[str]:
+        """The reply to messages with a `role` and a `content`, in pieces.
+
+        It takes the options of `generate`. `variables`, such as `tools`, go to the chat template.
+        What the messages share with the latest generation is not computed again.
+        """
+        messages, variables = checked_messages(messages), dict(variables or {})
+        prompt = self.encode_chat(messages, variables=variables)
+        if options.get("stop") is None:
+            end_of_turn = special_tokens(self._loaded_files()).get("eos_token")
+            end = end_of_turn and self._loaded_tokenizer().token_to_id(end_of_turn)
+            options["stop"] = [*self.end_tokens, *([] if end is None else [end])]
+        settled = 0
+        if self._interface.fixed_states:  # the next turn may spell this reply's opening otherwise
+            variables["add_generation_prompt"] = False
+            settled = len(self.encode_chat(messages, variables=variables))
+        generation = self._checked(prompt, **options)
+        return self._pieces([], self._tokens(generation, reuses=True, settled=settled))
+
+    def encode_chat(
+        self,
+        messages: Iterable[Mapping[str, Any]] | str,
+        *,
+        variables: Mapping[str, Any] | None = None,
+    ) -> list[int]:
+        """The prompt that `chat` continues, as token ids."""
+        variables = {"add_generation_prompt": True, **(variables or {})}
+        text = render_chat(self._loaded_files(), checked_messages(messages), variables)
+        return list(self._loaded_tokenizer().encode(text, add_special_tokens=False).ids)
+
+    def _configure(self, files: Pretrained | None) -> None:
+        configuration = Configuration() if files is None else read_configuration(files)
+        self._files = files
         self.end_tokens = configuration.end_tokens
+        self.defaults = dict(configuration.defaults)
         lengths = (configuration.context_length, positions_in_tables(self.session.graph))
         self.context_length = min(filter(None, lengths), default=None)
+        self._short_context = short_context(self.session.graph) or configuration.short_context
+
+    def _loaded_files(self) -> Pretrained:
+        if self._files is None:
+            raise DataflowError("text needs a tokenizer: load with Decoder.from_pretrained")
+        return self._files
+
+    def _loaded_tokenizer(self) -> Any:
+        if self._tokenizer is None:
+            self._tokenizer = build_tokenizer(self._loaded_files())
+        return self._tokenizer
+
+    def _pieces(self, context: list[int], tokens: Iterator[int]) -> Iterator[str]:
+        pieces, files = pieces_of_text(self._tokenizer, context, tokens), self._loaded_files()
+        cleans_up = files.read_json("tokenizer_config.json").get("clean_up_tokenization_spaces")
+        # BPE keeps a text's own spaces, so transformers leaves those alone.
+        keeps_spaces = "merges" in files.read_section("tokenizer.json", "model")
+        return without_stray_spaces(pieces) if cleans_up and not keeps_spaces else pieces
+
+    def _checked(
+        self,
+        ids: Iterable[int],
+        max_tokens: int | None = None,
+        stop: Iterable[int] | int | None = None,
+        temperature: float | None = 0,
+        **given: Any,
+    ) -> _Generation:
+        prompt = list(token_ids(ids, "ids"))
+        stop = self.end_tokens if stop is None else stop
+        ends = frozenset(token_ids(stop if isinstance(stop, Iterable) else [stop], "stop"))
+        if temperature is not None:
+            if given.get("do_sample") and not temperature:
+                raise FeedError("do_sample needs a temperature above 0, or None for the model's")
+            given = {"temperature": temperature, "do_sample": bool(temperature)} | given
+        if max_tokens is not None:
+            given["max_new_tokens"] = count(max_tokens, "max_tokens")
+        options = choose_options(self.defaults, given)
+        self._check_prompt(prompt)
+        limits = [options.max_new_tokens]
+        if options.max_new_tokens is None and options.max_length is not None:
+            limits.append(options.max_length - len(prompt))
+        if self.context_length is not None:
+            limits.append(self.context_length - len(prompt) + 1)
+        most = min((limit for limit in limits if limit is not None), default=None)
+        return _Generation(prompt, most, ends, options)
 
     def _check_prompt(self, prompt: list[int]) -> None:
         if not prompt:
@@ -123,59 +208,52 @@ class Decoder:
             raise FeedError(f"token {max(prompt)} is not in the vocabulary of {vocabulary}")
 
     def _tokens(
-        self, prompt: list[int], count: int, ends: frozenset[int], sampler: Sampler
+        self, generation: _Generation, reuses: bool = False, settled: int = 0
     ) -> Iterator[int]:
-        step, seen, new = self._take_step(len(prompt)), 0, prompt
+        """If it `reuses`, it starts from what the latest generation has read of the prompt.
+
+        The next one is likely to share the prompt's first `settled` tokens.
+        """
+        prompt, max_tokens, ends, options = generation
+        sampler, penalties = Sampler(options), Penalties(options, len(prompt), ends)
+        reader, tokens = self._take_reader(), list(prompt)
+        if reuses and not self._changes_tables(len(reader.tokens), len(prompt)):
+            reader.rewind(prompt)
+        else:
+            reader.forget()
+        if len(reader.tokens) < settled < len(prompt) and self._short_context is None:
+            reader.read(prompt[len(reader.tokens) : settled], self.context_length)
+            reader.mark()
         try:
-            for _ in range(count):
-                if seen + len(new) > step.capacity:
-                    state, step = step.state, self._take_step(seen + len(new))
-                    step.reset(state)
-                logits = step(self._interface.feeds(new, seen, step.capacity))[LOGITS]
-                token = sampler.choose(logits.reshape(-1, logits.shape[-1])[-1])
+            for _ in itertools.count() if max_tokens is None else range(max_tokens):
+                if self._changes_tables(len(reader.tokens), len(tokens)):
+                    reader.forget()
+                logits = reader.read(tokens[len(reader.tokens) :], self.context_length)
+                token = sampler.choose(penalties.apply(logits, tokens))
                 if token in ends:
-                    return
+                    break
                 yield token
-                # A model without a cache is given the whole text each time.
-                seen, new = (
-                    (seen + len(new), [token]) if self._interface.carry else (0, [*new, token])
-                )
-        finally:
-            if not self._idle:
-                self._idle.append(step)
-
-    def _take_step(self, length: int) -> GrowingStep:
-        """One with an empty state, and room for this many tokens and more."""
-        try:
-            step = self._idle.pop()
-            if step.capacity >= length:
-                step.reset()
-                return step
-        except IndexError:
+                tokens.append(token)
+        except GeneratorExit:  # at a yield; after an error, the reader's state is not to be trusted
             pass
-        capacity = max(_LEAST_CAPACITY, 2 * length)
-        capacity = min(capacity, max(self.context_length or capacity, length))
-        interface, inputs = self._interface, self._executor.request.graph.inputs
-        return GrowingStep(self._executor, inputs, interface.empty_state, interface.carry, capacity)
+        self._idle[:] = [reader]
+
+    def _changes_tables(self, read: int, length: int) -> bool:
+        """Whether the keys of the tokens that were read are turned otherwise at this length."""
+        short = self._short_context
+        return short is not None and read > 0 and (read > short) != (length > short)
+
+    def _take_reader(self) -> Reader:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Reader(self._executor, self._interface)
 
 
-def _with_last_logits(whole: Request, presents: list[str]) -> Executor:
+def _for_generation(whole: Request, graph: Graph, presents: list[str]) -> Executor:
+    """`graph` is `whole`'s with whole caches. Of the logits, it computes the last."""
     limit, fallback = whole.engine.settings.memory_limit, whole.fallback_graph
     cut_fallback = fallback and functools.cache(
-        lambda: with_last_logits(fallback(), presents, limit)
+        lambda: with_last_logits(with_whole_caches(fallback(), limit), presents, limit)
     )
-    return Executor(
-        Request(with_last_logits(whole.graph, presents, limit), whole.engine, cut_fallback)
-    )
-
-
-def _token_ids(given: Any, name: str) -> list[int]:
-    """One sequence, or a batch that holds just one."""
-    try:
-        ids = np.asarray(given if isinstance(given, np.ndarray | str | bytes) else list(given))
-    except (TypeError, ValueError):
-        ids = np.asarray(None)
-    ids = ids[0] if ids.ndim == 2 and len(ids) == 1 else ids
-    if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0)):
-        raise FeedError(f"{name} is one sequence of token ids; got {reprlib.repr(given)}")
-    return list(ids.tolist())
+    return Executor(Request(with_last_logits(graph, presents, limit), whole.engine, cut_fallback))

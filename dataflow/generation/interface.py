@@ -15,20 +15,25 @@ from tensor_map.errors import ModelError
 from tensor_map.specs import TensorSpec
 
 IDS, MASK, LOGITS = "input_ids", "attention_mask", "logits"
+_POSITIONS, _BRANCH = "position_ids", "use_cache_branch"
 _MASK_UNIT = 64
 
 #: Each other input that can be matched, from the count of tokens seen before a call and after it.
 _MAKERS: dict[str, Callable[[int, int], Any]] = {
     MASK: lambda seen, total: np.ones((1, total), np.int64),
-    "position_ids": lambda seen, total: np.arange(seen, total)[None],
+    _POSITIONS: lambda seen, total: np.arange(seen, total)[None],
     "cache_position": np.arange,
-    "use_cache_branch": lambda seen, total: np.array([seen > 0]),
+    _BRANCH: lambda seen, total: np.array([seen > 0]),
     "num_logits_to_keep": lambda seen, total: np.array(1),
 }
 
 
 class Interface:
-    """`carry` maps each present output to its past input; `empty_state` holds those at first."""
+    """`carry` maps each present output to its past input; `empty_state` holds those at first.
+
+    A state either grows along one of its `token_axes`, or is among the `fixed_states`, as those of
+    convolutions and recurrences are.
+    """
 
     def __init__(self, graph: Graph) -> None:
         if IDS not in graph.inputs or LOGITS not in graph.outputs:
@@ -42,7 +47,16 @@ class Interface:
             if name != IDS and name not in self._makers:
                 self.carry[_present_for(graph, name)] = name
         self.empty_state = {past: _empty(graph, past, new) for new, past in self.carry.items()}
-        self._pads_mask = takes_padded_mask(graph, MASK, self.carry)
+        shapes = {name: state.shape for name, state in self.empty_state.items()}
+        self.token_axes = {name: shape.index(0) for name, shape in shapes.items() if 0 in shape}
+        self.fixed_states = [name for name in shapes if name not in self.token_axes]
+        #: Whether several tokens may follow a state. A merged decoder's arm is traced for one.
+        self.reads_on = _BRANCH not in graph.inputs
+        positions = graph.inputs.get(_POSITIONS)
+        if isinstance(positions, TensorSpec) and positions.rank == 3:
+            self._makers[_POSITIONS] = _positions_in_three_sections
+        growing = {new: past for new, past in self.carry.items() if past in self.token_axes}
+        self._pads_mask = takes_padded_mask(graph, MASK, growing)
         logits = graph.specs.get(LOGITS)
         vocabulary = logits.shape[-1] if isinstance(logits, TensorSpec) and logits.rank else None
         self.vocabulary = vocabulary if isinstance(vocabulary, int) else None
@@ -55,6 +69,11 @@ class Interface:
             feeds[MASK] = np.zeros((1, min(round_up(total, _MASK_UNIT), capacity)), np.int64)
             feeds[MASK][0, :total] = 1
         return {IDS: np.array([ids]), **feeds}
+
+
+def _positions_in_three_sections(seen: int, total: int) -> Array:
+    """Text has the same position in time, height and width."""
+    return np.tile(np.arange(seen, total), (3, 1, 1))
 
 
 def _present_for(graph: Graph, past: str) -> str:

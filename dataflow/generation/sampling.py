@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import math
-import numbers
-from typing import Any
 
 import numpy as np
 
+from dataflow.generation.options import Options
 from tensor_map.dtypes import FLOAT64, Array
-from tensor_map.errors import ExecutionError, FeedError
+from tensor_map.errors import ExecutionError
 
 
 class Sampler:
-    """At temperature zero it takes the likeliest. Otherwise `top_k` cuts first, then `top_p`."""
+    """Takes the likeliest token, or samples after the cuts of `top_k`, `top_p`, then `min_p`."""
 
-    def __init__(
-        self, temperature: float, top_k: int | None, top_p: float | None, seed: int | None
-    ) -> None:
-        if not _is_real(temperature) or not 0 <= temperature < math.inf:
-            raise FeedError(f"temperature is a number from 0 up; got {temperature!r}")
-        if top_k is not None:
-            check_count(top_k, "top_k", least=1)
-        if top_p is not None and not (_is_real(top_p) and 0 < top_p <= 1):
-            raise FeedError(f"top_p is a number above 0 and up to 1; got {top_p!r}")
-        if seed is not None:
-            check_count(seed, "seed")
-        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
-        self._random = np.random.default_rng(seed) if temperature else None
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        samples = options.do_sample and options.temperature
+        self._random = np.random.default_rng(options.seed) if samples else None
 
     def choose(self, logits: Array) -> int:
         best = int(logits.argmax())  # a NaN, if there is one
@@ -35,25 +25,19 @@ class Sampler:
             raise ExecutionError(f"the model gave token {best} a logit of {logits[best]}")
         if self._random is None:
             return best
-        tokens = np.arange(len(logits))
-        if self.top_k is not None and self.top_k < len(logits):
-            tokens = np.argpartition(logits, -self.top_k)[-self.top_k :]
+        options, tokens = self._options, np.arange(len(logits))
+        if options.top_k is not None and options.top_k < len(logits):
+            tokens = np.argpartition(logits, -options.top_k)[-options.top_k :]
         with np.errstate(over="ignore", under="ignore"):
-            weights = np.exp((logits[tokens].astype(FLOAT64) - logits[best]) / self.temperature)
-        if self.top_p is not None and self.top_p < 1:
-            kept = _nucleus(weights, self.top_p)
+            weights = np.exp((logits[tokens].astype(FLOAT64) - logits[best]) / options.temperature)
+        if options.top_p < 1:
+            kept = _nucleus(weights, options.top_p)
+            tokens, weights = tokens[kept], weights[kept]
+        if options.min_p:  # the likeliest has a weight of one
+            kept = weights >= options.min_p
             tokens, weights = tokens[kept], weights[kept]
         bounds = np.cumsum(weights)
         return int(tokens[np.searchsorted(bounds, self._random.random() * bounds[-1], "right")])
-
-
-def check_count(value: Any, name: str, least: int = 0) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise FeedError(f"{name} is an integer from {least} up; got {value!r}")
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real)
 
 
 def _nucleus(weights: Array, share: float) -> Array:

@@ -17,7 +17,7 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import BYTES, FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import assume_at_least, same_size
+from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, maximum, size_from_data
 from tensor_map.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, Array, DType, dtype_name
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
@@ -188,9 +188,8 @@ class GroupQueryAttention(Node):
         for scale, kind in pairs if self.cache_bits else ():
             count = 1 if kind == "PER_TENSOR" else self.kv_num_heads * size
             same_size(scale.size, count, f"the size of a scale and that of one {kind}")
-        if self.sliding_window_cache and not assume_at_least(
-            cache.shape[2], self.local_window_size
-        ):
+        capacity = cache.shape[2]
+        if self.sliding_window_cache and is_number(capacity) and capacity < self.local_window_size:
             raise ShapeError("a sliding cache must hold at least local_window_size keys")
         return cache
 

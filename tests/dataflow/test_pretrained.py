@@ -1,5 +1,6 @@
 """The Hub is a folder here: nothing is downloaded."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 import dataflow
-from dataflow.pretrained import Pretrained
+from dataflow.pretrained import Pretrained, build_tokenizer
 from tests.support import model, node, normal
 
 
@@ -85,11 +86,78 @@ def test_a_mirror_says_not_found_with_a_plain_status(hub):
     assert Pretrained("owner/name", None).read_json("config.json") == {}
 
 
-def test_offline_mode_takes_the_cache_as_whole_and_says_so(hub, monkeypatch):
+def test_offline_a_file_that_was_never_asked_for_is_not_taken_as_absent(hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     hub.failure = LocalEntryNotFoundError("offline")
-    with pytest.warns(UserWarning, match=r"config\.json is not cached"):
-        assert Pretrained("owner/name", None).read_json("config.json") == {}
+    with pytest.raises(dataflow.ModelError, match=r"does not tell whether .* has a config\.json"):
+        Pretrained("owner/name", None).read_json("config.json")
+
+
+@pytest.mark.parametrize(("folder", "want"), [("cpu/int4", "own"), ("onnx", "above")])
+def test_settings_lie_beside_the_model_or_above_it(tmp_path, folder, want):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "model.onnx").touch()
+    for name, text in [("both", "above"), ("top", "top"), (f"{folder}/both", "own")]:
+        (tmp_path / name).write_text(text)
+    (tmp_path / folder / "beside").write_text("beside")
+    files = Pretrained(tmp_path, None)
+    files.model_file(f"{folder}/model.onnx")
+    assert list(map(files.read_text, ["both", "top", "beside"])) == [want, "top", "beside"]
+
+
+def tokenizer_with(folder, settings, **parts):
+    vocabulary = {word: n for n, word in enumerate(["?", "<s>", "</s>", "a", "A", "Ġa", "▁a"])}
+    words = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"}
+    description = {"version": "1.0", "model": words, "pre_tokenizer": {"type": "WhitespaceSplit"}}
+    (folder / "tokenizer.json").write_text(json.dumps(description | parts))
+    named = {"bos_token": {"content": "<s>"}, "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(named | settings))
+    return build_tokenizer(Pretrained(folder, None))
+
+
+CASED = {
+    "type": "BertNormalizer",
+    **{"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": False},
+}
+BYTES = {
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True},
+    "model": {"type": "BPE", "vocab": {"?": 0, "a": 1, "Ġ": 2, "Ġa": 4}, "merges": ["Ġ a"]},
+}
+SPACES = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
+LLAMA = {"tokenizer_class": "LlamaTokenizerFast"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "parts", "text", "want"),
+    [
+        (LLAMA, {}, "a", [1, 3]),
+        (LLAMA | {"add_bos_token": False, "add_eos_token": True}, {}, "a", [3, 2]),
+        ({"add_bos_token": True}, {}, "a", [1, 3]),
+        ({"tokenizer_class": "GPT2Tokenizer", "add_bos_token": True}, {}, "a", [3]),
+        ({}, {}, "a</s>a", [3, 2, 3]),
+        ({"added_tokens_decoder": {"7": {"content": "<new>"}}}, {}, "a<new>", [3, 7]),
+        ({"tokenizer_class": "BertTokenizer"}, {"normalizer": CASED}, "A", [3]),
+        ({"do_lower_case": False, "strip_accents": True}, {"normalizer": CASED}, "Á", [4]),
+        ({"add_prefix_space": True}, BYTES, "a", [4]),
+        (LLAMA | {"add_prefix_space": False}, {"pre_tokenizer": SPACES}, "a a", [1, 3, 6]),
+    ],
+)
+def test_tokenizer_config_amends_the_tokenizer(tmp_path, settings, parts, text, want):
+    assert tokenizer_with(tmp_path, settings, **parts).encode(text).ids == want
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"split_special_tokens": True}, "split_special_tokens is not supported"),
+        ({"add_bos_token": "false"}, "add_bos_token is 'false'; expected true or false"),
+        (LLAMA | {"bos_token": None}, "bos_token names no token"),
+        ({"added_tokens_decoder": [1]}, "of the wrong kind"),
+    ],
+)
+def test_a_tokenizer_setting_that_cannot_be_followed_is_named(tmp_path, settings, words):
+    with pytest.raises(dataflow.ModelError, match=words):
+        tokenizer_with(tmp_path, settings)
 
 
 @pytest.mark.parametrize(("text", "words"), [("{", "Expecting"), ("[1]", "holds no dict")])

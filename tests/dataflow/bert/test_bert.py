@@ -82,9 +82,19 @@ def test_only_declared_inputs_are_fed_in_their_own_type():
         bert.run([2**32 + 3])
 
 
-def test_padding_without_a_mask_warns():
-    with pytest.warns(UserWarning, match="padding"):
-        BertModel(encoder(NAMES[:1])).run([[1], [2, 3]])
+def test_a_model_without_a_mask_never_sees_padding():
+    proto = encoder(NAMES[:1])
+    proto.graph.node.append(node("ReduceSum", "states one", "total", keepdims=0))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([1]), "one"))
+    proto.graph.output.add(name="total")
+    ids = [[1], [2, 3, 4], [5]]
+    outputs = BertModel(proto).run(ids)
+    np.testing.assert_allclose(outputs["total"], [states(one).sum(0) for one in ids], atol=1e-6)
+    np.testing.assert_array_equal(outputs["states"][2], [*states([5]), [0] * 4, [0] * 4])
+    with pytest.raises(dataflow.FeedError, match="sequence 0 hides tokens"):
+        BertModel(proto).run([1, 0], [1, 0])
+    with pytest.raises(dataflow.FeedError, match="has 1 tokens, but the model takes exactly 3"):
+        BertModel(encoder(NAMES[:1], shape=("batch", 3))).run([1])
 
 
 @pytest.mark.parametrize("extra", ["position_ids", "decoder_input_ids"])
@@ -141,9 +151,9 @@ def describe_modules(folder, pooling, *later):
     write(folder, "Pooling/config.json", pooling)
 
 
-def assert_embeds(folder, texts, vectors):
+def assert_embeds(folder, texts, vectors, **options):
     want = [vector / np.linalg.norm(vector) for vector in vectors]
-    got = BertModel.from_pretrained(folder, engine="numpy").embed(texts)
+    got = BertModel.from_pretrained(folder, engine="numpy").embed(texts, **options)
     np.testing.assert_allclose(got, want, atol=1e-6)
 
 
@@ -155,7 +165,7 @@ def assert_embeds(folder, texts, vectors):
         ({"pooling_mode": "weightedmean"}, lambda x: np.arange(1, len(x) + 1) @ x),
         (
             {"pooling_mode_mean_sqrt_len_tokens": True, "pooling_mode_max_tokens": True},
-            lambda x: np.hstack([x.max(0), x.mean(0), x.sum(0) / len(x) ** 0.5]),
+            lambda x: np.hstack([x.max(0), x.sum(0) / len(x) ** 0.5]),
         ),
     ],
 )
@@ -190,6 +200,97 @@ def test_a_module_that_is_not_run_is_refused_unless_the_graph_holds_it(folder):
 def test_texts_are_prepared_as_the_files_say(folder, name, content, ids):
     write(folder, name, content)
     assert_embeds(folder, ["a b c A"], [states(ids).mean(0)])
+
+
+def test_max_seq_length_overrides_the_tokenizer_but_not_a_table_of_positions(folder):
+    write(folder, "tokenizer_config.json", {"model_max_length": 2})
+    write(folder, "sentence_bert_config.json", {"max_seq_length": "4"})
+    write(folder, "config.json", {"max_position_embeddings": 3, "model_type": "nomic_bert"})
+    assert_embeds(folder, ["a b c a b"], [states([1, 2, 3, 1]).mean(0)])
+    write(folder, "config.json", {"max_position_embeddings": 3, "model_type": "bert"})
+    assert_embeds(folder, ["a b c a b"], [states([1, 2, 3]).mean(0)])
+
+
+MODEL_SETTINGS = "config_sentence_transformers.json"
+
+
+def test_prompts_go_before_texts(folder):
+    prompts = {"prompts": {"query": "c ", "document": "b "}, "default_prompt_name": "query"}
+    write(folder, MODEL_SETTINGS, prompts)
+    assert_embeds(folder, ["a"], [states([3, 1]).mean(0)])
+    assert_embeds(folder, ["a"], [states([2, 1]).mean(0)], prompt_name="document")
+    assert_embeds(folder, ["a"], [states([1]).mean(0)], prompt="")
+    with pytest.raises(dataflow.FeedError, match="did you mean 'query'"):
+        BertModel.from_pretrained(folder).embed("a", prompt_name="querry")
+    describe_modules(folder, {"pooling_mode": "weightedmean", "include_prompt": False})
+    assert_embeds(folder, ["a b"], [[0, 2, 3] @ states([3, 1, 2])])
+
+
+def test_vectors_are_cut_and_scaled_as_the_files_say(folder):
+    mean = states([1, 2]).mean(0)
+    write(folder, MODEL_SETTINGS, {"truncate_dim": 3})
+    assert_embeds(folder, ["a b"], [mean[:3]])
+    write(folder, MODEL_SETTINGS, {"similarity_fn_name": "dot"})
+    np.testing.assert_allclose(BertModel.from_pretrained(folder).embed("a b"), mean, atol=1e-6)
+    describe_modules(folder, {"pooling_mode": "mean"}, "Normalize")
+    assert_embeds(folder, ["a b"], [mean])
+
+
+def test_a_language_model_is_pooled_by_its_last_token(folder):
+    write(folder, "config.json", {"architectures": ["Qwen3ForCausalLM"]})
+    assert_embeds(folder, ["a b"], [states([1, 2])[-1]])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"processing_kwargs": {"text": {"max_length": 2}}},
+        {"transformer_task": "fill-mask"},
+        {"modality_config": {"text": {}, "message": {}}},
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused_by_name(folder, setting):
+    write(folder, "sentence_bert_config.json", setting)
+    with pytest.raises(dataflow.ModelError, match=next(iter(setting))):
+        BertModel.from_pretrained(folder).embed("a")
+
+
+@pytest.fixture
+def cross_encoder(folder):
+    """Its logit is the sum of the ids of type 1, less that of those of type 0."""
+    nodes = [
+        node("Gather", "signs token_type_ids", "sign"),
+        node("Cast", "input_ids", "ids", to=1),
+        node("Mul", "ids sign", "signed"),
+        node("ReduceSum", "signed one", "logits"),
+    ]
+    inputs = dict.fromkeys(NAMES, (np.int64, ["batch", "length"]))
+    constants = {"signs": np.float32([-1, 1]), "one": [1]}
+    onnx.save(model(nodes, inputs, "logits", constants), folder / "model.onnx")
+    return folder
+
+
+def test_rerank_scores_pairs_with_their_token_types(cross_encoder):
+    texts, logits = ["a", "c " * 40, "b c", ""], np.float32([-2, 24, 2, -3])
+    bert = BertModel.from_pretrained(cross_encoder)
+    np.testing.assert_allclose(bert.rerank("a b", texts), 1 / (1 + np.exp(-logits)), 1e-6)
+    assert bert.rerank("a", []).shape == (0,)
+    plain = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    write(cross_encoder, "config.json", {"max_position_embeddings": 12} | plain)
+    scores = BertModel.from_pretrained(cross_encoder).rerank("a b", iter(texts))
+    np.testing.assert_array_equal(scores, logits + np.float32([0, 3, 0, 0]), strict=True)
+
+
+def test_what_rerank_cannot_do_is_named(cross_encoder):
+    with pytest.raises(dataflow.FeedError, match="texts is a list of strings; got 'b'"):
+        BertModel.from_pretrained(cross_encoder).rerank("a", "b")
+    write(cross_encoder, MODEL_SETTINGS, {"activation_fn": "mine.Sigmoid"})
+    with pytest.raises(dataflow.ModelError, match=r"activation_fn 'mine\.Sigmoid'"):
+        BertModel.from_pretrained(cross_encoder).rerank("a", ["b"])
+    write(cross_encoder, MODEL_SETTINGS, {})
+    onnx.save(encoder(), cross_encoder / "model.onnx")
+    with pytest.raises(dataflow.ModelError, match="needs a cross-encoder"):
+        BertModel.from_pretrained(cross_encoder).rerank("a", ["b"])
 
 
 def test_what_is_missing_is_named(folder, monkeypatch):

@@ -6,13 +6,13 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import dataflow
+from dataflow.execution.growing_step import GrowingStep
 from dataflow.generation import Decoder
-from dataflow.generation import decoder as decoder_module
-from tests.decoders import CONTEXT, STYLES, VOCABULARY, decoder, feeds_for
+from dataflow.generation import reader as reader_module
+from tests.decoders import CARRY, CONTEXT, STYLES, VOCABULARY, decoder, feeds_for
 from tests.support import model, node, normal, reference_session
 
 PROMPT = [3, 1, 4, 1, 5]
@@ -34,23 +34,6 @@ def genai():
     return Decoder(decoder("genai"))
 
 
-@pytest.fixture
-def folder(tmp_path):
-    pytest.importorskip("tokenizers")
-    (tmp_path / "onnx").mkdir()
-    onnx.save(decoder("genai"), tmp_path / "onnx" / "model.onnx")
-    vocabulary = {f"w{token}": token for token in range(VOCABULARY)}
-    description = {
-        "version": "1.0",
-        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"},
-        "pre_tokenizer": {"type": "Whitespace"},
-        "added_tokens": [],
-        "truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0},
-    }
-    (tmp_path / "tokenizer.json").write_text(json.dumps(description))
-    return tmp_path
-
-
 @pytest.mark.parametrize("style", STYLES)
 def test_greedy_tokens_are_those_of_onnxruntime(style):
     assert list(Decoder(decoder(style)).generate(PROMPT, max_tokens=200)) == greedy(style)
@@ -63,16 +46,13 @@ def test_a_session_keeps_its_options(options):
 
 
 def test_a_prompt_computes_only_its_last_logits(genai):
-    step = genai._take_step(len(PROMPT))
-    assert step(genai._interface.feeds(PROMPT, 0, step.capacity))["logits"].shape == (
-        1,
-        1,
-        VOCABULARY,
-    )
+    interface, inputs = genai._interface, genai.session.graph.inputs
+    step = GrowingStep(genai._executor, inputs, interface.empty_state, interface.carry, 8)
+    assert step(interface.feeds(PROMPT, 0, 8))["logits"].shape == (1, 1, VOCABULARY)
 
 
 def test_a_full_cache_moves_to_a_larger_one(monkeypatch):
-    monkeypatch.setattr(decoder_module, "_LEAST_CAPACITY", 8)
+    monkeypatch.setattr(reader_module, "_LEAST_CAPACITY", 8)
     assert list(Decoder(decoder("genai")).generate(PROMPT, max_tokens=30)) == greedy("genai")[:30]
 
 
@@ -89,6 +69,21 @@ def test_it_ends_with_the_context(genai):
     assert genai.context_length == CONTEXT
     assert len(list(genai.generate([1] * (CONTEXT - 2), max_tokens=10**9))) == 3
     assert list(genai.generate(PROMPT, max_tokens=0)) == []
+
+
+def test_sliding_window_layers_keep_whole_caches_in_place():
+    want = Decoder(decoder("genai", local_window_size=4)).generate(PROMPT, max_tokens=20)
+    sliding = Decoder(decoder("genai", local_window_size=4, sliding_window_cache=1))
+    assert list(sliding.generate(PROMPT, max_tokens=20)) == list(want) != greedy("genai")[:20]
+    assert len(sliding._idle[0]._step.in_place) == len(CARRY)
+
+
+def test_the_cache_is_computed_again_where_long_rope_changes_its_tables():
+    proto = decoder("genai", short_context=8)
+    reference, tokens = reference_session(proto), list(PROMPT)
+    for _ in range(10):  # each time from the start, so with no stale key
+        tokens.append(int(reference.run(None, feeds_for(reference, [tokens]))[0][0, -1].argmax()))
+    assert list(Decoder(proto).generate(PROMPT, max_tokens=10)) == tokens[len(PROMPT) :]
 
 
 def test_a_seed_repeats_a_sample(genai):
@@ -148,6 +143,10 @@ def test_text_streams_and_is_never_truncated(folder):
         ([1], {"top_k": 0}, "top_k"),
         ([1], {"top_p": 1.5}, "top_p"),
         ([1], {"seed": "x"}, "seed"),
+        ([1], {"repetition_penality": 2}, "did you mean 'repetition_penalty'"),
+        ([1], {"num_beams": 2}, "num_beams=2 is not supported"),
+        ([1], {"do_sample": True}, "needs a temperature"),
+        ([1], {"bad_words_ids": [1]}, "each of bad_words_ids is one sequence"),
     ],
 )
 def test_a_bad_call_fails_before_the_first_token_is_asked_for(genai, ids, options, message):

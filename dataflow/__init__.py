@@ -12,12 +12,21 @@ with _collection.making_lasting_objects():
     from dataflow.execution.growing_step import GrowingStep
     from dataflow.loading.declarations import NodeArg
     from dataflow.session import InferenceSession, replace_onnxruntime
+    from dataflow.stand_in.devices import (
+        OrtAllocatorType,
+        OrtArenaCfg,
+        OrtDevice,
+        OrtMemoryInfo,
+        OrtMemType,
+        create_and_register_allocator,
+    )
     from dataflow.stand_in.environment import (
         disable_telemetry_events,
         get_available_providers,
         get_device,
         preload_dlls,
         set_default_logger_severity,
+        set_global_thread_pool_sizes,
         set_seed,
     )
     from dataflow.stand_in.io_binding import IOBinding
@@ -67,11 +76,17 @@ __all__ = [
     "ModelError",
     "Node",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "ShapeError",
     "bert",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "generation",
     "get_available_providers",
@@ -80,5 +95,6 @@ __all__ = [
     "register",
     "replace_onnxruntime",
     "set_default_logger_severity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]

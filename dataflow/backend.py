@@ -27,7 +27,7 @@ class PreparedModel(base.BackendRep):
     def run(self, inputs: Any, **unused: Any) -> tuple[Any, ...]:
         """`inputs` is a mapping by name, a list in the model's order, or a single array."""
         names = [one.name for one in self.session.get_inputs()]
-        return tuple(self.session.run(None, _by_name(names, inputs)))
+        return tuple(self.session.run(None, feeds_by_name(names, inputs)))
 
 
 def supports_device(device: str) -> bool:
@@ -56,7 +56,7 @@ def run_node(
     node: NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
 ) -> tuple[Any, ...]:
     """Run one node on tensors, at `opset_version` or else the newest opset."""
-    given = _by_name([name for name in node.input if name], inputs)
+    given = feeds_by_name([name for name in node.input if name], inputs)
     feeds = {name: np.asarray(value) for name, value in given.items()}
     declared = [
         helper.make_tensor_value_info(name, dtype_code(value.dtype), value.shape)
@@ -72,7 +72,7 @@ def run_node(
     return run_model(model, feeds, device, **options)
 
 
-def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
+def feeds_by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
     if isinstance(inputs, Mapping):
         return inputs
     values = inputs if isinstance(inputs, list | tuple) else [inputs]

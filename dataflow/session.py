@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dataflow import pickles
 from dataflow.debug.methods import DebuggingCalls
 from dataflow.engines import make_engine
 from dataflow.execution.binding import BindingCalls
@@ -16,25 +17,31 @@ from dataflow.forking import pack_before_forking
 from dataflow.graph.graph import Graph
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
-from dataflow.loading.model import Metadata, load_model
+from dataflow.loading.model import Metadata, Model, load_model
 from dataflow.loading.outline import filled_in
 from dataflow.settings import choose_settings
 from dataflow.stand_in import replacement
 from dataflow.stand_in.environment import check_providers
 from dataflow.stand_in.methods import OnnxruntimeCalls, completed, copied
-from dataflow.stand_in.options import (
-    asks_to_shrink,
+from dataflow.stand_in.options import asks_to_shrink, check_run_options, stopping_for
+from dataflow.stand_in.reading_options import (
     check_keywords,
+    check_not_cancelled,
+    checked_options,
     options_from,
+    options_in_model,
     plain_options,
-    stopping_for,
+    threads_in,
     with_supplied_data,
 )
 from nodes.support.input_types import InputTypeError
 from tensor_map.errors import ModelError
 from tensor_map.sheltering import imported
 
-_PICKLE_FORMAT = 1
+_REBUILT = (  # when a session is unpickled
+    *("_model", "_executors", "_output_names", "_main", "_repeat"),
+    *("_recorder", "_added_initializers"),
+)
 
 
 class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
@@ -61,23 +68,32 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         started_ns = time.time_ns()
         check_providers(providers)
         check_keywords(kwargs)
-        self._plain_options = plain_options(sess_options)
+        given = checked_options(sess_options)
+        limit = choose_settings(engine, threads, True, memory_limit).memory_limit
+        model = load_model(with_supplied_data(path_or_bytes, given), limit)
+        check_not_cancelled(given)
+        carried = options_in_model(model.metadata.custom_metadata_map)
+        self._plain_options = plain_options(given) | carried
         options = options_from(self._plain_options)
-        if threads is None:
-            threads = max(options.intra_op_num_threads, 0)
+        threads = threads_in(options) if threads is None else threads
         optimize = bool(options.graph_optimization_level if optimize is None else optimize)
         self._choices = (engine, threads, optimize, memory_limit)
-        if isinstance(path_or_bytes, str | os.PathLike):
-            self._model_path = os.fspath(path_or_bytes)
-        self._load(with_supplied_data(path_or_bytes, sess_options))
+        self._model_path = (
+            os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        )
+        self._start(model)
+        self._keep_added_initializers(given)
+        if options.optimized_model_filepath:
+            imported("dataflow.stand_in.saving").save_model(model, options)
         if options.enable_profiling:
             profiling = imported("dataflow.stand_in.profiling")
-            self._recorder = profiling.Recorder(options.profile_file_prefix, started_ns)
+            self._recorder = profiling.Recorder(self, options.profile_file_prefix, started_ns)
 
-    def _load(self, source: Source) -> None:
-        keeps_memory = bool(self._plain_options.get("enable_cpu_mem_arena", True))
-        settings = choose_settings(*self._choices, keeps_memory)
-        self._model = load_model(source, settings.memory_limit)
+    def _start(self, model: Model) -> None:
+        """Makes all that a pickle leaves out."""
+        keeps_memory = options_from(self._plain_options).enable_cpu_mem_arena
+        settings = choose_settings(*self._choices, bool(keeps_memory))
+        self._model, self._recorder, self._added_initializers = model, None, {}
         try:
             self._executors = ExecutorVariants(self._model, make_engine(settings))
         except InputTypeError as error:
@@ -127,6 +143,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         return self._run_anew(output_names, input_feed)
 
     def _run_with_options(self, output_names: Any, input_feed: Any, run_options: Any) -> list[Any]:
+        check_run_options(run_options)
         names = [] if output_names is None else output_names
         try:
             with stopping_for(run_options):
@@ -157,18 +174,14 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model and the choices made. Defaults and kernels are left to the next machine."""
-        rebuilt = ("_model", "_executors", "_output_names", "_main", "_repeat", "_recorder")
-        state = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        state = {name: value for name, value in vars(self).items() if name not in _REBUILT}
         source = (self._model.outline, self._model.graph.constants)
-        return state | {"_format": _PICKLE_FORMAT, "_source": source}
+        return state | {"_format": pickles.FORMAT, "_source": source}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if vars(self).pop("_format") > _PICKLE_FORMAT:
-            raise ModelError(
-                "this session was pickled by a newer onnx-dataflow: upgrade to load it"
-            )
-        self._load(filled_in(*vars(self).pop("_source")))
+        vars(self).update(pickles.session_state(state))
+        source = filled_in(*vars(self).pop("_source"))
+        self._start(load_model(source, choose_settings(*self._choices).memory_limit))
 
 
 def replace_onnxruntime() -> None:

@@ -13,12 +13,20 @@ class ShapeError(DataflowError):
     """An operator was given shapes or types that do not fit together."""
 
 
-class FeedError(DataflowError, ValueError):
+class InvalidArgumentError(DataflowError):
+    """The errors that onnxruntime's `InvalidArgument` stands for."""
+
+
+class FeedError(InvalidArgumentError, ValueError):
     """The arguments of a call do not fit the model."""
 
 
 class ExecutionError(DataflowError):
     """A node failed on the values that it met, such as an index out of range."""
+
+
+class OutOfRangeError(ExecutionError, InvalidArgumentError):
+    """An index or position lies outside what it selects from."""
 
 
 class MemoryLimitError(DataflowError, MemoryError):

@@ -23,12 +23,17 @@ class ExternalData:
 
     `folder` is the model's own, or the one given for it, with its links resolved. `files` holds
     the contents of files, by the location that the model gives. They go before the folder.
+    Where the model is a link, `real_folder` is that of its target, to which data may link too.
     """
 
     def __init__(
-        self, folder: Path | None = None, files: Mapping[str, Bytes] | None = None
+        self,
+        folder: Path | None = None,
+        files: Mapping[str, Bytes] | None = None,
+        real_folder: Path | None = None,
     ) -> None:
         self.folder = folder
+        self.real_folder = real_folder
         self._files = {os.path.normpath(name): data for name, data in (files or {}).items()}
         self._paths: dict[str, Path] = {}  # by location; most tensors share one
 
@@ -67,7 +72,7 @@ class ExternalData:
                 f"{what} cannot be found from memory: load the model from its path, "
                 "or give the file's contents or folder in the session's options"
             )
-        path = _confined(location, self.folder)
+        path = _confined(location, self.folder, self.real_folder or self.folder)
         if path is None:
             raise ModelError(f"{what} lies outside the model's folder")
         if not path.is_file():
@@ -87,13 +92,14 @@ def _count(fields: dict[str, str], key: str) -> int:
     return int(text)
 
 
-def _confined(location: str, folder: Path) -> Path | None:
-    """The real file, unless the name or a link leads out of the folder."""
+def _confined(location: str, folder: Path, real_folder: Path) -> Path | None:
+    """The real file, unless the name leads out of the folder, or a link out of both."""
     path = Path(os.path.normpath(folder / location))
     if not path.is_relative_to(folder):
         return None
     target = Path(os.path.realpath(path))
-    return target if target.is_relative_to(folder) or _is_cached_blob(target, folder) else None
+    is_inside = target.is_relative_to(folder) or target.is_relative_to(real_folder)
+    return target if is_inside or _is_cached_blob(target, folder) else None
 
 
 def _is_cached_blob(target: Path, folder: Path) -> bool:

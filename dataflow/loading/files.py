@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -48,12 +48,17 @@ class SuppliedModel:
     """A model, with data that its caller supplies. A session keeps its own copy of that."""
 
     model: PlainSource
-    #: Values for initializers of the main graph, in place of the file's. Other names are ignored.
+    #: In place of the file's initializers and Constants of these names, in any of its graphs.
     initializers: Mapping[str, Array] = field(default_factory=dict)
     #: The contents of external data files, by the location that the model gives.
     files: Mapping[str, Bytes] = field(default_factory=dict)
     #: Where the other external data files are, if not beside the model.
     folder: str | os.PathLike[str] | None = None
+    #: The names among `initializers` that the model must have. Others may be for other models.
+    required: Sequence[str] = ()
+    #: Fixed sizes for the inputs' open axes.
+    sizes_by_name: Mapping[str, int] = field(default_factory=dict)
+    sizes_by_denotation: Mapping[str, int] = field(default_factory=dict)
 
 
 Source: TypeAlias = PlainSource | SuppliedModel
@@ -79,7 +84,8 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
     if isinstance(source, SuppliedModel):
         parsed = read_proto(source.model, pager)
         folder = Path(source.folder).resolve() if source.folder else parsed.external.folder
-        return parsed._replace(external=ExternalData(folder, source.files))
+        external = ExternalData(folder, source.files, parsed.external.real_folder)
+        return parsed._replace(external=external)
     if isinstance(source, ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the model has no graph")
@@ -94,7 +100,9 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
     try:
         with path.open("rb") as file:
             parsed = _read(file, path.stat().st_size, what, pager)
-        return parsed._replace(external=ExternalData(path.parent.resolve()))
+        target = path.resolve()  # of a file that has no name, it is no file
+        real_folder = target.parent if target.is_file() else None
+        return parsed._replace(external=ExternalData(path.parent.resolve(), {}, real_folder))
     except (OSError, ValueError) as error:
         reraise_interruption(error)
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error

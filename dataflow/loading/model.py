@@ -14,6 +14,7 @@ from dataflow.loading.files import Parsed, Source, SuppliedModel, disk_of_source
 from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
+from dataflow.loading.supplied import with_supplied
 from dataflow.loading.tensors import TensorReader
 from tensor_map.collection import collector_paused
 from tensor_map.dtypes import UINT8, Array
@@ -57,9 +58,10 @@ class Model:
 
 @reported_as(ModelError, "reading the model")
 def load_model(source: Source, memory_limit: int) -> Model:
-    supplied = source.initializers if isinstance(source, SuppliedModel) else {}
+    supplied = source if isinstance(source, SuppliedModel) else SuppliedModel(source)
     with collector_paused(), Pager(disk_of_source(source)) as pager:
-        return _model_of(read_proto(source, pager), supplied, memory_limit, pager)
+        parsed = with_supplied(read_proto(source, pager), supplied)
+        return _model_of(parsed, supplied.initializers, memory_limit, pager)
 
 
 def _model_of(

@@ -34,7 +34,7 @@ def outline_of(parsed: Parsed, memory_limit: int) -> bytes:
     for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
         for tensor in _tensors(nodes):
             if tensor.data_location == TensorProto.EXTERNAL:
-                tensor.CopyFrom(_stored(tensor.name, tensors.dense(tensor)))
+                tensor.CopyFrom(stored_tensor(tensor.name, tensors.dense(tensor)))
     return bytes(outline.SerializeToString())
 
 
@@ -43,7 +43,7 @@ def filled_in(outline: bytes, constants: Mapping[str, Array]) -> ModelProto:
     proto = ModelProto.FromString(outline)
     del proto.graph.initializer[:], proto.graph.sparse_initializer[:]
     for name, value in constants.items():
-        proto.graph.initializer.add().CopyFrom(_stored(name, value))
+        proto.graph.initializer.add().CopyFrom(stored_tensor(name, value))
     return proto
 
 
@@ -73,7 +73,7 @@ def _tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
         yield from _tensors(attribute.g.node)
 
 
-def _stored(name: str, value: Array) -> TensorProto:
+def stored_tensor(name: str, value: Array) -> TensorProto:
     if value.dtype != STRING:
         return numpy_helper.from_array(value, name)
     texts = [text.encode("utf-8", "surrogateescape") for text in value.flat]

@@ -53,7 +53,7 @@ class TensorReader:
             dtype, shape = dtype_from_code(proto.data_type), list(proto.dims)
             self._make_room(shape, dtype)
             if supplied is not None:
-                return freeze(_as_declared(supplied, dtype, shape).copy())
+                return freeze(as_declared(supplied, dtype, shape).copy())
             return freeze(self._elements(proto, raw_data, dtype, shape))
         except DataflowError as error:
             raise type(error)(f"{_label(proto)}: {error}") from error
@@ -110,7 +110,7 @@ def _label(proto: TensorProto) -> str:
     return f"tensor {proto.name!r}" if proto.name else "a tensor"
 
 
-def _as_declared(supplied: Array, dtype: DType, shape: list[int]) -> Array:
+def as_declared(supplied: Array, dtype: DType, shape: list[int]) -> Array:
     value = np.asarray(supplied, order="C")
     if dtype == STRING and value.dtype.kind == "U":
         value = value.astype(STRING)

@@ -12,6 +12,8 @@ from tensor_map.sheltering import imported
 CPU = "CPUExecutionProvider"
 VERSION = "1.32.0"  # the release that the stand-in is tested beside
 
+_global_threads = 0
+
 
 def get_available_providers() -> list[str]:
     return [CPU]
@@ -27,6 +29,30 @@ def disable_telemetry_events() -> None:
 
 def set_default_logger_severity(severity: int) -> None:
     """Nothing is logged."""
+
+
+def set_default_logger_callback(callback: object, severity: int = 2) -> None:
+    """Nothing is logged, so it is never called."""
+
+
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
+    """For later sessions whose `use_per_session_threads` is False."""
+    global _global_threads
+    _global_threads = max(intra_op_num_threads, 0)
+
+
+def global_threads() -> int:
+    return _global_threads
+
+
+def has_collective_ops() -> bool:
+    return False
+
+
+def print_debug_info() -> None:
+    print(get_build_info(), f"Providers: {CPU}", sep="\n")
 
 
 def get_version_string() -> str:

@@ -27,8 +27,10 @@ class IOBinding:
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """As in onnxruntime, a strided array is copied now, so later writes are not seen."""
         _check_name("input", name, self._input_names)
-        self._inputs[name] = arr_on_cpu
+        is_array = isinstance(arr_on_cpu, np.ndarray)
+        self._inputs[name] = np.asanyarray(arr_on_cpu, order="C") if is_array else arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, held_by(ortvalue))

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.model import Model
 from dataflow.loading.outline import filled_in
+from dataflow.stand_in.devices import OrtMemoryInfo
 from dataflow.stand_in.environment import CPU, check_providers
 from dataflow.stand_in.io_binding import IOBinding, run_bound
-from dataflow.stand_in.options import GraphOptimizationLevel, SessionOptions, options_from
+from dataflow.stand_in.options import GraphOptimizationLevel, SessionOptions, check_run_options
+from dataflow.stand_in.reading_options import options_from
 from dataflow.stand_in.values import OrtValue, held_by
-from tensor_map.dtypes import onnx_name
+from tensor_map.dtypes import Array, onnx_name
 from tensor_map.sheltering import imported
 from tensor_map.specs import Spec, TensorSpec
 
@@ -24,10 +26,10 @@ if TYPE_CHECKING:
 class OnnxruntimeCalls:
     _model: Model
     _choices: tuple[str | None, int | None, bool, int | None]  # engine, threads, optimize, memory
-    # An older pickle lacks these three.
-    _plain_options: Mapping[str, Any] = {}
-    _model_path: str | None = None
-    _recorder: Recorder | None = None
+    _plain_options: Mapping[str, Any]
+    _model_path: str | None
+    _recorder: Recorder | None
+    _added_initializers: dict[str, Array]
 
     if TYPE_CHECKING:
 
@@ -62,6 +64,8 @@ class OnnxruntimeCalls:
         run_options: Any = None,
     ) -> None:
         """Returns at once. Another thread runs, and calls `callback(results, user_data, error)`."""
+        if run_options is not None:
+            check_run_options(run_options)
         run = functools.partial(self.run, output_names, dict(input_feed), run_options)
         imported("dataflow.stand_in.background").submit(run, callback, user_data)
 
@@ -87,12 +91,30 @@ class OnnxruntimeCalls:
         """The options that were given, but for those that a keyword overruled."""
         _, threads, optimize, _ = self._choices
         options = options_from(self._plain_options)
+        options._initializers = dict(self._added_initializers)
         options.intra_op_num_threads = threads or 0
         if optimize != bool(options.graph_optimization_level):
             levels = GraphOptimizationLevel
             level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
             options.graph_optimization_level = level
         return options
+
+    def _keep_added_initializers(self, options: SessionOptions) -> None:
+        """For `get_session_options`. External ones are left out: their owner may free them now."""
+        added = options._initializers.keys() - set(options._required)
+        self._added_initializers = {name: options._initializers[name] for name in added}
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._model.inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._model.outputs]
+
+    create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
+
+    def get_tuning_results(self) -> list[Any]:
+        """Only onnxruntime's providers for GPUs have any."""
+        return []
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back from."""

@@ -1,24 +1,21 @@
-"""onnxruntime's options, and what they mean here."""
+"""onnxruntime's options. `reading_options.py` says what a session makes of them."""
 
 from __future__ import annotations
 
 import enum
-import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, fields
+import numbers
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.loading.files import Source, SuppliedModel
+from dataflow.pickles import options_state
 from dataflow.stand_in.values import OrtValue
 from nodes.control_flow.stopping import stopped_by
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError, ModelError
-from tensor_map.interruptions import reraise_interruption, suppress_own
 
-_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _SHRINKING_ENTRY = "memory.enable_memory_arena_shrinkage"
-_IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -48,7 +45,7 @@ class ExecutionOrder(enum.IntEnum):
 
 @dataclass(kw_only=True)
 class SessionOptions:
-    """Threads, the optimisation level, profiling and added data take effect. The rest is kept."""
+    """Those that only tune onnxruntime or its logging are kept, and have no effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -67,14 +64,19 @@ class SessionOptions:
     logid: str = ""
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _sizes_by_name: dict[str, int] = field(default_factory=dict, repr=False)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict, repr=False)
+    _is_load_cancelled: bool = field(default=False, repr=False)
+    #: The names among `_initializers` that the model must have.
+    _required: list[str] = field(default_factory=list, repr=False, compare=False)
     _initializers: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
     _files: dict[str, memoryview] = field(default_factory=dict, repr=False, compare=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(SessionOptions()) | state)  # an older pickle has fewer fields
+        vars(self).update(options_state(SessionOptions(), state))
 
     def add_initializer(self, name: str, value: OrtValue) -> None:
-        """In place of the model's initializer of that name. Each session copies it."""
+        """In place of any initializer or Constant of that name. Each session copies it."""
         if not hasattr(value, "numpy"):
             raise FeedError(f"initializer {name!r} is a {type(value).__name__}; expected OrtValue")
         self._initializers[name] = value.numpy()
@@ -83,6 +85,7 @@ class SessionOptions:
         _check_counts(names=names, values=values)
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+            self._required.append(name)
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
@@ -96,16 +99,20 @@ class SessionOptions:
             self._files[name] = contents[:length]
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
+        self._entries[key] = _checked_entry(key, value)
 
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """A hint that is not needed: every plan is made for the sizes that are fed."""
+        self._sizes_by_name[name] = _checked_size(name, size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Not needed either."""
+        self._sizes_by_denotation[denotation] = _checked_size(denotation, size)
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        """A load that is under way on another thread stops once it has read the model."""
+        self._is_load_cancelled = value
 
     def has_providers(self) -> bool:
         return False
@@ -116,7 +123,7 @@ class SessionOptions:
 
 @dataclass(kw_only=True)
 class RunOptions:
-    """`terminate` refuses new runs and stops loops. The rest is without effect."""
+    """`terminate` and the entry that shrinks the arena take effect. The rest is kept."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -125,80 +132,50 @@ class RunOptions:
     terminate: bool = False
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(options_state(RunOptions(), state))
+
     def add_run_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
+        self._entries[key] = _checked_entry(key, value)
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
 
 
-def plain_options(options: Any) -> dict[str, Any]:
-    """A copy of the settings in our options or onnxruntime's, as values of builtin types."""
-    if options is None:
-        return {}
-    if not hasattr(options, "graph_optimization_level"):
-        raise FeedError(f"sess_options is a {type(options).__name__}; expected SessionOptions")
-    if getattr(options, "optimized_model_filepath", None):
-        message = "SessionOptions.optimized_model_filepath is ignored; see session.show"
-        warnings.warn(message, UserWarning, 3)
-    plain: dict[str, Any] = {"_entries": dict(getattr(options, "_entries", {}))}
-    for one in fields(SessionOptions):
-        if not one.name.startswith("_"):
-            value: Any = getattr(options, one.name, one.default)
-            plain[one.name] = int(value) if isinstance(one.default, enum.Enum) else value
-    return plain
-
-
-def options_from(plain: Mapping[str, Any]) -> SessionOptions:
-    options = SessionOptions(**plain)
-    options._entries = dict(options._entries)
-    for one in fields(SessionOptions):
-        if isinstance(one.default, enum.Enum):
-            with suppress(ValueError):  # a number that has no name stays a number
-                setattr(options, one.name, type(one.default)(getattr(options, one.name)))
-    return options
-
-
-def with_supplied_data(source: Source, options: Any) -> Source:
-    """The model, with the initializers and files that the options hold for it."""
-    initializers, files = getattr(options, "_initializers", {}), getattr(options, "_files", {})
-    folder = None
-    with suppress_own(AttributeError, RuntimeError):
-        folder = options.get_session_config_entry(_FOLDER_ENTRY)
-    if isinstance(source, SuppliedModel) or not (initializers or files or folder):
-        return source
-    return SuppliedModel(source, initializers, files, folder or None)
-
-
-def check_keywords(keywords: Mapping[str, Any]) -> None:
-    """onnxruntime takes any keyword in silence. Here one may be a slip for `threads`."""
-    if unknown := [name for name in keywords if name not in _IDLE_KEYWORDS]:
-        warnings.warn(f"InferenceSession ignores {', '.join(unknown)}", UserWarning, 3)
-
-
-def stopping_for(run_options: Any) -> AbstractContextManager[None]:
-    if not hasattr(run_options, "terminate"):
-        return nullcontext()
+def stopping_for(run_options: RunOptions) -> AbstractContextManager[None]:
     if run_options.terminate:
         raise ExecutionError("the run was not started, because its terminate flag is set")
     return stopped_by(lambda: bool(run_options.terminate))
 
 
-def asks_to_shrink(run_options: Any) -> bool:
+def asks_to_shrink(run_options: RunOptions) -> bool:
     """The entry lists devices, as in "cpu:0;gpu:0"."""
-    if isinstance(run_options, RunOptions):
-        return "cpu" in run_options._entries.get(_SHRINKING_ENTRY, "")
-    try:
-        return "cpu" in run_options.get_run_config_entry(_SHRINKING_ENTRY)
-    except (AttributeError, RuntimeError) as error:  # onnxruntime's own options, without the entry
-        reraise_interruption(error)
-        return False
+    return "cpu" in run_options._entries.get(_SHRINKING_ENTRY, "")
+
+
+def check_run_options(run_options: Any) -> None:
+    """onnxruntime's own do not tell whether they hold an adapter, which changes the weights."""
+    if not isinstance(run_options, RunOptions):
+        kind = f"{type(run_options).__module__}.{type(run_options).__name__}"
+        raise FeedError(f"run_options is a {kind}: make it with `dataflow.RunOptions()`")
 
 
 def _check_counts(**lists: Sequence[Any]) -> None:
     if len(set(map(len, lists.values()))) > 1:
         counts = ", ".join(f"{len(items)} {name}" for name, items in lists.items())
         raise FeedError(f"expected lists of one length; got {counts}")
+
+
+def _checked_size(name: str, size: int) -> int:
+    if not (name and isinstance(name, str) and isinstance(size, numbers.Integral)):
+        raise FeedError(f"an override is a name and a whole number; got {name!r} and {size!r}")
+    return int(size)
+
+
+def _checked_entry(key: str, value: str) -> str:
+    if not (isinstance(key, str) and isinstance(value, str)):
+        raise FeedError(f"an entry's key and value are both text; got {key!r} and {value!r}")
+    return value
 
 
 def _entry(entries: dict[str, str], key: str) -> str:

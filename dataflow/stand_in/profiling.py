@@ -6,6 +6,7 @@ import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -18,15 +19,20 @@ _MOST_EVENTS = 1_000_000
 
 
 class Recorder:
-    """Runs take turns. Steps have their measured lengths, and are laid end to end in their run."""
+    """Runs take turns. Steps have their measured lengths, and are laid end to end in their run.
 
-    def __init__(self, prefix: str, started_ns: int) -> None:
+    Unless it is saved before, the file is written when the session goes or the process ends.
+    """
+
+    def __init__(self, session: object, prefix: str, started_ns: int) -> None:
         self.started_ns = started_ns
         self._path = f"{prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
+        self._absolute_path = os.path.abspath(self._path)  # the program may change its folder
         self._events: list[dict[str, Any]] = []
         self._stopwatches: dict[Executor, Stopwatch] = {}
         self._lock = threading.RLock()
         self._add("Session", "session_initialization", 0, self._now())
+        self._last_chance = weakref.finalize(session, self._save_if_in, os.getpid())
 
     def run(self, executor: Executor, values: Sequence[Any]) -> list[Any]:
         with self._lock:
@@ -44,9 +50,15 @@ class Recorder:
             return results
 
     def save(self) -> str:
-        with self._lock, open(self._path, "w", encoding="utf-8") as file:
+        with self._lock, open(self._absolute_path, "w", encoding="utf-8") as file:
             json.dump(self._events, file)
+        self._last_chance.detach()
         return self._path
+
+    def _save_if_in(self, process: int) -> None:
+        """A forked child that ends must not overwrite its parent's file."""
+        if os.getpid() == process:
+            self.save()
 
     def _now(self) -> float:
         """In microseconds, like every time in the file."""

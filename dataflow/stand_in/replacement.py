@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.metadata import Distribution, DistributionFinder
 from importlib.util import module_from_spec
@@ -14,7 +15,7 @@ from typing import Any
 
 from dataflow.loading.declarations import NodeArg
 from dataflow.loading.model import Metadata
-from dataflow.stand_in import environment
+from dataflow.stand_in import devices, environment
 from dataflow.stand_in.io_binding import IOBinding
 from dataflow.stand_in.options import (
     ExecutionMode,
@@ -24,29 +25,39 @@ from dataflow.stand_in.options import (
     SessionOptions,
 )
 from dataflow.stand_in.type_helper import TypeHelper
-from dataflow.stand_in.values import OrtValue
-from tensor_map.errors import DataflowError, ExecutionError, FeedError, ModelError
+from dataflow.stand_in.values import OrtValue, copy_tensors
+from tensor_map.errors import DataflowError, ExecutionError, InvalidArgumentError, ModelError
+from tensor_map.sheltering import imported
 
 _ERRORS = {
     **dict.fromkeys(("Fail", "EngineError", "EPFail", "DeviceReset", "NotFound"), DataflowError),
     **dict.fromkeys(("NoSuchFile", "NoModel", "ModelLoaded", "InvalidProtobuf"), ModelError),
     **dict.fromkeys(("InvalidGraph", "NotImplemented"), ModelError),
     **dict.fromkeys(("ModelLoadCanceled", "ModelRequiresCompilation"), ModelError),
-    "InvalidArgument": FeedError,
+    "InvalidArgument": InvalidArgumentError,
     "RuntimeException": ExecutionError,
 }
 _UNDER_THEIR_OWN_NAMES: tuple[Any, ...] = (
     *(ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions),
-    *(IOBinding, NodeArg, OrtValue),
+    *(IOBinding, NodeArg, OrtValue, copy_tensors),
+    *(devices.OrtAllocatorType, devices.OrtArenaCfg, devices.OrtDevice),
+    *(devices.OrtMemoryInfo, devices.OrtMemType),
+    devices.create_and_register_allocator,
+    devices.create_and_register_allocator_v2,
     environment.disable_telemetry_events,
     environment.get_available_providers,
     environment.get_build_info,
     environment.get_device,
     environment.get_version_string,
+    environment.has_collective_ops,
     environment.preload_dlls,
+    environment.print_debug_info,
+    environment.set_default_logger_callback,
     environment.set_default_logger_severity,
+    environment.set_global_thread_pool_sizes,
     environment.set_seed,
 )
+_BACKEND = ("onnxruntime.backend", "onnxruntime.backend.backend", "onnxruntime.backend.backend_rep")
 
 
 def install(session_class: type) -> None:
@@ -68,7 +79,9 @@ def install(session_class: type) -> None:
     }
     _install("onnxruntime", shared | {"__version__": environment.VERSION})
     _install("onnxruntime.capi", {})
-    _install("onnxruntime.capi.onnxruntime_inference_collection", shared)
+    _install(
+        "onnxruntime.capi.onnxruntime_inference_collection", shared | {"Session": session_class}
+    )
     _install("onnxruntime.capi.onnxruntime_pybind11_state", shared | _ERRORS)
     _install("onnxruntime.capi._pybind_state", shared | _ERRORS)
     _install("onnxruntime.transformers", {})
@@ -80,9 +93,15 @@ def _is_stand_in(module: ModuleType | None) -> bool:
     return getattr(module, "SessionOptions", None) is SessionOptions
 
 
+def _spec(name: str, loader: Loader | None) -> ModuleSpec:
+    """A package with an empty path, so that no part of the real one is found beneath it."""
+    spec = ModuleSpec(name, loader, origin=__file__, is_package=True)
+    spec.has_location = True  # which gives the module a `__file__`
+    return spec
+
+
 def _install(name: str, members: dict[str, Any]) -> None:
-    """As a package with an empty path, so that no part of the real one is found beneath it."""
-    module = module_from_spec(ModuleSpec(name, None, origin=__name__, is_package=True))
+    module = module_from_spec(_spec(name, None))
     vars(module).update(members)
     sys.modules[name] = module
     parent, _, child = name.rpartition(".")
@@ -99,11 +118,20 @@ class _Distribution(Distribution):
         return Path(__file__).parent / path
 
 
-class _Finder(DistributionFinder):
-    """Some clients ask `importlib.metadata` for onnxruntime. One that is installed comes first."""
+class _BackendLoader(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        backend = imported("dataflow.onnxruntime_backend")
+        vars(module).update({name: getattr(backend, name) for name in backend.__all__})
 
-    def find_spec(self, *_: Any) -> None:
-        return None
+
+class _Finder(DistributionFinder):
+    """Finds the backend when it is imported, and onnxruntime when `importlib.metadata` is asked.
+
+    For the latter, one that is installed comes first.
+    """
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+        return _spec(name, _BackendLoader()) if name in _BACKEND else None
 
     def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
         if context is not None and context.name == "onnxruntime":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from dataflow.stand_in.devices import OrtMemoryInfo
 from dataflow.stand_in.environment import check_device
 from nodes.elementwise.conversion import bit_width
 from tensor_map.dtypes import STRING, Array, DType, dtype_from_code, onnx_name
@@ -54,6 +55,7 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> OrtValue:
         check_device(device_type)
         return cls(aligned_zeros(_sizes(shape), _unpacked(dtype_of(element_type))))
@@ -115,6 +117,13 @@ class OrtValue:
 
     def __dlpack_device__(self) -> Any:
         return self.numpy().__dlpack_device__()
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    if len(src) != len(dst):
+        raise FeedError(f"{len(src)} tensors cannot be copied to {len(dst)}")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)
 
 
 def held_by(value: Any) -> Any:

@@ -11,7 +11,7 @@ from nodes.support.steps import call, in_float32, in_order
 from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dimensions import Shape
 from tensor_map.dtypes import Array, is_integer
-from tensor_map.errors import ExecutionError, ShapeError
+from tensor_map.errors import OutOfRangeError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -127,7 +127,7 @@ class GroupedMatMul(Node):
         def step() -> None:
             for group in np.unique(groups):
                 if not 0 <= group < len(matrices):
-                    raise ExecutionError(f"group {group} is out of range for {len(matrices)}")
+                    raise OutOfRangeError(f"group {group} is out of range for {len(matrices)}")
                 rows, choices = np.nonzero(groups == group)
                 product = x[rows] @ matrices[group]
                 out[rows, choices] = product if bias is None else product + bias[group]

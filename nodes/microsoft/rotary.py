@@ -15,7 +15,7 @@ from nodes.support.steps import in_float32
 from tensor_map.assumptions import assume_at_least, same_size
 from tensor_map.dimensions import Shape, Size
 from tensor_map.dtypes import INT64, Array
-from tensor_map.errors import ExecutionError, ModelError, ShapeError
+from tensor_map.errors import ModelError, OutOfRangeError, ShapeError
 from tensor_map.specs import TensorSpec
 
 
@@ -98,7 +98,7 @@ def rotated(x: Array, positions: Array, cos: Array, sin: Array, interleaved: boo
     """Turns pairs of each head's first features by the angles of `positions`, [item, position]."""
     outside = positions[(positions < 0) | (positions >= len(cos))]
     if outside.size:
-        raise ExecutionError(f"position {outside[0]} is not among the {len(cos)} of cos_cache")
+        raise OutOfRangeError(f"position {outside[0]} is not among the {len(cos)} of cos_cache")
     pairs = cos.shape[1]
     first, second = slice(0, pairs), slice(pairs, 2 * pairs)
     if interleaved:

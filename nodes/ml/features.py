@@ -14,7 +14,7 @@ from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, copy, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
-from tensor_map.errors import ExecutionError, ModelError, ShapeError
+from tensor_map.errors import ModelError, OutOfRangeError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec, freeze
 from tensor_map.weights import is_constant
@@ -145,7 +145,7 @@ class ArrayFeatureExtractor(Node):
         def check() -> None:
             for index in (indices.item(),) if indices.size == 1 else (indices.min(), indices.max()):
                 if not 0 <= index < size:
-                    raise ExecutionError(f"index {index} is out of range for {size} features")
+                    raise OutOfRangeError(f"index {index} is out of range for {size} features")
 
         take = call(np.atleast_2d(x).take, indices.reshape(-1), -1, out, "clip")
         if is_constant(indices) and indices.min() >= 0 and indices.max() < size:

@@ -20,7 +20,7 @@ from nodes.support.steps import call, in_order
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import is_number
 from tensor_map.dtypes import INT64, Array
-from tensor_map.errors import ExecutionError, ShapeError
+from tensor_map.errors import ExecutionError, OutOfRangeError, ShapeError
 from tensor_map.recording import allows_shortcut
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec
@@ -31,7 +31,7 @@ def check_indices(indices: Array, size: int) -> None:
     if indices.size:
         for index in (indices.max(), indices.min()):
             if not -size <= index < size:
-                raise ExecutionError(f"index {index} is out of range for an axis of size {size}")
+                raise OutOfRangeError(f"index {index} is out of range for an axis of size {size}")
 
 
 @implements("Gather")

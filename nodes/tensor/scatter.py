@@ -20,7 +20,7 @@ from nodes.tensor.gather import (
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import is_number
 from tensor_map.dtypes import FLOAT64, INT64, Array, is_float, is_integer
-from tensor_map.errors import ExecutionError, ShapeError
+from tensor_map.errors import OutOfRangeError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -137,7 +137,7 @@ class TensorScatter(Node):
             if self.mode == "linear":
                 for start in (starts.min(), starts.max()):
                     if not 0 <= start <= room - length:
-                        raise ExecutionError(
+                        raise OutOfRangeError(
                             f"{length} items from write index {start} do not fit a cache of {room}"
                         )
             out[...] = cache

@@ -16,7 +16,7 @@ from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, Array, dtype_from_code, dtype_name
 from tensor_map.entries import Holder
-from tensor_map.errors import DataflowError, ExecutionError, ShapeError
+from tensor_map.errors import DataflowError, ExecutionError, OutOfRangeError, ShapeError
 from tensor_map.memory import check_memory
 from tensor_map.scratch import Scratch
 from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec
@@ -227,5 +227,5 @@ def _sequence_of(*items: Spec) -> SequenceSpec:
 
 def _index(position: int, items: list[Array], or_end: bool = False) -> int:
     if not -len(items) <= position < len(items) + or_end:
-        raise ExecutionError(f"position {position} is out of range for {len(items)} items")
+        raise OutOfRangeError(f"position {position} is out of range for {len(items)} items")
     return position

@@ -20,7 +20,7 @@ from nodes.tensor.generators import shape_from
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import Shape, Size, is_number, maximum, product_of, size_from_data
 from tensor_map.dtypes import Array
-from tensor_map.errors import ExecutionError, ShapeError
+from tensor_map.errors import OutOfRangeError, ShapeError
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
@@ -155,7 +155,9 @@ class MaxUnpool(Transposed):
         def step() -> None:
             for index in (indices.min(initial=0), indices.max(initial=0)):
                 if not 0 <= index < out.size:
-                    raise ExecutionError(f"index {index} is outside its {out.size} output elements")
+                    raise OutOfRangeError(
+                        f"index {index} is outside its {out.size} output elements"
+                    )
             flat.fill(0)
             flat[indices] = x
 

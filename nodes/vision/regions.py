@@ -17,7 +17,7 @@ from nodes.support.steps import in_float32
 from tensor_map.assumptions import same_size
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import INT64, Array
-from tensor_map.errors import ExecutionError, ModelError, ShapeError
+from tensor_map.errors import ExecutionError, ModelError, OutOfRangeError, ShapeError
 from tensor_map.memory import check_memory
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
@@ -223,7 +223,7 @@ def _check_regions(x: TensorSpec, rois: TensorSpec, columns: int) -> None:
 def _check_batch_indices(indices: Array, count: int) -> None:
     for index in (indices.min(), indices.max()):
         if not 0 <= index < count:
-            raise ExecutionError(f"batch index {index} is out of range for {count} images")
+            raise OutOfRangeError(f"batch index {index} is out of range for {count} images")
 
 
 def _corners(rois: Array, scale: float) -> Array:

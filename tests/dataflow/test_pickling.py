@@ -112,6 +112,15 @@ def test_a_pickle_of_format_1_loads():
     """The file is never written again: it stands for what users have stored."""
     session = pickle.loads((Path(__file__).parent / "session_format_1.pickle").read_bytes())
     assert_same(session.run(None, {"x": np.float32([[1, 2]])}), [np.float32([[3, -8]])])
+    fresh = dataflow.InferenceSession(session._model_bytes, threads=1)
+    assert vars(session).keys() == vars(fresh).keys()
+    assert session.get_session_options() == fresh.get_session_options()
+
+
+@pytest.mark.parametrize("kind", [dataflow.SessionOptions, dataflow.RunOptions])
+def test_stored_options_gain_those_that_came_later(kind):
+    stored = f"cdataflow.stand_in\n{kind.__name__}\n)\x81(Vlogid\nVmine\ndb."
+    assert vars(pickle.loads(stored.encode("latin-1"))) == vars(kind(logid="mine"))
 
 
 def test_a_pickle_of_a_later_format_is_refused():

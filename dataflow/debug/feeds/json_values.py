@@ -1,10 +1,9 @@
-"""Values to and from JSON: strict when written, and as editors save it when read."""
+"""Values to and from JSON, with NaN and infinity as text."""
 
 from __future__ import annotations
 
 import json
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,6 @@ def to_json(value: Any) -> str:
 
 
 def parse_json(data: bytes | str, what: str) -> Any:
-    text = data if isinstance(data, str) else _decoded(data, what)
-    if not text.strip():
-        raise FeedError(f"{what} is empty")
-
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
@@ -35,11 +30,16 @@ def parse_json(data: bytes | str, what: str) -> Any:
         return members
 
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        return json.loads(data, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
-        near = text[max(error.pos - 10, 0) : error.pos + 10]
+        if not error.doc.strip():
+            raise FeedError(f"{what} is empty") from None
+        near = error.doc[max(error.pos - 10, 0) : error.pos + 10]
         where = f"line {error.lineno}, column {error.colno}, near {near!r}"
         raise FeedError(f"{what} is not JSON: {_cause(error)} at {where}") from None
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not valid {error.encoding.upper()}"
+        raise FeedError(f"{what} is not JSON: {cause}. Save it as UTF-8") from None
     except (RecursionError, ValueError) as error:
         raise FeedError(f"{what} cannot be read as JSON: {error}") from None
 
@@ -80,19 +80,6 @@ def _numbers(value: Any) -> Any:
     if not isinstance(value, int | float):
         raise ValueError(f"expected a number, got {json.dumps(value, ensure_ascii=False)[:40]}")
     return value
-
-
-def _decoded(data: bytes, what: str) -> str:
-    """UTF-8, -16 or -32, with a byte-order mark or without; failing that, Windows' "ANSI"."""
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise FeedError(f"{what} is not valid {encoding}: {error.reason}") from None
-        warnings.warn(f"{what} is not UTF-8; reading it as Windows-1252", UserWarning, 1)
-        text = data.decode("cp1252", "replace")
-    return text.lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _plain(value: Any) -> Any:

@@ -30,10 +30,10 @@ def test_json_as_windows_saves_it(session, tmp_path, encoding):
     assert_feeds(session.read_feeds("FEEDS.JSON"))
 
 
-def test_ansi_json_is_read_with_a_warning(session, tmp_path):
+def test_ansi_json_is_refused_by_its_encoding(session, tmp_path):
     (tmp_path / "feeds.json").write_bytes(TEXT.encode("cp1252"))
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert_feeds(session.read_feeds("feeds.json"))
+    with pytest.raises(dataflow.FeedError, match=r"byte \d+ is not valid UTF-8"):
+        session.read_feeds("feeds.json")
 
 
 @pytest.mark.parametrize(

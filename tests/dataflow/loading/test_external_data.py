@@ -69,6 +69,17 @@ def test_data_outside_the_folder_is_not_read(location, tmp_path):
     assert_refused(path, "outside the model's folder")
 
 
+def test_a_model_and_its_data_may_link_into_one_other_folder(tmp_path):
+    store, app = tmp_path / "store", tmp_path / "app"
+    path = link(app / "a.onnx", save(store / "a.onnx", location="w.bin"))
+    link(app / "w.bin", write(store / "w.bin"))
+    assert_loads(path)
+    assert_refused(save(app / "own.onnx", location="w.bin"), "outside")
+    (app / "w.bin").unlink()
+    link(app / "w.bin", write(tmp_path / "third" / "w.bin"))
+    assert_refused(path, "outside")
+
+
 def test_a_tensor_in_an_attribute_is_confined_too(tmp_path):
     write(tmp_path / "w.bin")
     proto = model(node("Constant", "", value=outside_the_file("w", location="../w.bin")))

@@ -40,13 +40,11 @@ def test_ordinary_code_runs():
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
 
 
-@pytest.mark.parametrize("maker", ["dataflow", "onnxruntime"])
-def test_threads_and_the_optimisation_level_are_honoured(maker):
-    module = pytest.importorskip(maker)
-    options = module.SessionOptions()
+def test_threads_and_the_optimisation_level_are_honoured():
+    options = ort.SessionOptions()
     assert len(op_types(ort.InferenceSession(PROTO, options))) == 1
     options.intra_op_num_threads = 3
-    options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(PROTO, options)
     assert op_types(session) == ["Neg", "Abs"]
     assert session._executors.settings.threads == 3
@@ -64,8 +62,6 @@ def test_another_provider_warns_and_falls_back(provider):
 
 
 def test_what_is_not_honoured_says_so():
-    with pytest.warns(UserWarning, match="optimized_model_filepath is ignored"):
-        ort.InferenceSession(PROTO, ort.SessionOptions(optimized_model_filepath="a.onnx"))
     with pytest.warns(UserWarning, match="ignores thread$"):
         ort.InferenceSession(PROTO, thread=1, disabled_optimizers=["X"], enable_fallback=0)
     with pytest.raises(ort.FeedError, match="expected SessionOptions"):
@@ -126,6 +122,41 @@ except dataflow.DataflowError as error:
     print(error)
 """)
     assert printed.startswith("no file\nno feed\nafter replace_onnxruntime()")
+
+
+def test_the_replacement_has_a_file_a_backend_and_allocators():
+    python("""
+import os, numpy as np, dataflow, pytest
+dataflow.replace_onnxruntime()
+import onnxruntime as ort, onnxruntime.backend
+from onnxruntime.backend.backend import OnnxRuntimeBackend
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, RuntimeException
+from tests.support import model, node
+assert os.path.isfile(ort.__file__)
+proto = model(node("Gather", "w i"), {"i": (np.int64, [1])}, constants={"w": np.float32([4, 5])})
+assert ort.backend.run(proto.SerializeToString(), np.array([1]), atol=0) == [5]
+prepared = OnnxRuntimeBackend.prepare(ort.InferenceSession(proto), "CPU")
+assert prepared.run([np.array([0])]) == [4]
+for kind in (InvalidArgument, RuntimeException, dataflow.ExecutionError):
+    with pytest.raises(kind, match="Gather.*out of range"):
+        prepared.run(np.array([2]))
+with pytest.raises(InvalidArgument, match="enable_profiling"):
+    ort.backend.prepare(proto, enable_profiling=True)
+assert not ort.backend.supports_device("CUDA")
+
+arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)
+ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+ort.set_global_thread_pool_sizes(3, 1)
+session = ort.InferenceSession(proto, ort.SessionOptions(use_per_session_threads=False))
+assert session._executors.settings.threads == 3
+assert session.get_input_memory_infos() == session.get_output_memory_infos() == [memory]
+place = session.create_ortvalue_from_shape_and_type([2], np.float32, "cpu")
+ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(np.float32([1, 2]))], [place])
+assert place.numpy().tolist() == [1, 2]
+with pytest.raises(InvalidArgument, match="cuda"):
+    ort.OrtDevice.make("cuda", 0)
+""")
 
 
 MAGIKA = """

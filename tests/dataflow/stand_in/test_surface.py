@@ -10,17 +10,13 @@ from dataflow.stand_in.environment import VERSION
 
 LEFT_OUT = {
     "there is one provider, and its device is the CPU": """
-        OrtDevice* OrtEp* OrtHardwareDevice* OrtExecutionProviderDevicePolicy OrtSyncStream
-        copy_tensors cuda_version get_ep_devices *register_execution_provider_library
+        OrtDevice?* OrtMemoryInfoDeviceType OrtEp* OrtHardwareDevice* OrtSyncStream
+        OrtExecutionProviderDevicePolicy cuda_version get_ep_devices
+        *register_execution_provider_library
         InferenceSession.get_input_epdevices InferenceSession.get_provider_graph_assignment_info
-        InferenceSession.?et_tuning_results InferenceSession.release_captured_graph
+        InferenceSession.set_tuning_results InferenceSession.release_captured_graph
         InferenceSession.set_ep_dynamic_options SessionOptions.add_provider*
         SessionOptions.set_provider_selection_policy* SessionOptions.*_ep_context_data_read_func
-    """,
-    "sessions manage their own memory and threads": """
-        OrtAllocatorType OrtArenaCfg OrtMem* create_and_register_allocator*
-        set_global_thread_pool_sizes InferenceSession.get_*_memory_infos
-        InferenceSession.create_ortvalue_from_shape_and_type
     """,
     "they read or write onnxruntime's own file formats": """
         AdapterFormat LoraAdapter RunOptions.add_active_adapter ModelCompiler ModelPackage*
@@ -30,11 +26,9 @@ LEFT_OUT = {
         SparseTensor OrtSparseFormat OrtValue.as_sparse_tensor OrtValue.ort_value_from_sparse_tensor
     """,
     "they serve training": """
-        has_collective_ops InferenceSession.run_with_ortvaluevector
+        InferenceSession.run_with_ortvaluevector
         IOBinding.get_outputs_as_ortvaluevector
     """,
-    "loading is stopped by an interrupt": "SessionOptions.set_load_cancellation_flag",
-    "nothing is logged": "set_default_logger_callback print_debug_info",
     "they are by-products of its import": """
         import_capi_exception package_name version
     """,

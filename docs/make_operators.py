@@ -59,6 +59,13 @@ when the step is negative. |
 GPUs or for its beam search are errors: `do_rotary`, `past_present_share_buffer`, \
 `cache_indirection` and a mask of rank 4. As in onnxruntime, a mask of one column hides nothing, \
 any other must cover every key, and the last `unidirectional` query sees every key. |
+| MoE, QMoE | As in onnxruntime, the last of equal logits is the highest, `gelu` is the form with \
+tanh, and QMoE always normalises the weights that it takes from the logits. These are errors: a \
+third layer (`fc3`), weights of 3 bits or of 4-bit or 8-bit floats, and `use_sparse_mixer`, which \
+onnxruntime's CPU ignores. |
+| CausalConvWithState, LinearAttention of `com.microsoft` | The options that onnxruntime has only \
+for GPUs, such as `state_window`, are errors. |
+| Inverse | A singular matrix is an error. onnxruntime gives infinities. |
 | Loop | Without a `cond` input it still stops on the body's condition, as onnxruntime does. |
 | RNN, GRU, LSTM | As in onnxruntime, `clip` does not bound LSTM's cell state, and a sequence of \
 length zero ends with zero states. |
@@ -88,6 +95,47 @@ under a zero weight leaks in at the size of rounding, and an input that is NaN, 
 "From" is the first opset at which the operator loads. A module is where its meaning is written;
 "function" means that it is expanded from the body that its ONNX schema gives.
 """
+
+
+#: The operators of `com.microsoft` that onnxruntime runs on its CPU and we do not, by reason.
+REMAINING = {
+    "They hold a whole search loop around a subgraph. Export the model without one, and use "
+    "[`Decoder` or a growing step](generation.md).": (
+        "BeamSearch GreedySearch Sampling WhisperBeamSearch"
+    ),
+    "They serve only inside such a loop, or to time Whisper's words after it.": (
+        "BifurcationDetector DecoderMaskedMultiHeadAttention DynamicTimeWarping NGramRepeatBlock "
+        "UnfoldTensor"
+    ),
+    "onnxruntime-genai's builder writes them only for CUDA or for its paged engine. For a CPU it "
+    "writes LinearAttention and CausalConvWithState.": "GatedDeltaNet VarlenCausalConvWithState",
+    "That builder writes it for Phi-3-small alone. Its block-sparse masks need a kernel of their "
+    "own.": "SparseAttention",
+    "Fusions for single families of models, which that builder does not write as of 0.18.": (
+        "BranchwiseRMSNorm EngramGate GatherPacked HyperConnectionPostMix HyperConnectionPreMix "
+        "MoEGroupRouter NGramHashMapping ScaledSiLU VarlenNGramHashMapping"
+    ),
+    "A standard operator has taken their place: Unsqueeze, ConvTranspose, Pad, Range or Unique.": (
+        "ConvTransposeWithDynamicPads ExpandDims Pad Range Unique"
+    ),
+    "Its weights are packed in onnxruntime's private layout. Quantise to MatMulNBits.": "MatMulFpQ4",
+    "It takes a sparse tensor, and a run has no such value here.": "SparseToDenseMatMul",
+    "Layers of particular early models, which PyTorch's exporter and optimum do not write.": (
+        "AttnLSTM MaxpoolWithMask WordConvEmbedding"
+    ),
+    "An example for authors of operators.": "SampleOp",
+}
+
+REMAINING_INTRODUCTION = """\
+## Operators of com.microsoft that are not supported
+
+onnxruntime 1.32 runs these on its CPU. Those that it runs only on other devices are not supported
+either.
+"""
+
+
+def remaining_rows() -> list[str]:
+    return [f"| {', '.join(names.split())} | {reason} |" for reason, names in REMAINING.items()]
 
 
 def failure_rows() -> list[str]:
@@ -125,6 +173,7 @@ def render() -> str:
     lines = [INTRODUCTION, "| Test | Reason |", "|---|---|", *failure_rows(), CHOICES]
     for domain, rows in operator_rows().items():
         lines += [f"### {domain}\n", "| Operator | From | Module |", "|---|---|---|", *rows, ""]
+    lines += [REMAINING_INTRODUCTION, "| Operators | Reason |", "|---|---|", *remaining_rows(), ""]
     return "\n".join(lines)
 
 

@@ -14,6 +14,10 @@ CARRY = {
     for layer in range(LAYERS)
     for kind in ("key", "value")
 }
+_FIXED_STATES = {
+    "past_key_values.0.key": (SHARED * SIZE, 2),
+    "past_key_values.0.value": (SHARED, SIZE, SIZE),
+}
 
 
 class Writer:
@@ -45,6 +49,7 @@ def decoder(style, dtype=np.float32, **options):
     add = Writer()
     x = add("Gather", normal(VOCABULARY, HIDDEN), "input_ids")
     writers = {"optimum": _spelled_out, "genai": _group_query, "standard": _standard}
+    writers |= {"hybrid": _hybrid, "sharing": _sharing}
     attend = writers[style](add, **options)
     for layer in range(LAYERS):
         normed = add("LayerNormalization", x, np.ones(HIDDEN, np.float32))
@@ -62,6 +67,8 @@ def decoder(style, dtype=np.float32, **options):
         inputs["position_ids"] = (np.int64, ["batch", "length"])
     size = "kv_cache_dim" if style == "genai" else SIZE
     inputs |= {name: (dtype, ["batch", SHARED, "past", size]) for name in CARRY.values()}
+    if style == "hybrid":
+        inputs |= {name: (dtype, ["batch", *shape]) for name, shape in _FIXED_STATES.items()}
     for name, value in add.constants.items():
         if np.asarray(value).dtype == np.float32:
             add.constants[name] = value.astype(dtype)
@@ -72,8 +79,12 @@ def decoder(style, dtype=np.float32, **options):
 def feeds_for(session, ids, past=None):
     """For `ids`, [batch, length], after the `present` outputs of an earlier call."""
     ids = np.asarray(ids, np.int64)
-    past = past or [np.zeros((len(ids), SHARED, 0, SIZE), np.float32)] * len(CARRY)
-    seen, total = past[0].shape[2], past[0].shape[2] + ids.shape[1]
+    if not past:
+        declared = {one.name: one.shape for one in session.get_inputs()}
+        shapes = [declared[name][1:] for name in CARRY.values()]
+        shapes = [(SHARED, 0, SIZE) if "past" in shape else shape for shape in shapes]
+        past = [np.zeros((len(ids), *shape), np.float32) for shape in shapes]
+    seen, total = past[-1].shape[2], past[-1].shape[2] + ids.shape[1]
     feeds = {
         "input_ids": ids,
         "attention_mask": np.ones((len(ids), total), np.int64),
@@ -93,6 +104,36 @@ def _standard(add):
         outputs = " ".join([f"{q}.mixed", *present])
         heads = {"q_num_heads": HEADS, "kv_num_heads": SHARED}
         return add("Attention", q, k, v, "-", *past, out=outputs, is_causal=1, **heads)
+
+    return attend
+
+
+def _hybrid(add):
+    """As in Qwen3.5: a convolution and linear attention in the first layer, with their states."""
+    later = _group_query(add)
+
+    def attend(q, k, v, past, present):
+        if ".0." not in past[0]:
+            return later(q, k, v, past, present)
+        operands = (add("Transpose", v, perm=(0, 2, 1)), normal(SHARED * SIZE, 1, 3), "-", past[0])
+        options = {"domain": "com.microsoft", "activation": "silu"}
+        mixed = add("CausalConvWithState", *operands, out=f"mixed {present[0]}", **options)
+        decay = add("Neg", add("Sigmoid", add.project(q, HIDDEN, SHARED)))
+        operands = (q, k, add("Transpose", mixed, perm=(0, 2, 1)), past[1], decay)
+        options = {"q_num_heads": HEADS, "kv_num_heads": SHARED, "update_rule": "gated"}
+        outputs = f"read {present[1]}"
+        return add("LinearAttention", *operands, out=outputs, domain="com.microsoft", **options)
+
+    return attend
+
+
+def _sharing(add):
+    """As in Gemma 3n: a second attention reads the cache that the first has extended."""
+    first = _group_query(add)
+
+    def attend(q, k, v, past, present):
+        mixed, empty = first(q, k, v, past, present), np.zeros((1, 0, SHARED * SIZE), np.float32)
+        return first(mixed, empty, empty, present, [f"{name}.again" for name in present])
 
     return attend
 

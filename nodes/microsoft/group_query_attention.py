@@ -52,6 +52,13 @@ class Inputs(NamedTuple):
     def past_length(self) -> Any:
         return 0 if self.past_key is None else self.past_key.shape[2]
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether `key` is empty, since the past is a cache that another layer has extended."""
+        if self.key is None or self.past_key is None or len(self.key.shape) != 3:
+            return False
+        return bool(is_number(self.key.shape[1]) and self.key.shape[1] == 0)
+
 
 _OWN_DTYPES: dict[str, Iterable[DType] | str] = {
     "past_key": (*FLOATS, *BYTES),
@@ -70,7 +77,8 @@ class GroupQueryAttention(Node):
     """Each item has `seqlens_k + 1` keys after the step, of which the last are the new ones.
 
     Without `key` and `value`, `query` holds all three side by side. The present has room for
-    `total_sequence_length` keys, or for as many as the past, and zeros where it has none.
+    `total_sequence_length` keys, or for as many as the past, and zeros where it has none. If
+    `key` and `value` are empty, the past holds the new keys already.
     """
 
     input_rules = taking(
@@ -153,9 +161,12 @@ class GroupQueryAttention(Node):
             require_rank(given.past_key, "past_key", 4)
         size, past = features // heads, given.past_length
         stored = ceiling_divide(size, 2) if self.cache_bits == 4 else size
+        added = 0 if given.only_reads else queries
+        if given.only_reads and (self.sliding_window_cache or given.query_seqlens is not None):
+            raise ShapeError("with sliding_window_cache or query_seqlens, key cannot be empty")
         for name, shape in (
-            ("key", (batch, queries, shared * size)),
-            ("value", (batch, queries, shared * size)),
+            ("key", (batch, added, shared * size)),
+            ("value", (batch, added, shared * size)),
             ("past_key", (batch, shared, past, stored)),
             ("past_value", (batch, shared, past, stored)),
             ("position_ids", (batch, queries)),
@@ -208,10 +219,12 @@ class GroupQueryAttention(Node):
         def step() -> None:
             counts = given.seqlens_k.ravel().astype(INT64) + 1
             places = _offsets(given, counts, room)[:, None] + np.arange(queries)
-            turned, new = (self._turned(one, given, places) for one in (query, key))
+            turned = self._turned(query, given, places)
+            new = key if given.only_reads else self._turned(key, given, places)
             for item, count in enumerate(counts):
-                keys = key_cache.extend(item, new[item], places[item, 0], count)
-                values = value_cache.extend(item, value[item], places[item, 0], count)
+                before = count if given.only_reads else places[item, 0]
+                keys = key_cache.extend(item, new[item], before, count)
+                values = value_cache.extend(item, value[item], before, count)
                 weights = scores[:, :, : keys.shape[1]]
                 grouped = weights.reshape(self.kv_num_heads, -1, *weights.shape[1:])  # a view
                 rows = turned[item].reshape(*grouped.shape[:3], size)
@@ -298,9 +311,10 @@ def _offsets(given: Inputs, counts: Array, room: int | None) -> Array:
     if added.min() < 0 or (added > most).any():
         raise ExecutionError("query_seqlens cannot be negative, or more than the queries or keys")
     offsets: Array = counts - added
-    if not is_sliding and offsets.max() > given.past_length:
+    needed = (counts if given.only_reads else offsets).max()
+    if not is_sliding and needed > given.past_length:
         raise ExecutionError(
-            f"seqlens_k needs {offsets.max()} past keys, but there are {given.past_length}"
+            f"seqlens_k needs {needed} past keys, but there are {given.past_length}"
         )
     return offsets
 

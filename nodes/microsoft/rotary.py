@@ -1,8 +1,8 @@
-"""onnxruntime's RotaryEmbedding, and the rotation that GroupQueryAttention shares with it."""
+"""onnxruntime's rotary embeddings, and the rotation that GroupQueryAttention shares with them."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -56,10 +56,11 @@ class RotaryEmbedding(Node):
         same_size(
             2 * cos.shape[1], rotated, "twice the width of cos_cache and the features to turn"
         )
-        require_shape(
-            positions, "position_ids", [(), (1,), (batch, length)][min(positions.rank, 2)]
-        )
+        self._check_positions(positions, (batch, length), cos.shape[1])
         return x.without_value()
+
+    def _check_positions(self, positions: TensorSpec, tokens: Shape, pairs: Size) -> None:
+        require_shape(positions, "position_ids", [(), (1,), tokens][min(positions.rank, 2)])
 
     def heads_in(self, x: Shape, table: Shape) -> Any:
         if len(x) == 4:
@@ -73,6 +74,50 @@ class RotaryEmbedding(Node):
             x, out = (by_head(one, heads) for one in (x, out))
         steps = 0 if positions.ndim == 2 else np.arange(x.shape[2])[None]
         return lambda: np.copyto(out, rotated(x, positions + steps, cos, sin, self.interleaved))
+
+
+@implements("MRotaryEmbedding", domain=MICROSOFT_DOMAIN)
+class SectionedRotaryEmbedding(RotaryEmbedding):
+    """A token has a position in time, in height and in width, and each pair turns by one of them.
+
+    Here `scale` multiplies the tables.
+    """
+
+    mrope_section: tuple[int, ...]
+    mrope_layout: Literal[0, 1] = 0
+
+    def prepare(self) -> None:
+        super().prepare()
+        if len(self.mrope_section) != 3 or min(self.mrope_section) < 0:
+            raise ModelError(f"mrope_section is {list(self.mrope_section)}; expected three counts")
+
+    def section_of_pairs(self) -> Array:
+        """For each pair, which of the three positions it takes."""
+        if not self.mrope_layout:
+            return np.repeat(np.arange(3, dtype=INT64), self.mrope_section)
+        sections = np.zeros(sum(self.mrope_section), INT64)
+        for section in (1, 2):
+            sections[section : 3 * self.mrope_section[section] : 3] = section
+        return sections
+
+    def _check_positions(self, positions: TensorSpec, tokens: Shape, pairs: Size) -> None:
+        require_shape(positions, "position_ids", (3, *tokens))
+        same_size(sum(self.mrope_section), pairs, "the sum of mrope_section and the pairs to turn")
+
+    @in_float32
+    def bind(self, x: Array, positions: Array, cos: Array, sin: Array, *, out: Array) -> Step:
+        if x.ndim == 3:
+            heads = self.heads_in(x.shape, cos.shape)
+            x, out = (by_head(one, heads) for one in (x, out))
+        sections, pairs = self.section_of_pairs(), np.arange(cos.shape[1])
+
+        def step() -> None:
+            _check_in_table(positions, cos)
+            rows = np.moveaxis(positions[sections], 0, -1)
+            cosines, sines = (table[rows, pairs] * self.scale for table in (cos, sin))
+            out[...] = _turned(x, cosines, sines, self.interleaved)
+
+        return step
 
 
 def _check_one_head_fits(cos: TensorSpec, features: Size) -> None:
@@ -96,14 +141,23 @@ def by_head(x: Array, heads: int) -> Array:
 
 def rotated(x: Array, positions: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
     """Turns pairs of each head's first features by the angles of `positions`, [item, position]."""
+    _check_in_table(positions, cos)
+    return _turned(x, cos[positions], sin[positions], interleaved)
+
+
+def _check_in_table(positions: Array, cos: Array) -> None:
     outside = positions[(positions < 0) | (positions >= len(cos))]
     if outside.size:
         raise OutOfRangeError(f"position {outside[0]} is not among the {len(cos)} of cos_cache")
-    pairs = cos.shape[1]
+
+
+def _turned(x: Array, cos: Array, sin: Array, interleaved: bool) -> Array:
+    """`cos` and `sin` are [item, position, pair]."""
+    pairs = cos.shape[2]
     first, second = slice(0, pairs), slice(pairs, 2 * pairs)
     if interleaved:
         first, second = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
-    cos, sin, result = cos[positions][:, None], sin[positions][:, None], x.copy()
+    cos, sin, result = cos[:, None], sin[:, None], x.copy()
     result[..., first] = x[..., first] * cos - x[..., second] * sin
     result[..., second] = x[..., second] * cos + x[..., first] * sin
     return result

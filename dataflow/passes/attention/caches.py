@@ -16,7 +16,7 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import floats, is_standard
 from nodes.fused.attention import FusedAttention
 from nodes.fused.cached import OnCaches, ruler_for
-from nodes.microsoft.group_query_attention import GroupQueryAttention
+from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
 from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention
 from nodes.node import Node
@@ -116,10 +116,15 @@ def _is_appended_to(editor: Editor, use: _Use) -> bool:
         return False
     others = [one for one in editor.readers(use.past) if not isinstance(one, Sizes)]
     later = [one for one in editor.readers(use.present) if one not in use.casts]
-    return others == [node] and all(_reads_in_place(one, use.present) for one in later)
+    return others == [node] and all(_reads_in_place(editor, one, use.present) for one in later)
 
 
-def _reads_in_place(node: Node, name: str) -> bool:
+def _reads_in_place(editor: Editor, node: Node, name: str) -> bool:
+    if isinstance(node, GroupQueryAttention):  # a layer that shares another's cache
+        given = Inputs(*editor.input_specs(node))
+        is_past = name not in (*node.inputs[:3], *node.inputs[5:])
+        is_empty = isinstance(given.key, TensorSpec) and given.only_reads
+        return is_past and is_empty and not any(map(editor.is_used, node.outputs[1:]))
     is_operand = isinstance(node, Attention) and name not in node.inputs[3:]
     return is_operand or isinstance(node, FusedAttention)
 
@@ -185,4 +190,7 @@ def _use_caches(editor: Editor, uses: Sequence[tuple[_Use, Array]], ruler: str) 
         )
         if reads:
             inputs = [ruler if name in pasts else name for name in node.inputs]
-            editor.replace([node], OnCaches(node, inputs, reads, writes))
+            inner = node
+            if isinstance(node, GroupQueryAttention) and not writes:  # spare it unread copies
+                inner = node.copy(outputs=node.outputs[:1])
+            editor.replace([node], OnCaches(inner, inputs, reads, writes))

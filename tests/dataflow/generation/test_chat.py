@@ -52,7 +52,7 @@ def test_a_reply_continues_the_rendered_messages_until_the_turn_ends(folder):
     assert "".join(ending.chat(QUESTION)) == words(want[: want.index(end)])
 
 
-@pytest.mark.parametrize("style", ["genai", "optimum"])
+@pytest.mark.parametrize("style", ["genai", "optimum", "hybrid"])
 @pytest.mark.parametrize("opening", ["", "w5"])
 def test_the_next_turn_reads_only_what_is_new(folder, reads, style, opening):
     """With an `opening`, the template drops part of what the model has read from the history."""

@@ -39,6 +39,13 @@ def test_greedy_tokens_are_those_of_onnxruntime(style):
     assert list(Decoder(decoder(style)).generate(PROMPT, max_tokens=200)) == greedy(style)
 
 
+@pytest.mark.parametrize(("style", "in_place"), [("hybrid", 2), ("sharing", 4)])
+def test_states_of_fixed_size_and_shared_caches(style, in_place):
+    generating = Decoder(decoder(style))
+    assert list(generating.generate(PROMPT, max_tokens=70)) == greedy(style, 70)
+    assert len(generating._idle[0]._step.in_place) == in_place
+
+
 @pytest.mark.parametrize("options", [{"engine": "numpy"}, {"optimize": False}], ids=str)
 def test_a_session_keeps_its_options(options):
     session = dataflow.InferenceSession(decoder("optimum"), **options)

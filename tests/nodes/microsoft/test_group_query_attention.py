@@ -4,7 +4,16 @@ import pytest
 import dataflow
 from nodes.microsoft.group_query_attention import Inputs
 from tests.nodes.microsoft.vendor import DOMAIN
-from tests.support import assert_same, check, model, node, normal, reference_session
+from tests.support import (
+    ENGINES,
+    assert_one_native_call,
+    assert_same,
+    check,
+    model,
+    node,
+    normal,
+    reference_session,
+)
 
 HEADS, SHARED, SIZE = 6, 2, 16
 ANGLES = np.arange(160)[:, None] * 0.7 ** np.arange(SIZE // 2)
@@ -102,19 +111,43 @@ def test_the_total_length_may_be_fed():
 
 
 @pytest.mark.parametrize("capacity", [4, 7])
-def test_a_sliding_cache_evicts_its_oldest_keys(engine, capacity):
-    feeds = step(1, capacity) | {"attention_bias": normal(1, 1, 1, 1)}
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_sliding_cache_evicts_its_oldest_keys(capacity, has_bias):
+    feeds = step(1, capacity) | ({"attention_bias": normal(1, 1, 1, 1)} if has_bias else {})
     proto = attention(feeds, TABLES, do_rotary=1, local_window_size=4, sliding_window_cache=1)
-    session, reference = dataflow.InferenceSession(proto, engine=engine), reference_session(proto)
+    native, plain = (dataflow.InferenceSession(proto, engine=engine) for engine in ENGINES)
+    reference = reference_session(proto)
     pasts, total = {name: feeds[name] for name in ("past_key", "past_value")}, 0
     for queries in (3, 1, 1, 2, 1, 11, 1, 1, 1, 1):
         feeds, total = step(queries, total) | pasts, total + queries
-        feeds["attention_bias"] = normal(1, 1, queries, total)
-        y, *presents = session.run(None, feeds)
+        feeds |= {"attention_bias": normal(1, 1, queries, total)} if has_bias else {}
+        y, *presents = native.run(None, feeds)
         want = reference.run(None, feeds)
+        assert_same([y, *presents], plain.run(None, feeds))
         assert_same(y, want[0])
         assert_same(presents[0][:, :, : min(total, 4)], want[1][:, :, : min(total, 4)])
         pasts = dict(zip(pasts, presents, strict=True))
+    if not has_bias:
+        assert_one_native_call(native, feeds)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+def test_items_of_a_sliding_cache_have_their_own_lengths(queries):
+    feeds = step(queries, 5, batch=3) | {"total": np.zeros(20, np.float32)}
+    feeds["seqlens_k"], feeds["query_seqlens"] = np.int32([2, 19, 5]), np.int32([queries, 1, 0])
+    proto = attention(feeds, TABLES, do_rotary=1, local_window_size=3, sliding_window_cache=1)
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, feeds)
+    check(proto, feeds, want=want, native=True)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"do_rotary": 1, "local_window_size": 4}], ids=str)
+def test_empty_keys_read_a_cache_that_another_layer_extended(queries, options):
+    feeds = step(queries, 7) | {"seqlens_k": np.int32([6]), "total": np.zeros(7, np.float32)}
+    feeds["key"] = feeds["value"] = normal(1, 0, SHARED * SIZE)
+    session = check(attention(feeds, TABLES, **options), feeds, native=True)
+    with pytest.raises(dataflow.ExecutionError, match="needs 8 past keys, but there are 7"):
+        session.run(None, feeds | {"seqlens_k": np.int32([7]), "total": np.zeros(8, np.float32)})
 
 
 @pytest.mark.parametrize("bits", [8, 4])

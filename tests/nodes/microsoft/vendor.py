@@ -1,7 +1,7 @@
 """Checks one of onnxruntime's own operators against onnxruntime."""
 
 import dataflow
-from tests.support import ENGINES, assert_same, check, model, node, reference_session
+from tests.support import ENGINES, assert_same, check, check_sizes, model, node, reference_session
 
 DOMAIN = "com.microsoft"
 
@@ -23,3 +23,17 @@ def check_vendor(
         plain = dataflow.InferenceSession(proto, engine=engine, optimize=False)
         assert_same(plain.run(None, feeds), want, tolerance)
     return check(proto, feeds, want=want, tolerance=tolerance, native=native)
+
+
+def check_vendor_sizes(op_type, feeds_for, constants=None, outputs="y", **attributes):
+    """`feeds_for(batch, length)` at new sizes plans nothing. Axes that differ are left open."""
+    feeds, other = feeds_for(2, 5), feeds_for(3, 7)
+    declared = {
+        name: (
+            x.dtype,
+            [a if a == b else None for a, b in zip(x.shape, other[name].shape, strict=True)],
+        )
+        for name, x in feeds.items()
+    }
+    proto = vendor_model(op_type, declared, constants, outputs, **attributes)
+    check_sizes(proto, [feeds, other], [feeds_for(2, 6), feeds_for(4, 9)], tolerance=1e-4)

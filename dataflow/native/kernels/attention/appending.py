@@ -7,7 +7,7 @@ from typing import Annotated
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int, MaybeIn
 from dataflow.native.codegen.values import Pointer
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import (
     CacheEntry,
@@ -62,7 +62,7 @@ def append_rows(
 
 
 def append_call(
-    past: Entry | None, new: Strided, present: Entry, spans: Entry | None = None
+    past: Entry | None, new: Strided, present: Entry, spans: Entry | Inside | None = None
 ) -> Call:
     """The features of `new` are adjacent. A past that lies in a cache is not copied."""
     batch, heads, added, features = new.shape

@@ -10,11 +10,13 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking
 from dataflow.native.kernels.attention.operands import Strided
 from dataflow.native.kernels.attention.rotary import Angles, rotation_call
+from dataflow.native.kernels.attention.sliding import sliding_calls
 from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs, room_for_keys
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, INT64
@@ -52,11 +54,18 @@ def lower_group_query_attention(
     dtype, bias = given.query.dtype, given.attention_bias
     if y is None or shown is not None or dtype not in FLOATS or not given.query.size:
         return None
-    if node.cache_bits or node.sliding_window_cache:
+    if node.cache_bits or (node.sliding_window_cache and bias is not None):
         return None
     query, key, value = _by_head(node, given)
     batch, heads, queries, size = query.shape
-    room, spans = room_for_keys(given, presents), context.scratch((batch, 2), INT64)
+    room, past = room_for_keys(given, presents), given.past_length
+    if node.sliding_window_cache:
+        if (total := given.total_sequence_length.tensor.sizes()) is None:
+            return None
+        room = past = total[0]
+    elif given.only_reads:
+        room = minimum(room, past)
+    spans = context.scratch((batch, 2), INT64)
     calls = [
         spans_of_last_keys(
             last_keys=given.seqlens_k,
@@ -64,26 +73,46 @@ def lower_group_query_attention(
             spans=spans,
             batch=batch,
             queries=queries,
-            past=given.past_length,
+            past=past,
             room=room if bias is None else minimum(room, bias.shape[3]),
         )
     ]
+
+    def turned(x: Strided) -> Strided:
+        out, angles = Strided.of(context.scratch(x.shape, dtype)), _angles(given, spans)
+        tables = (given.cos_cache, given.sin_cache)
+        calls.append(rotation_call(x, out, *tables, angles, node.rotary_interleaved))
+        return out
+
     if node.do_rotary:
-        tables = (given.cos_cache, given.sin_cache, _angles(given, spans), node.rotary_interleaved)
-        turned = [Strided.of(context.scratch(one.shape, dtype)) for one in (query, key)]
-        calls += [rotation_call(query, turned[0], *tables), rotation_call(key, turned[1], *tables)]
-        query, key = turned
-    shape = (batch, node.kv_num_heads, room, size)
-    keys, values = (one or context.scratch(shape, dtype) for one in presents)
-    calls.append(append_call(given.past_key, key, keys, spans))
-    calls.append(append_call(given.past_value, value, values, spans))
+        query, key = turned(query), key if given.only_reads else turned(key)
+    spans_to_read = context.scratch((batch, 2), INT64) if node.sliding_window_cache else spans
+
+    def extended(past: Entry, new: Strided, present: Entry | None) -> tuple[list[Call], Entry]:
+        """The calls that write the present, and the keys or values that the queries read."""
+        if node.sliding_window_cache:
+            window = node.local_window_size
+            return sliding_calls(context, past, new, present, window, spans, spans_to_read)
+        if given.only_reads:  # so the past gives as many rows as the item has in all
+            return [append_call(past, new, present, Inside(spans, 1))] if present else [], past
+        present = present or context.scratch((batch, node.kv_num_heads, room, size), dtype)
+        return [append_call(past, new, present, spans)], present
+
+    key_calls, keys = extended(given.past_key, key, presents[0])
+    value_calls, values = extended(given.past_value, value, presents[1])
+    calls += key_calls + value_calls
     sinks = given.head_sink
     if sinks is None and node.smooth_softmax == 1:
         sinks = context.constant(np.zeros(heads, dtype))
     cap = max(node.softcap, 0)
     masking = capping_and_masking(context, dtype, cap, [] if bias is None else [bias])
     weighting = Weighting(
-        node.scale_for(size), masking, node.reach, spans=spans, sinks=sinks, zeroes_empty_rows=True
+        node.scale_for(size),
+        masking,
+        node.reach,
+        spans=spans_to_read,
+        sinks=sinks,
+        zeroes_empty_rows=True,
     )
     operands = (query, Strided.of(keys), Strided.of(values), Strided.by_head(y, heads))
     return [*calls, attention_call(context, *operands, weighting, heads // node.kv_num_heads)]

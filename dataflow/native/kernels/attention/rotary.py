@@ -6,13 +6,13 @@ from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import Int, MaybeIn, Record
+from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out, Record
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import Heads, OutHeads, Strided
 from nodes.fused.attention import FusedRotary
-from nodes.microsoft.rotary import RotaryEmbedding
+from nodes.microsoft.rotary import RotaryEmbedding, SectionedRotaryEmbedding
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
@@ -121,6 +121,67 @@ def lower_rotary_embedding(
     source, out = (Strided.by_head(one, heads) for one in (x, context.out))
     angles = Angles.each(positions) if positions.rank == 2 else Angles.counting_from(positions)
     return rotation_call(source, out, cos, sin, angles, node.interleaved)
+
+
+@kernel
+def gather_sections(
+    k: Builder,
+    table: In,
+    positions: Annotated[In, INT64],
+    sections: Annotated[In, INT64],
+    out: Out,
+    tokens: Int,
+    pairs: Int,
+    table_rows: Int,
+    scale: Float,
+    *,
+    dtype: DType,
+) -> None:
+    """A row for each token, where each pair's entry is from the position of its section."""
+    with k.loop(tokens) as token:
+        for section in range(3):
+            position = positions[section * tokens + token]
+            k.fail_if((position < 0) | (position >= table_rows))
+        with k.loop(pairs) as pair:
+            row = positions[sections[pair] * tokens + token]
+            out[token * pairs + pair] = table[row * pairs + pair] * scale
+
+
+@lowers(SectionedRotaryEmbedding)
+def lower_sectioned_rotary_embedding(
+    node: SectionedRotaryEmbedding,
+    context: LoweringContext,
+    x: Entry,
+    positions: Entry,
+    cos: Entry,
+    sin: Entry,
+) -> Lowered:
+    if x.dtype not in FLOATS:
+        return None
+    heads, (_, batch, length), pairs = (
+        node.heads_in(x.shape, cos.shape),
+        positions.shape,
+        cos.shape[1],
+    )
+    sections = context.constant(node.section_of_pairs())
+    cosines, sines = (context.scratch((batch, 1, length, pairs), x.dtype) for _ in range(2))
+    calls = [
+        gather_sections(
+            table=table,
+            positions=positions,
+            sections=sections,
+            out=gathered,
+            tokens=batch * length,
+            pairs=pairs,
+            table_rows=table.shape[0],
+            scale=node.scale,
+            dtype=x.dtype,
+        )
+        for table, gathered in ((cos, cosines), (sin, sines))
+    ]
+    source, out = (Strided.by_head(one, heads) for one in (x, context.out))
+    angles = Angles.counting_from(None)
+    return [*calls, _call(source, out, cosines, sines, angles, pairs, length, 0, node.interleaved)]
 
 
 def _call(

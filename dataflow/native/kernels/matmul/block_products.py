@@ -6,6 +6,7 @@ import math
 
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import Weights
 from dataflow.native.kernels.matmul.blocks import Blocks, pack_blocks
 from dataflow.native.kernels.matmul.byte_activations import round_rows, rounded_words, suits_bytes
@@ -15,7 +16,7 @@ from nodes.support.derived import derived_from
 from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.entries import Entry
 
-_BYTE_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to 8 bits
+BYTE_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to 8 bits
 _ROUNDING_WORK = 8
 
 
@@ -46,21 +47,27 @@ def lower_codes(
     wanted = Blocks(node.bits, node.block_size)
     panels, blocks = derived_from(context.weights, (codes, factors, zeros), (wanted, node.N), pack)
     weights, epilogue = Weights(panels, node.K, node.N, blocks), context.take_epilogue()
-    if node.accuracy_level != _BYTE_ACCURACY or not suits_bytes(host(), blocks):
+    if node.accuracy_level != BYTE_ACCURACY or not suits_bytes(host(), blocks):
         return calls_for_rows(context, a, weights, bias, epilogue)
-    rows = math.prod(a.shape[:-1])
-    rounded = context.scratch((rows, rounded_words(node.K, blocks)), FLOAT32)
-    rounding = round_rows(
+    rounding, rounded = rounding_call(context, a, blocks)
+    return [rounding, *calls_for_rows(context, rounded, weights, bias, epilogue, is_rounded=True)]
+
+
+def rounding_call(context: LoweringContext, a: Entry, blocks: Blocks) -> tuple[Call, Entry]:
+    """The call that rounds the rows of `a` to 8 bits, and where it puts them."""
+    rows, depth = math.prod(a.shape[:-1]), int(a.shape[-1])
+    rounded = context.scratch((rows, rounded_words(depth, blocks)), FLOAT32)
+    call = round_rows(
         x=a,
         out=rounded,
         rows=rows,
-        depth=node.K,
+        depth=depth,
         out_stride=rounded.shape[1],
         dtype=FLOAT32,
         blocks=blocks,
-        work=(rows - 1) * node.K * _ROUNDING_WORK,  # one row cannot be shared
+        work=(rows - 1) * depth * _ROUNDING_WORK,  # one row cannot be shared
     )
-    return [rounding, *calls_for_rows(context, rounded, weights, bias, epilogue, is_rounded=True)]
+    return call, rounded
 
 
 @lowers(MatMulBnb4)

@@ -30,7 +30,7 @@ _DEPTH_BLOCK = 1024  # rows of a panel that stay in cache while tile after tile 
 #: Cores with wider vectors have larger second-level caches. This leaves over half to the panels.
 _LEFT_BYTES_PER_LANE = 24 << 10
 _ROWS_THAT_REPAY = 144
-_STREAMING_ROWS = 4  # reading a weight from memory takes as long as multiplying it by so many
+STREAMING_ROWS = 4  # reading a weight from memory takes as long as multiplying it by so many
 
 
 class Weights(NamedTuple):
@@ -66,8 +66,7 @@ def product_call(
 ) -> Call:
     """For one matrix of `left`, which comes from `round_rows` if it `is_rounded`."""
     (panels, depth, columns, blocks), dtype = weights, left.dtype
-    unit = blocks.size if blocks else 1
-    depth_block = round_up(ceiling_divide(depth, ceiling_divide(depth, _DEPTH_BLOCK)), unit)
+    depth_block = depth_block_for(weights)
     row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
     spare = None
     wide_tiles = None if is_rounded else wide_tiles_for(rows, depth, columns, dtype)
@@ -86,7 +85,7 @@ def product_call(
         rows=rows,
         depth=depth,
         columns=columns,
-        row_block=_row_block(rows, row_bytes, columns * dtype.itemsize),
+        row_block=row_block_for(rows, row_bytes, columns * dtype.itemsize),
         depth_block=depth_block,
         inputs=epilogue.inputs,
         input_strides=epilogue.strides,
@@ -95,11 +94,17 @@ def product_call(
         is_rounded=is_rounded,
         formula=epilogue.formula,
         operands=epilogue.operands,
-        work=columns * (maximum(rows, _STREAMING_ROWS) * depth + rows * work_of(epilogue.formula)),
+        work=columns * (maximum(rows, STREAMING_ROWS) * depth + rows * work_of(epilogue.formula)),
     )
 
 
-def _row_block(rows: int, row_bytes: int, out_row_bytes: int) -> int:
+def depth_block_for(weights: Weights) -> int:
+    """Equal parts of the depth, each of whole blocks of codes."""
+    depth, unit = weights.depth, weights.blocks.size if weights.blocks else 1
+    return round_up(ceiling_divide(depth, ceiling_divide(depth, _DEPTH_BLOCK)), unit)
+
+
+def row_block_for(rows: int, row_bytes: int, out_row_bytes: int) -> int:
     """Equal blocks of the left matrix, each of which stays in the second-level cache.
 
     So does what a block makes, unless that would leave too few rows to repay reading the panels.

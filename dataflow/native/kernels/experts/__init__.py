@@ -1,0 +1,1 @@
+"""Mixtures of experts: sort the tokens by expert, multiply, activate, multiply and sum."""

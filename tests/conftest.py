@@ -47,3 +47,13 @@ def minilm():
     from tests.support import download
 
     return download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def objects_by_generated_code():
+    from tests import object_cache
+
+    folder = os.environ.get("DATAFLOW_TEST_OBJECTS") or TESTS.parent / ".pytest_cache" / "objects"
+    with pytest.MonkeyPatch.context() as patch:
+        object_cache.install(patch, Path(folder))
+        yield

@@ -58,6 +58,12 @@ def assembly(write: Writer, target: Target) -> str:
     return sheltered(translate)
 
 
+def object_file(text: str) -> bytes:
+    """This processor's code for a module of LLVM's. Call it in a `sheltered` job."""
+    _, machine = linker.jit()
+    return bytes(machine.emit_object(_optimized(text, machine)))
+
+
 def _link_from_cache(symbol: str) -> None:
     if cache := chosen_cache():
         linker.link_from(cache, symbol)
@@ -71,8 +77,7 @@ def _compile(symbol: str, name: str, write: Writer) -> None:
     def translate() -> None:
         if symbol in linker.addresses:
             return
-        _, machine = linker.jit()
-        code = ObjectCode(builder.imports, machine.emit_object(_optimized(text, machine)))
+        code = ObjectCode(builder.imports, object_file(text))
         linker.link(symbol, code)
         if is_lasting(symbol) and (cache := chosen_cache()):
             cache.write(symbol, code)

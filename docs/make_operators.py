@@ -73,9 +73,6 @@ length zero ends with zero states. |
 causal query and several new keys, the answer is the standard's, not onnxruntime's. A key or \
 value that `is_causal`, a window or `nonpad_kv_seqlen` hides from a query is no part of its \
 result, even if it is NaN. |
-| Conv | The native engine may use Winograd's method on layers of many channels. Then a pixel \
-under a zero weight leaks in at the size of rounding, and an input that is NaN, infinite or near \
-1e38 gives NaN in its neighbours. `optimize=False` avoids the method. |
 | AveragePool | With dilations, `count_include_pad` and `ceil_mode` together, the overhang counts. |
 | Resize | `roi` does not change the output size that `scales` give. |
 | NonMaxSuppression | A score equal to the threshold is dropped. |

@@ -15,14 +15,12 @@ from tests import guards
 from tests.fuzz.drafts import Draft
 from tests.fuzz.patterns import PATTERNS
 from tests.fuzz.steps import STEPS
-from tests.fuzz.winograd_limit import spoiled_values
 from tests.support import reference_session
 
 SETTINGS = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 _TOLERANCE = 2e-4  # of the largest number on the way; rounding grows through several layers
 _LARGEST = 1e3  # beyond it, a Softmax or Sin makes much of a rounding error
-_WAYS_WITH_WINOGRAD = ("native", "native, bound", "native, separate buffers")
 
 
 class Case(NamedTuple):
@@ -60,17 +58,15 @@ def assert_agreement(case):
     wanted = [oracle.run(None, feeds) for feeds in case.feed_sets]
     scales = [_largest(oracle.run(case.landmarks, feeds)) for feeds in case.feed_sets]
     names = [one.name for one in case.model.graph.output]
-    spoiled = [spoiled_values(case.model, oracle, feeds) for feeds in case.feed_sets]
-    rounds = list(zip(case.feed_sets, wanted, scales, spoiled, strict=True)) * 2
+    rounds = list(zip(case.feed_sets, wanted, scales, strict=True)) * 2
     for way, run in _ways(case, oracle).items():
         results = [run(feeds) for feeds, *_ in rounds]
         for number, got in enumerate(results):  # only now, so that none has changed
-            _, want, scale, unsure = rounds[number]
+            _, want, scale = rounds[number]
             for name, ours, theirs in zip(names, got or (), want, strict=bool(got)):
                 what = f"{way}: {name} on call {number}"
                 assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), what
-                if not (name in unsure and way in _WAYS_WITH_WINOGRAD):
-                    _assert_close(ours, theirs, scale, what)
+                _assert_close(ours, theirs, scale, what)
 
 
 def _ways(case, oracle):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from dataflow.native.codegen.values import Operand, Value, alike
+from dataflow.native.codegen.values import Operand, Value, alike, intrinsic, type_of
 from nodes.elementwise.error_function import ERF_LIMIT, ERF_P, ERF_Q
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
 # Coefficients run from the lowest power up.
 _EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683867, 0.00836871256, 0.00138146767)
@@ -140,6 +140,13 @@ def across(
         half = len(numbers) // 2
         vector = combine(vector.shuffle(numbers[:half]), vector.shuffle(numbers[half:]))
     return vector if vector.lanes == lanes else combine(vector.lane(0), vector.lane(1))
+
+
+def any_lane(mask: Value) -> Value:
+    if mask.lanes == 1:
+        return mask
+    raw = intrinsic(mask.emit, f"llvm.vector.reduce.or.{mask.suffix}", type_of(BOOL), mask.raw)
+    return Value(mask.emit, raw, BOOL)
 
 
 def _odd_ratio(x: Value, limit: float, above: Sequence[float], below: Sequence[float]) -> Value:

@@ -47,7 +47,7 @@ def exact_key(value: Hashable) -> Hashable:
     if isinstance(value, tuple):
         return tuple(map(exact_key, value))
     if isinstance(value, _FLOATS):
-        return type(value), float(value).hex()
+        return type(value).__name__, float(value).hex()
     if isinstance(value, frozenset) or hasattr(value, "__dataclass_fields__"):
         return value, spelling(value)
     return value

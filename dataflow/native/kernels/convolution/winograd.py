@@ -1,9 +1,8 @@
 """Convolution by Winograd's method: for a 3x3 filter, 36 products give 16 outputs, and not 144.
 
 Each patch of the input is transformed, each of its places is a pointwise convolution, and the
-results are transformed back. Rounding errors are a few times the definition's, and in proportion
-to the largest input of a patch, even one that a weight of zero covers. An input that is NaN,
-infinite or near the largest float gives NaN throughout its patches.
+results are transformed back. Rounding errors are a few times the definition's, but follow the whole
+patch and not an output's own window. `mending` finds the outputs that this harms, and redoes them.
 """
 
 from __future__ import annotations
@@ -18,6 +17,7 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import across, any_lane
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
@@ -25,17 +25,25 @@ from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
 from dataflow.native.kernels.convolution.direct import Layer, convolve
 from dataflow.native.kernels.convolution.epilogues import Finish, Region, Remainder
 from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
+from dataflow.native.kernels.convolution.mending import (
+    PlainWeights,
+    Spot,
+    Windows,
+    in_doubt,
+    largest_magnitude,
+    mend_outputs,
+)
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
 from dataflow.native.kernels.convolution.toom_cook import Transform
 from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide
-from tensor_map.dtypes import Array, DType
+from tensor_map.dtypes import INT32, Array, DType
 from tensor_map.slabs import zeros_for_weights
 
 Transforms: TypeAlias = tuple[Transform, Transform]  # along rows and along columns
 
-FEWEST_CHANNELS = 16
+_FEWEST_CHANNELS = 16
 _MOST_DILATION = 32
 _SHORT_SIGNAL = 8  # outputs, up to which reading the larger weights costs more than is saved
 _FEWEST_PATCHES = 8  # for the same reason
@@ -63,9 +71,12 @@ def convolve_patches(
     k: Builder,
     walk: Walk,
     filters: Filters,
+    plain_weights: In,
+    filter_peaks: In,
     bias: MaybeIn,
     out: Out,
     scratch: Out,
+    input_peaks: Out,
     most: Int,
     input_step: Int,
     product_step: Int,
@@ -77,10 +88,11 @@ def convolve_patches(
     dtype: DType,
 ) -> None:
     """A block has at `most` so many patches. Each thread has scratch space for their transformed
-    inputs and their products."""
+    inputs and their products, and `input_peaks` for the largest input of each."""
     shape, null = walk.shape, Pointer.at(k.constant(0), dtype)
     inputs = scratch + k.part * most * (input_step + product_step)
     products, width = inputs + most * input_step, shape.columns.outputs
+    peaks = input_peaks + k.part * most
     with each_block(k, walk, [finish.addend, out]) as block:
 
         def patches(line: Value, channels: Value, step: Value) -> Patches:
@@ -94,6 +106,7 @@ def convolve_patches(
             spread_patches,
             x=block.x,
             places=inputs,
+            peaks=peaks,
             patches=patches(block.line, shape.channels, input_step),
             dtype=dtype,
         )
@@ -107,6 +120,16 @@ def convolve_patches(
             k,
             collect_patches,
             places=products,
+            peaks=peaks,
+            windows=Windows(
+                x=block.x,
+                line=block.line,
+                channels=shape.channels,
+                row_taps=shape.rows.taps,
+                column_taps=shape.columns.taps,
+                weights=plain_weights,
+                peaks=filter_peaks,
+            ),
             bias=bias,
             out=out,
             corner=pixel * walk.filters,
@@ -125,6 +148,7 @@ def spread_patches(
     k: Builder,
     x: In,
     places: Out,
+    peaks: Out,
     patches: Patches,
     *,
     dtype: DType,
@@ -133,10 +157,11 @@ def spread_patches(
 ) -> None:
     """Transforms the patches of a band. It returns their number, so only a kernel may call it."""
     down, along = transforms
-    area, target = down.places * along.places, k.variable(places.address)
+    area, count = down.places * along.places, k.variable(0)
     row_step, column_step = _steps(patches)
     with _each_patch(k, patches, transforms) as (row, column):
         corner = x + (row * patches.line + column * patches.channels)
+        peak = k.variable(k.constant(0, dtype, lanes))
         with k.loop(0, patches.channels, lanes) as channel:
             source = corner + channel.at_most(patches.channels - lanes)
             lines = [source.apart(row_step * i) for i in range(down.places)]
@@ -144,17 +169,22 @@ def spread_patches(
                 [(line + column_step * j).load(lanes) for j in range(along.places)]
                 for line in lines
             ]
-            written = Pointer.at(target.value, dtype) + channel * area
+            for line in square:
+                peak.value = peak.value.at_least(largest_magnitude(line))
+            written = places.apart(count.value * patches.step) + channel * area
             for place, value in enumerate(_both_ways(down.of_inputs, along.of_inputs, square)):
                 (written + place * lanes).store(value)
-        target.value += patches.step * dtype.itemsize
-    k.return_((target.value - places.address) // (patches.step * dtype.itemsize))
+        peaks[count.value] = across(peak.value, Value.at_least)
+        count.value += 1
+    k.return_(count.value)
 
 
 @kernel
 def collect_patches(
     k: Builder,
     places: In,
+    peaks: In,
+    windows: Windows,
     bias: MaybeIn,
     out: Out,
     corner: Int,
@@ -169,15 +199,18 @@ def collect_patches(
 ) -> None:
     """Transforms the products of filters `first` to `stop` into a block that starts at `corner`."""
     down, along = transforms
-    area, source = down.places * along.places, k.variable(places.address)
+    area, number, doubts = down.places * along.places, k.variable(0), k.local(INT32, lanes)
     with _each_patch(k, patches, transforms) as (row, column):
+        dilations = {name: getattr(patches, name) for name in ("row_dilation", "column_dilation")}
+        spot = Spot(row=row, column=column, columns=along.outputs, **dilations)
+        bits_inside = _bits_inside(row, column, patches, transforms)
         # Past an edge, an output goes to the last place inside, and is then written over.
         rows = _inside(row, down.outputs, patches.row_dilation, patches.rows)
         columns = _inside(column, along.outputs, patches.column_dilation, patches.columns)
         rows = [corner + one * patches.line for one in rows]
         columns = [one * patches.channels for one in columns]
         with k.loop(first, stop, lanes) as start:
-            read = Pointer.at(source.value, dtype) + start * area
+            read = places.apart(number.value * patches.step) + start * area
             square = [
                 [(read + (i * along.places + j) * lanes).load(lanes) for j in range(along.places)]
                 for i in range(down.places)
@@ -186,12 +219,31 @@ def collect_patches(
             with k.when(bias.address != 0):
                 shift.value = (bias + channel).load(lanes)
             outputs = _both_ways(down.to_outputs, along.to_outputs, square)
+            peak = peaks[number.value] * (windows.peaks + channel).load(lanes)
+            bits = in_doubt(k, outputs, peak, shift.value) & bits_inside
             sums = [k.variable(output + shift.value) for output in outputs]
             offsets = [line + channel + pixel for line in rows for pixel in columns]
             finish.apply(k, sums, offsets)
             for total, offset in reversed(list(zip(sums, offsets, strict=True))):
                 (out + offset).store(total.value)
-        source.value += patches.step * dtype.itemsize
+            with k.when(any_lane(bits != 0)):
+                doubts.store(bits)
+                k.call(
+                    mend_outputs,
+                    doubts=doubts,
+                    first=channel,
+                    count=lanes,
+                    spot=spot,
+                    windows=windows,
+                    bias=bias,
+                    out=out,
+                    corner=corner,
+                    out_line=patches.line,
+                    filters=patches.channels,
+                    finish=finish,
+                    dtype=dtype,
+                )
+        number.value += 1
 
 
 def _steps(patches: Patches) -> tuple[Value, Value]:
@@ -226,6 +278,22 @@ def _inside(first: Value, count: int, step: Value, stop: Value) -> list[Value]:
     return positions
 
 
+def _bits_inside(row: Value, column: Value, patches: Patches, transforms: Transforms) -> Value:
+    """A bit for each output of a patch, row by row, which is set if it lies inside the block."""
+    down, along = transforms
+    in_a_row = sum(
+        (column + j * patches.column_dilation < patches.columns).where(1 << j, 0)
+        for j in range(along.outputs)
+    )
+    rows = [
+        (row + i * patches.row_dilation < patches.rows).where(
+            in_a_row * (1 << i * along.outputs), 0
+        )
+        for i in range(down.outputs)
+    ]
+    return sum(rows[1:], rows[0]).astype(INT32)
+
+
 def _both_ways(
     down: Callable[[Sequence[Value]], list[Value]],
     along: Callable[[Sequence[Value]], list[Value]],
@@ -240,7 +308,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     """None where the definition costs less."""
     (filters, channels), dtype, volume = layer.weights.shape[:2], layer.out.dtype, layer.volume
     transforms = _choose(layer)
-    if transforms is None:
+    if transforms is None or _is_masked(context, layer.weights):
         return None
     lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype, channels)
     spread = spread_patches.compiled(dtype=dtype, lanes=lanes, transforms=transforms)
@@ -258,15 +326,15 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     if bands.is_too_large:
         return None
 
-    def pack() -> Array:
+    def pack() -> tuple[Array, PlainWeights]:
         both = np.kron(down.of_filter(), along.of_filter()).astype(dtype)
         by_tap, size = layer.weights.reshape(filters, channels, -1).T, tiling.size(channels)
         panels = tiling.pack(by_tap, np.empty((len(by_tap), size), dtype))
         packed = zeros_for_weights(context.weights, (area, size), dtype)
         np.matmul(both, panels, out=packed)
-        return packed
+        return packed, PlainWeights.of(layer.weights, context.weights)
 
-    packed = context.weights.derived(layer.weights, ("winograd", transforms), pack)
+    packed, plain = context.weights.derived(layer.weights, ("winograd", transforms), pack)
     starts = overlapping(channels, lanes)
     vectors = np.arange(channels) // lanes
     terms = vectors * area * lanes + np.arange(channels) - np.array(starts)[vectors]
@@ -279,9 +347,12 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     return convolve_patches(
         walk=bands.walk(context, layer.sources, layer.images, True, filters, unit, 2 * filters),
         filters=tiling.arguments(packed, terms, panels),
+        plain_weights=plain.weights,
+        filter_peaks=plain.peaks,
         bias=layer.bias,
         out=layer.out,
         scratch=context.scratch((context.threads, most, input_step + product_step), dtype),
+        input_peaks=context.scratch((context.threads, most), dtype),
         most=most,
         input_step=input_step,
         product_step=product_step,
@@ -297,7 +368,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
 def _choose(layer: Layer) -> Transforms | None:
     """A size that can vary is taken to be large."""
     (filters, channels), (slices, rows, columns, varies) = layer.weights.shape[:2], layer.volume
-    if layer.groups > 1 or slices.taps > 1 or min(filters, channels) < FEWEST_CHANNELS:
+    if layer.groups > 1 or slices.taps > 1 or min(filters, channels) < _FEWEST_CHANNELS:
         return None
     if any(one.stride > 1 or one.dilation > _MOST_DILATION for one in (rows, columns)):
         return None
@@ -315,6 +386,16 @@ def _choose(layer: Layer) -> Transforms | None:
         if is_cheaper and is_small and high * wide >= _FEWEST_PATCHES:
             return down, along
     return None
+
+
+def _is_masked(context: LoweringContext, weights: Array) -> bool:
+    """Whether a filter ignores some taps, as a causal one does. Not even rounding may show them."""
+
+    def find() -> bool:
+        reads = weights.any(axis=1).reshape(len(weights), -1)
+        return bool((reads.any(axis=1) & ~reads.all(axis=1)).any())
+
+    return context.weights.derived(weights, "is masked", find)
 
 
 def _is_a_signal_that_varies(volume: Volume) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
-from dataflow.native.codegen.values import Operand, Pointer, Value, intrinsic, type_of
-from dataflow.native.codegen.vector_math import maximum, minimum
+from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.codegen.vector_math import any_lane, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import MOST_LANES
@@ -102,7 +102,7 @@ def _collect(k: Builder, scores: Pointer, count: Value, least: Pointer, keys: Po
     """Write a key for each score above `least`, if that is given. Returns how many there are."""
     found, threshold, takes_all = k.variable(0), _or_zero(k, least), least.address == 0
     for chunk in k.chunks(count, k.target.lanes(scores.dtype)):
-        has_candidates = takes_all | _any(chunk.load(scores) > threshold)
+        has_candidates = takes_all | any_lane(chunk.load(scores) > threshold)
         stop = (chunk.start + chunk.lanes).at_most(count)
         with k.when(has_candidates), k.loop(chunk.start, stop) as index:
             keys[found.value] = _key(scores[index], index)
@@ -153,14 +153,9 @@ def _is_covered(k: Builder, box: Box, space: Workspace, kept: Value, threshold: 
         width = others.right.at_most(box.right) - others.left.at_least(box.left)
         shared = height.at_least(0) * width.at_least(0)
         overlaps = shared / (others.area + box.area - shared) > threshold
-        is_covered.value = _any(overlaps & k.first_lanes(kept - first.value, lanes))
+        is_covered.value = any_lane(overlaps & k.first_lanes(kept - first.value, lanes))
         first.value += lanes
     return is_covered.value
-
-
-def _any(mask: Value) -> Value:
-    name = f"llvm.vector.reduce.or.{mask.suffix}"
-    return Value(mask.emit, intrinsic(mask.emit, name, type_of(BOOL), mask.raw), BOOL)
 
 
 @lowers(SurvivingBoxes)

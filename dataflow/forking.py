@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
 from dataflow.execution.variants import ExecutorVariants
 from tensor_map.errors import DataflowError
+from tensor_map.specs import Spec, TensorSpec
 
 _LEAST_SHARED = 1 << 20  # bytes of weights; fewer are not worth delaying a fork for
+_USUAL_SIDE = 256  # of an image
 
 
 class _Session(Protocol):
@@ -23,23 +26,45 @@ class _Session(Protocol):
     def show(self, *, dims: dict[str, int]) -> object: ...
 
 
-_waiting: weakref.WeakValueDictionary[int, _Session] = weakref.WeakValueDictionary()
+# A weak dictionary would run Python as a session goes, and there a handler's exception is lost.
+_waiting: dict[int, weakref.ref[_Session]] = {}
 
 
 def pack_before_forking(session: _Session) -> None:
     executors = session._executors
     if executors.engine.is_native and executors.model.stored_bytes >= _LEAST_SHARED:
-        _waiting[id(session)] = session
+        for key, reference in _waiting.copy().items():
+            if reference() is None:
+                _waiting.pop(key, None)
+        reference = weakref.ref(session)
+        _waiting[id(reference)] = reference
 
 
 def _pack_waiting() -> None:
-    for reference in _waiting.valuerefs():
+    for key, reference in _waiting.copy().items():
+        _waiting.pop(key, None)
         session = reference()
-        if session is None or _waiting.pop(id(session), None) is None:
-            continue
-        if not session._executors.engine.weights.nbytes:
-            with suppress(DataflowError):  # the workers' own calls will report it
-                session.show(dims={})  # it plans without running, and changes no later plan
+        if session is not None and not session._executors.engine.weights.nbytes:
+            _pack(session)
+
+
+def _pack(session: _Session) -> None:
+    image_sizes = _image_sizes(session._executors.model.graph.inputs)
+    for dims in (image_sizes, {}) if image_sizes else ({},):
+        with suppress(DataflowError):  # the workers' own calls will report a real fault
+            session.show(dims=dims)  # it plans without running, and changes no later plan
+            return
+
+
+def _image_sizes(inputs: Mapping[str, Spec]) -> dict[str, int]:
+    """Filters are packed another way for a tiny image, which is the first size that would fit."""
+    sizes = {}
+    for name, spec in inputs.items():
+        if isinstance(spec, TensorSpec) and spec.rank == 4:
+            open_axes = [axis for axis in (1, 2, 3) if not isinstance(spec.shape[axis], int)]
+            if len(open_axes) == 2:
+                sizes |= {f"{name}:{axis}": _USUAL_SIDE for axis in open_axes}
+    return sizes
 
 
 if hasattr(os, "register_at_fork"):

@@ -19,11 +19,16 @@ from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
 from dataflow.loading.model import Metadata, Model, load_model
 from dataflow.loading.outline import filled_in
-from dataflow.settings import choose_settings
+from dataflow.settings import choose_memory_limit, choose_settings
 from dataflow.stand_in import replacement
 from dataflow.stand_in.environment import check_providers
 from dataflow.stand_in.methods import OnnxruntimeCalls, completed, copied
-from dataflow.stand_in.options import asks_to_shrink, check_run_options, stopping_for
+from dataflow.stand_in.options import (
+    SessionOptions,
+    asks_to_shrink,
+    check_run_options,
+    stopping_for,
+)
 from dataflow.stand_in.reading_options import (
     check_keywords,
     check_not_cancelled,
@@ -69,7 +74,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         check_providers(providers)
         check_keywords(kwargs)
         given = checked_options(sess_options)
-        limit = choose_settings(engine, threads, True, memory_limit).memory_limit
+        limit = choose_memory_limit(memory_limit)
         model = load_model(with_supplied_data(path_or_bytes, given), limit)
         check_not_cancelled(given)
         carried = options_in_model(model.metadata.custom_metadata_map)
@@ -81,7 +86,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
         self._model_path = (
             os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         )
-        self._start(model)
+        self._start(model, limit)
         self._keep_added_initializers(given)
         if options.optimized_model_filepath:
             imported("dataflow.stand_in.saving").save_model(model, options)
@@ -89,10 +94,11 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
             profiling = imported("dataflow.stand_in.profiling")
             self._recorder = profiling.Recorder(self, options.profile_file_prefix, started_ns)
 
-    def _start(self, model: Model) -> None:
+    def _start(self, model: Model, memory_limit: int) -> None:
         """Makes all that a pickle leaves out."""
-        keeps_memory = options_from(self._plain_options).enable_cpu_mem_arena
-        settings = choose_settings(*self._choices, bool(keeps_memory))
+        keeps_memory = SessionOptions(**self._plain_options).enable_cpu_mem_arena
+        engine, threads, optimize, _ = self._choices
+        settings = choose_settings(engine, threads, optimize, memory_limit, bool(keeps_memory))
         self._model, self._recorder, self._added_initializers = model, None, {}
         try:
             self._executors = ExecutorVariants(self._model, make_engine(settings))
@@ -181,7 +187,8 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(pickles.session_state(state))
         source = filled_in(*vars(self).pop("_source"))
-        self._start(load_model(source, choose_settings(*self._choices).memory_limit))
+        limit = choose_memory_limit(self._choices[-1])
+        self._start(load_model(source, limit), limit)
 
 
 def replace_onnxruntime() -> None:

@@ -38,11 +38,13 @@ def choose_settings(
     if engine not in ENGINES:
         raise FeedError(f"the engine is {engine!r}; expected 'native' or 'numpy'")
     threads = _whole_number("threads", threads or 0) or usable_cores()
-    limit = (
-        process_memory() if memory_limit is None else _whole_number("memory_limit", memory_limit)
-    )
-    limit = min(limit, sys.maxsize)
+    limit = choose_memory_limit(memory_limit)
     return Settings(engine, threads, bool(optimize), limit, keeps_memory=keeps_memory)
+
+
+def choose_memory_limit(given: int | None) -> int:
+    limit = process_memory() if given is None else _whole_number("memory_limit", given)
+    return min(limit, sys.maxsize)
 
 
 def _whole_number(name: str, number: float) -> int:

@@ -24,7 +24,7 @@ class ConstantPool:
 
     def __init__(self, disk: int | None = None) -> None:
         self.disk = disk
-        self._arrays: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+        self._arrays: dict[Hashable, weakref.ref[Array]] = {}
 
     def shared(self, constant: Array, pager: Pager) -> Array:
         """An array with the same bits: one that a graph already holds, or else the pager's copy."""
@@ -32,9 +32,10 @@ class ConstantPool:
             return constant
         samples = constant.reshape(-1)[:: constant.size // _SAMPLES | 1]
         key = (constant.dtype, constant.shape, samples.tobytes())
-        known = self._arrays.get(key)
+        known = self._arrays[key]() if key in self._arrays else None
         if known is None:
-            kept = self._arrays[key] = freeze(pager.keep(constant))
+            kept = freeze(pager.keep(constant))
+            self._arrays[key] = weakref.ref(kept)
             return kept
         if known is constant or _have_equal_bits(known, constant):
             release([known])

@@ -80,7 +80,7 @@ def plain_options(options: SessionOptions) -> dict[str, Any]:
 
 
 def options_from(plain: Mapping[str, Any]) -> SessionOptions:
-    options = SessionOptions(**copy.deepcopy(dict(plain)))
+    options = SessionOptions(**{name: copy.copy(value) for name, value in plain.items()})
     for one in fields(SessionOptions):
         if isinstance(one.default, enum.Enum):
             with suppress(ValueError):  # a number that has no name stays a number

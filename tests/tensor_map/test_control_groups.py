@@ -11,6 +11,7 @@ def write(tmp_path, monkeypatch):
     monkeypatch.setattr(control_groups, "_MEMBERSHIP", tmp_path / "membership")
 
     def write(name, text):
+        control_groups._folders.cache_clear()
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 

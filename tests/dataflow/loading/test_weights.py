@@ -164,15 +164,22 @@ def test_callers_at_once_pack_once():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_forked_worker_packs_nothing():
+@pytest.mark.parametrize("has_images", [False, True])
+def test_a_forked_worker_packs_nothing(has_images):
     proto = model(node("MatMul", "x w"), {"x": ["n", 1100]}, constants={"w": WEIGHTS})
+    feeds = FEEDS
+    if has_images:  # on a tiny one, some taps would only ever meet padding
+        layer = node("Conv", "x w", pads=[16] * 4, dilations=[16, 16], strides=[32, 32])
+        proto = model(layer, {"x": ["n", 8, "h", "w"]}, constants={"w": normal(4096, 8, 3, 3)})
+        feeds = {"x": normal(1, 8, 96, 64)}
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, feeds)
     session = dataflow.InferenceSession(proto, engine="native")
     store = session._executors.engine.weights
     assert not store.nbytes
     if (child := os.fork()) == 0:
         try:
             inherited = store.nbytes
-            assert_same(session.run(None, FEEDS), [PRODUCT], 1e-4)
+            assert_same(session.run(None, feeds), want, 1e-4)
             os._exit(0 if store.nbytes == inherited else 1)
         finally:
             os._exit(2)

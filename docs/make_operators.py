@@ -115,7 +115,7 @@ REMAINING = {
     "A standard operator has taken their place: Unsqueeze, ConvTranspose, Pad, Range or Unique.": (
         "ConvTransposeWithDynamicPads ExpandDims Pad Range Unique"
     ),
-    "Its weights are packed in onnxruntime's private layout. Quantise to MatMulNBits.": "MatMulFpQ4",
+    "Its weights are packed in a private layout. Quantise to MatMulNBits.": "MatMulFpQ4",
     "It takes a sparse tensor, and a run has no such value here.": "SparseToDenseMatMul",
     "Layers of particular early models, which PyTorch's exporter and optimum do not write.": (
         "AttnLSTM MaxpoolWithMask WordConvEmbedding"

@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dataflow.execution.executor import Executor
+from dataflow.execution.merged_decoders import is_made_anew, is_placeholder, with_arm_taken
 from dataflow.feeds import convert_feeds
-from dataflow.graph.graph import Graph
-from dataflow.passes.attention.caches import with_caches_in_place
+from dataflow.graph.graph import Arm, Graph
+from dataflow.passes.attention.caches import InPlace, with_caches_in_place
 from dataflow.planning.drafting import Request
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import FeedError, ShapeError
@@ -47,9 +48,12 @@ class GrowingStep:
 
         request, self._cache_bytes = executor.request, 0
         self._limit = request.engine.settings.memory_limit
-        found = with_caches_in_place(
-            request.graph, carry, self._first_state, self._make_cache, self._limit
-        )
+        self._may_grow = {
+            name for output, name in carry.items() if not is_made_anew(request.graph, output, name)
+        }
+        #: In a merged decoder, only the calls that take this arm append in place.
+        self._arm: Arm | None = None
+        found = self._find_caches(request.graph)
         self._caches = {} if found is None else found.caches
         self._appending = found and Executor(Request(found.graph, request.engine, _refuse_sizes))
         self._ruler = np.zeros(self.capacity + 1 if found else 0, UINT8)
@@ -81,7 +85,7 @@ class GrowingStep:
         feeds = {**self._defaults, **(input_feed or {})}
         for name in feeds.keys() & self._carried.keys():
             raise FeedError(f"input {name!r} is carried: give it to `reset`, not to a call")
-        if self._appending:
+        if self._appending and self._takes_arm(feeds):
             try:
                 return self._append(self._appending, feeds)
             except _UnusualSizesError:
@@ -89,7 +93,7 @@ class GrowingStep:
         graph, given = self._executor.request.graph, self._converted(feeds) | self.state
         values = convert_feeds(graph.inputs, given)
         made = dict(zip(graph.outputs, self._executor.run(values), strict=True))
-        self._take({name: made.pop(output) for output, name in self._carry.items()})
+        self._take(self._pop_state(made, given))
         return made
 
     def __reduce__(self) -> NoReturn:
@@ -101,6 +105,33 @@ class GrowingStep:
     def _converted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self._free, convert_feeds(self._free, feeds), strict=True))
 
+    def _find_caches(self, graph: Graph) -> InPlace | None:
+        for arm in graph.arms or [None]:
+            taken = graph if arm is None else with_arm_taken(graph, arm, self._limit)
+            self._arm, self._cache_bytes = arm, 0
+            if found := with_caches_in_place(
+                taken, self._carry, self._first_state, self._make_cache, self._limit
+            ):
+                return found
+        return None
+
+    def _takes_arm(self, feeds: Mapping[str, Any]) -> bool:
+        if self._arm is None:
+            return True
+        name, taken_if = self._arm
+        condition = feeds.get(name, self._fed_back.get(name))
+        if not (isinstance(condition, np.ndarray) and condition.size == 1):
+            condition = (self._converted(feeds) | self._fed_back)[name]
+        return bool(condition.item()) == taken_if
+
+    def _pop_state(self, made: dict[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes the carried outputs out of `made`, by the inputs that they become."""
+        state = {name: made.pop(output) for output, name in self._carry.items() if output in made}
+        return {
+            name: before[name] if is_placeholder(value, before[name]) else value
+            for name, value in state.items()
+        }
+
     def _append(self, executor: Executor, feeds: dict[str, Any]) -> dict[str, Any]:
         graph = executor.request.graph
         own = {**self._fed_back, next(reversed(graph.inputs)): self._ruler[: self._length + 1]}
@@ -111,7 +142,7 @@ class GrowingStep:
         *results, ruler = outputs
         made = dict(zip(graph.outputs, results, strict=False))
         if self._fed_back:
-            carried = {name: made.pop(one) for one, name in self._carry.items() if one in made}
+            carried = self._pop_state(made, self._fed_back)
             self._check_growth(carried)
             self._fed_back = carried
         self._length = len(ruler) - 1
@@ -134,6 +165,8 @@ class GrowingStep:
 
     def _check_growth(self, state: Mapping[str, Any]) -> None:
         for name, value in state.items():
+            if name not in self._may_grow:
+                continue
             first = getattr(self._first_state[name], "shape", ())
             for before, size in zip(first, getattr(value, "shape", ()), strict=False):
                 if size > max(before, self.capacity):

@@ -169,7 +169,7 @@ class Pretrained:
                 return None
             raise ModelError(
                 f"HF_HUB_OFFLINE is set, and the cache does not tell whether {self.name!r} has "
-                f"a {name}: load it once without that, or give a folder that holds all its files"
+                f"a {name}: run once without that, or give a folder that holds all its files"
             ) from error
 
     def _is_absent(self, name: str, error: Exception) -> bool:

@@ -1,4 +1,7 @@
+import io
 import json
+import runpy
+from pathlib import Path
 
 import onnx
 import pytest
@@ -105,3 +108,11 @@ def test_a_template_that_is_broken_or_leaves_the_sandbox_is_an_error(folder, tem
 def test_bad_messages_are_named(folder, messages, words):
     with pytest.raises(dataflow.FeedError, match=words):
         load(folder).chat(messages)
+
+
+def test_the_example_answers_each_line(folder, monkeypatch, capsys):
+    want = "".join(load(folder).chat("w7", max_tokens=200))
+    monkeypatch.setattr("sys.stdin", io.StringIO("w7\nw8\n"))
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "chat.py"))["main"](str(folder))
+    first, second, last = capsys.readouterr().out.split("\n")
+    assert (first, second[:3], last) == (f"> {want}", "> w", "> ")

@@ -58,7 +58,7 @@ def _pack(session: _Session) -> None:
 
 def _image_sizes(inputs: Mapping[str, Spec]) -> dict[str, int]:
     """Filters are packed another way for a tiny image, which is the first size that would fit."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     for name, spec in inputs.items():
         if isinstance(spec, TensorSpec) and spec.rank == 4:
             open_axes = [axis for axis in (1, 2, 3) if not isinstance(spec.shape[axis], int)]

@@ -92,7 +92,7 @@ def _model_of(
             proto.model_version,
             {entry.key: entry.value for entry in proto.metadata_props},
         ),
-        pager.keep(np.frombuffer(outline_of(parsed, memory_limit), UINT8)),
+        pager.keep(np.frombuffer(outline_of(parsed, memory_limit, pager), UINT8)),
         reader.tensors.nbytes,
         pager.disk,
     )

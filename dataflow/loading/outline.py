@@ -11,13 +11,14 @@ from onnx import ModelProto, NodeProto, TensorProto, external_data_helper, numpy
 from dataflow.loading.files import Parsed
 from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import STRING, Array
+from tensor_map.paging import Pager
 
 LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
 _LEAST_APART = 1 << 10  # bytes; a smaller tensor may be a shape, which loaders want to see
 _FEW = 1 << 18  # weights; keeping so few costs less than copying the nodes to leave them out
 
 
-def outline_of(parsed: Parsed, memory_limit: int) -> bytes:
+def outline_of(parsed: Parsed, memory_limit: int, pager: Pager) -> bytes:
     """The main graph's initializers may be missing. Other external data is brought inside."""
     proto, data = parsed.proto, parsed.data
     held = (one for one in proto.graph.initializer if one.name not in parsed.weights)
@@ -30,7 +31,8 @@ def outline_of(parsed: Parsed, memory_limit: int) -> bytes:
     keys = [entry.key for one in proto.graph.initializer for entry in one.external_data]
     if data.count(b"location") == keys.count("location"):
         return data
-    outline, tensors = ModelProto.FromString(data), TensorReader(memory_limit, parsed.external)
+    outline = ModelProto.FromString(data)
+    tensors = TensorReader(memory_limit, parsed.external, pager)
     for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
         for tensor in _tensors(nodes):
             if tensor.data_location == TensorProto.EXTERNAL:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from dataflow.pretrained import Pretrained, import_extra, special_tokens
 from tensor_map.errors import FeedError, ModelError
+from tensor_map.interruptions import reraise_interruption
 
 _FILE = "chat_template.jinja"
 
@@ -43,6 +44,7 @@ def render_chat(
     except FeedError:
         raise
     except Exception as error:  # a template is a program, and may fail in any way
+        reraise_interruption(error)
         raise ModelError(f"the chat template of {files.name!r} failed: {error!r}") from error
 
 

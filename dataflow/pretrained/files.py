@@ -16,6 +16,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from dataflow.loading.files import read_proto
 from tensor_map.errors import DataflowError, ModelError
+from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager, disk_of
 
 _EXPORTS = "onnx"
@@ -85,6 +86,7 @@ class Pretrained:
             try:
                 self._parsed[path] = json.loads(path.read_bytes())
             except (OSError, ValueError, RecursionError) as error:
+                reraise_interruption(error)
                 raise self.unreadable(name, error) from error
         if not isinstance(self._parsed[path], kind):
             raise self.unreadable(name, f"it holds no {kind.__name__}")
@@ -104,6 +106,7 @@ class Pretrained:
         try:
             return None if path is None else path.read_text("utf-8-sig")
         except (OSError, ValueError) as error:
+            reraise_interruption(error)
             raise self.unreadable(name, error) from error
 
     def integer(self, name: str, key: str, value: Any) -> int:
@@ -158,6 +161,7 @@ class Pretrained:
         try:
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # which kind depends on the release and its HTTP client
+            reraise_interruption(error)
             if self._is_absent(name, error):
                 return None
             if not import_extra("huggingface_hub.constants").HF_HUB_OFFLINE:

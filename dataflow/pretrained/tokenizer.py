@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dataflow.pretrained.files import Pretrained, import_extra
+from tensor_map.interruptions import reraise_interruption
 
 SETTINGS = "tokenizer_config.json"
 
@@ -55,6 +56,7 @@ def build_tokenizer(
         tokenizer = tokenizers.Tokenizer.from_str(text)
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0
     except Exception as error:  # older releases raise nothing narrower
+        reraise_interruption(error)
         raise files.unreadable("tokenizer.json", error) from error
 
 

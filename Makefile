@@ -25,7 +25,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m bench.programs
 
 fuzz: $(VENV)/.test
-	$(BIN)/python -m tests.fuzz --minutes $(MINUTES)
+	PYTHONMALLOC=debug $(BIN)/python -m tests.fuzz --minutes $(MINUTES)
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

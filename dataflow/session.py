@@ -165,7 +165,10 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
             output_names = None
         executor, inputs = self._executors.choose(output_names, input_feed)
         values, recorder = convert_feeds(inputs, input_feed), self._recorder
-        return executor.run(values) if recorder is None else recorder.run(executor, values)
+        if recorder is not None:
+            return recorder.run(executor, values)
+        executor.learn_to_convert(input_feed)
+        return executor.run(values)
 
     def _repeat_named(self, output_names: Any, input_feed: Any) -> list[Any] | None:
         if type(output_names) is not list:

@@ -25,7 +25,11 @@ def steady_state(*, may_plan: bool = False) -> Iterator[None]:
         _forbidden.reset(token)
 
 
+def is_forbidden(work: str) -> bool:
+    return work in _forbidden.get()
+
+
 def announce(work: str, detail: str) -> None:
     """Called before "planning" or "compiling"."""
-    if work in _forbidden.get():
+    if is_forbidden(work):
         raise NotSteadyError(f"{work} in the steady state: {detail}")

@@ -20,6 +20,7 @@ from tensor_map.dimensions import (
     Symbol,
     UndecidedError,
     depends_on_data,
+    is_number,
     size_from_data,
     substitute,
 )
@@ -75,6 +76,8 @@ def assume_equal(left: Size, right: Size) -> bool:
 
 def assume_at_least(size: Size, bound: Size) -> bool:
     """Whether `size >= bound`; assumed so where that is open."""
+    if is_number(size) and is_number(bound):  # a difference of recorded sizes might overflow
+        return size >= bound
     difference = size - bound
     if not isinstance(difference, Expression):
         return difference >= 0
@@ -128,13 +131,20 @@ def _broadcast(left: Size, right: Size) -> Size:
     if allows_shortcut(left, 1):
         return right
     if not isinstance(left, Expression):
-        # Recorded sizes need guards here too, since a plan may go on around the error.
-        if not isinstance(right, Expression) and left != right and 1 not in (left, right):
-            raise ShapeError
-        return left
+        return left if isinstance(right, Expression) else _broadcast_numbers(left, right)
     if not isinstance(right, Expression):
         return right
     try:
         return left if assume_equal(left, right) else size_from_data()
     except UndecidedError:
         return size_from_data()
+
+
+def _broadcast_numbers(left: int, right: int) -> int:
+    if left == right:
+        return right if type(right) is int else left
+    if right == 1:
+        return left
+    if left == 1:
+        return right
+    raise ShapeError

@@ -203,12 +203,17 @@ def substitute(size: Size, sizes: Mapping[Symbol, Size]) -> Size:
         for factor in product:
             if isinstance(factor, SizeFunction):
                 left, right = substitute(factor.left, sizes), substitute(factor.right, sizes)
-                divides = factor.function == "//"
-                term *= left // right if divides else _extreme(factor.function, left, right)
+                term *= applied(factor.function, left, right)
             else:
                 term *= sizes[factor] if factor in sizes else Expression({(factor,): 1})
         total += term
     return total
+
+
+def applied(function: str, left: Size, right: Size) -> Size:
+    """What a `SizeFunction` of that name makes of these sizes."""
+    result: Size = left // right if function == "//" else _extreme(function, left, right)
+    return result
 
 
 @overload
@@ -256,10 +261,10 @@ def _extreme(function: str, left: Any, right: Any) -> Any:
 
 
 def _function_of(function: str, left: Size, right: Size) -> Size:
-    applied = SizeFunction(function, left, right)
-    if len(str(applied)) > _LONGEST_SPELLING:
+    factor = SizeFunction(function, left, right)
+    if len(str(factor)) > _LONGEST_SPELLING:
         return size_from_data()
-    return Expression({(applied,): 1})
+    return Expression({(factor,): 1})
 
 
 def _divide(numerator: Size, denominator: Size) -> Size:

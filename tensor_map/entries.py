@@ -28,8 +28,8 @@ class Home(enum.Enum):
     """Where a buffer's elements lie."""
 
     ARENA = "bytes of the arena; `index` is the buffer's place in the layout"
-    OBJECTS = "text, or a value that is no tensor, which the map holds beside the arena"
-    EXTERNAL = "an input or a result, another one on each run; `index` is its slot in the map"
+    OBJECTS = "text, or a value that is no tensor; `index` is its place among the objects"
+    EXTERNAL = "an input or a result, another one on each run; `index` is its slot"
     CONSTANT = "`elements`, of which each shape takes another part"
     SIZES = "`elements`, which are recorded sizes"
 

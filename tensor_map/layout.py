@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensor_map.dimensions import maximum
 from tensor_map.memory import aligned
+from tensor_map.recording import is_recorded, value_of
 
 _MOST_FOR_LARGEST_FIRST = 1000  # that method is quadratic
 _GOOD_ENOUGH = 1.05
+_TYPICAL_BYTES = 1 << 20  # of a buffer whose size varies, by the time that memory matters
 
 
 class Lifetime(NamedTuple):
@@ -25,6 +29,18 @@ class Layout(NamedTuple):
     peak: int  # the most bytes that are live at once, which no layout can beat
 
 
+class ArenaPlan(NamedTuple):
+    """Each buffer's `index` is its place in the layout, or in `object_starts`.
+
+    Any number in it may be a recorded size.
+    """
+
+    lifetimes: Sequence[Lifetime]
+    layout: Layout
+    object_starts: Sequence[int]
+    object_count: int
+
+
 def lay_out(lifetimes: Sequence[Lifetime]) -> Layout:
     sizes = [aligned(lifetime.nbytes) for lifetime in lifetimes]
     layout = _in_order_of_birth(lifetimes, sizes)
@@ -34,6 +50,48 @@ def lay_out(lifetimes: Sequence[Lifetime]) -> Layout:
         if nbytes < layout.nbytes:
             return Layout(offsets, nbytes, layout.peak)
     return layout
+
+
+def lay_out_for_any_sizes(lifetimes: Sequence[Lifetime]) -> Layout:
+    """Offsets that are formulas of the recorded sizes, and right whatever those come to be.
+
+    A layout for sizes like the present ones decides which buffer lies above which. Each then
+    starts where the highest of those below it ends.
+    """
+    varying = [value_of(one.nbytes) for one in lifetimes if is_recorded(one.nbytes)]
+    if not varying:
+        return lay_out(lifetimes)
+    scale = max(_TYPICAL_BYTES // max(*varying, 1), 1)
+    typical = [
+        one._replace(nbytes=max(value_of(one.nbytes), 1) * scale)
+        if is_recorded(one.nbytes)
+        else one
+        for one in lifetimes
+    ]
+    model = lay_out(typical)
+    below = _neighbours_below(typical, model.offsets)
+    offsets, ends = [0] * len(lifetimes), [0] * len(lifetimes)
+    for index in sorted(below, key=model.offsets.__getitem__):
+        offsets[index] = functools.reduce(maximum, [ends[one] for one in below[index]], 0)
+        ends[index] = offsets[index] + aligned(lifetimes[index].nbytes)
+    covered = set().union(*below.values())
+    nbytes = functools.reduce(maximum, [ends[one] for one in below if one not in covered], 0)
+    return Layout(offsets, nbytes, nbytes)
+
+
+def _neighbours_below(lifetimes: Sequence[Lifetime], offsets: list[int]) -> dict[int, list[int]]:
+    """For each buffer with bytes. Any two that are live together are linked through these."""
+    below: dict[int, list[int]] = {index: [] for index, one in enumerate(lifetimes) if one.nbytes}
+    live: list[tuple[int, int]] = []  # offset and index, in order
+    for index in sorted(below, key=lambda index: lifetimes[index].first):
+        live = [one for one in live if lifetimes[one[1]].last >= lifetimes[index].first]
+        place = bisect.bisect(live, (offsets[index], index))
+        if place:
+            below[index].append(live[place - 1][1])
+        if place < len(live):
+            below[live[place][1]].append(index)
+        live.insert(place, (offsets[index], index))
+    return below
 
 
 def _in_order_of_birth(lifetimes: Sequence[Lifetime], sizes: list[int]) -> Layout:

@@ -3,52 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensor_map.dtypes import STRING, Array
 from tensor_map.entries import Buffer, Entry, Holder, Home
-from tensor_map.memory import address_of
-from tensor_map.recording import Recording, Replayed
+from tensor_map.recording import Replayed
 from tensor_map.specs import freeze
 
 _MUTABLE = (np.ndarray, dict)
 
 
+class Region(NamedTuple):
+    """An array that holds buffers, and where each starts in it, by the buffer's index."""
+
+    array: Array
+    starts: Sequence[int]
+
+
+class Cell(Holder):
+    """A holder whose value is the one element of an array, where kernels can reach it."""
+
+    __slots__ = ("_element",)
+
+    def __init__(self, element: Array) -> None:
+        self._element = element
+
+    @property
+    def value(self) -> Any:
+        return self._element[0]
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        self._element[:] = np.fromiter([new], STRING, 1)  # indexing would unwrap a scalar array
+
+
 class TensorMap(Mapping[str, Any]):
     """Each value's array by name. A dead value's bytes may by now hold a later value.
 
-    `offsets` says where each buffer of the arena lies in `block`, and `sizes` what each recorded
-    size is. A name that it lacks is looked up in `earlier`.
+    `sizes` says what each recorded size is, and `external` has the value in each slot.
     """
 
     def __init__(
         self,
         entries: Mapping[str, Entry],
-        block: Array,
-        earlier: TensorMap | None = None,
-        *,
-        offsets: Sequence[int] = (),
-        sizes: Replayed | None = None,
+        sizes: Replayed,
+        arena: Region,
+        objects: Region,
+        external: Any = None,
     ) -> None:
         self.entries = entries
-        self.block = block
-        self.offsets = offsets
-        self.sizes = sizes or Recording().as_recorded()
-        #: The inputs and then the results, by slot. Between runs it holds only None.
-        self.external: list[Any] = []
-        self._earlier = earlier
-        self._objects: dict[Buffer, Array | Holder] = {}
+        self.sizes = sizes
+        self.arena = arena
+        self.objects = objects
+        self.external = external
 
     @property
     def nbytes(self) -> int:
-        return len(self.block) + (self._earlier.nbytes if self._earlier is not None else 0)
-
-    def addresses(self) -> Sequence[int]:
-        """Of each map's block, the earliest first."""
-        earlier = self._earlier.addresses() if self._earlier is not None else ()
-        return [*earlier, address_of(self.block)]
+        return len(self.arena.array)
 
     def place(self, entry: Entry) -> Any:
         """The entry's array, or its `Holder` if it is no tensor. An external one is this run's."""
@@ -57,19 +70,13 @@ class TensorMap(Mapping[str, Any]):
             return entry.value
         shape, start = self.sizes.of_each(entry.shape), self.sizes.of(entry.start)
         if buffer.home is Home.ARENA:
-            offset = self.offsets[buffer.index] + start * entry.dtype.itemsize
-            return np.ndarray(shape, entry.dtype, self.block, offset)
-        if not entry.is_tensor:
-            return self._objects.setdefault(buffer, Holder())
-        return self._elements(buffer)[start : start + self.sizes.of(entry.size)].reshape(shape)
-
-    def release_objects(self) -> None:
-        """Let go of a run's text, lists and dicts. The places stay."""
-        for place in self._objects.values():
-            if isinstance(place, Holder):
-                place.value = None
-            else:
-                place.fill("")
+            offset = self.arena.starts[buffer.index] + start * entry.dtype.itemsize
+            return np.ndarray(shape, entry.dtype, self.arena.array, offset)
+        if entry.is_tensor:
+            return self._elements(buffer)[start : start + self.sizes.of(entry.size)].reshape(shape)
+        if buffer.home is Home.EXTERNAL:
+            return Holder(self.external[buffer.index])
+        return Cell(self._elements(buffer)[:1])
 
     def _elements(self, buffer: Buffer) -> Any:
         if buffer.home is Home.EXTERNAL:
@@ -78,13 +85,9 @@ class TensorMap(Mapping[str, Any]):
             return buffer.elements
         if buffer.home is Home.SIZES:
             return freeze(np.array(self.sizes.of_each(buffer.elements)).astype(buffer.dtype))
-        if buffer not in self._objects:
-            self._objects[buffer] = np.full(self.sizes.of(buffer.count), "", STRING)
-        return self._objects[buffer]
+        return self.objects.array[self.objects.starts[buffer.index] :]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.entries and self._earlier is not None:
-            return self._earlier[name]
         return read(self.place(self.entries[name]))
 
     def __iter__(self) -> Iterator[str]:

@@ -86,12 +86,12 @@ class Arena:
         self.limit = limit
         self.block = aligned_zeros((0,), UINT8)
 
-    def reserve(self, nbytes: int, what: str = "the arena") -> bool:
-        """Make room for `nbytes`, and say whether that replaced the block."""
+    def reserve(self, nbytes: int, what: str = "the arena", wanted: int = 0) -> bool:
+        """Make room for `nbytes`, or for `wanted` if it can. Says whether the block is new."""
         if nbytes <= len(self.block):
             return False
         check_memory(nbytes, self.limit, what)
-        for size in (min(max(nbytes, 2 * len(self.block)), self.limit), nbytes):
+        for size in (min(max(nbytes, wanted, 2 * len(self.block)), self.limit), nbytes):
             with suppress(MemoryError, ValueError):
                 self.block = aligned_zeros((size,), UINT8)
                 return True

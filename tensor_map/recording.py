@@ -1,9 +1,13 @@
-"""Sizes that record what is done with them, so that one plan can be replayed for other sizes.
+"""Sizes that record what is done with them, so that one plan serves other sizes too.
 
 A `RecordedSize` acts as the integer that it holds. Arithmetic extends its recording. A comparison
 adds a guard, which other sizes must meet too. Anything else (a `range`, a float, a hash, a NumPy
 array) pins it: the guard is then that it has this very value. So code that knows nothing of all
 this stays right, and only makes a new size plan again.
+
+Every choice in a plan follows from formulas and guards, so sizes that meet a plan's guards would
+have made the same plan themselves, but for views in place of copies. That is why no result depends
+on which sizes came first.
 
 It is no subclass of `int`, because C code would then read its value unseen, with no guard.
 """
@@ -11,14 +15,24 @@ It is no subclass of `int`, because C code would then read its value unseen, wit
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tensor_map.dimensions import Expression, Recorded, Size, maximum, minimum, symbol
+from tensor_map.dimensions import (
+    Expression,
+    Recorded,
+    Size,
+    depends_on_data,
+    maximum,
+    minimum,
+    symbol,
+)
+from tensor_map.facts import Facts
+from tensor_map.size_program import LEAST, MOST, Instruction, Opcode, SizeProgram
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -30,6 +44,9 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "max": maximum,
 }
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {"==": operator.eq, "<": operator.lt}
+_OPCODES = dict(zip(_ARITHMETIC, Opcode, strict=False))
+#: For a comparison that does not hold, and for one that does.
+_GUARDS = {"==": (Opcode.UNEQUAL, Opcode.EQUAL), "<": (Opcode.NOT_LESS, Opcode.LESS)}
 
 _active: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
@@ -42,8 +59,11 @@ class Guard(NamedTuple):
     pins: bool
 
 
+_OVERFLOW = Guard("every size fits in 64 bits", None, False)
+
+
 class Replayed(NamedTuple):
-    """What a recording's sizes are for some inputs: `values`, by each size's index."""
+    """What a recording's sizes are for some inputs: `values`, by each size's register."""
 
     token: object
     values: Sequence[int]
@@ -51,26 +71,25 @@ class Replayed(NamedTuple):
     def of(self, size: RecordedSize | int) -> int:
         if not isinstance(size, RecordedSize):
             return size
-        return self.values[size.index] if size.token is self.token else size.value
+        return self.values[size.register] if size.token is self.token else size.value
 
     def of_each(self, sizes: Iterable[int]) -> tuple[int, ...]:
         return tuple([size if type(size) is int else self.of(size) for size in sizes])
 
 
 class Recording:
-    """Formulas and guards, in the order that they were met: a guard may protect a division.
+    """Writes a `program` of formulas and guards, in the order that they are met.
 
     Only the thread's active recording records. To it, the sizes of any other are plain integers.
     """
 
     def __init__(self) -> None:
         self.cause: object = None
-        self.guards: list[Guard] = []
-        self.values: list[int] = []  # of each size, by index, as recorded
-        self._token = object()  # sizes hold this and not the recording, so that there is no cycle
-        self._inputs: list[str] = []
-        self._statements: list[str] = []
-        self._replay: Any = None  # from the inputs to all the values, or to a guard's index
+        self.program = SizeProgram()
+        self.guards: dict[int, Guard] = {}  # by position in the program
+        self.values: list[int] = []  # of each size, by register, as recorded
+        self.token = object()  # sizes hold this and not the recording, so that there is no cycle
+        self._facts = Facts()
         self._results: dict[Hashable, Any] = {}
         self._by_formula: dict[Expression, RecordedSize] = {}
 
@@ -82,54 +101,42 @@ class Recording:
             yield self
         finally:
             _active.reset(token)
-        self._replay = self._compile() if self.is_template else None
-        self._statements, self._results, self._by_formula = [], {}, {}
+        self._facts, self._results, self._by_formula = Facts(), {}, {}
 
-    def add_input(self, value: int) -> int:
-        """A size that each replay is given, in the order of these calls."""
-        size = self._new_size(value, symbol("n"))
-        self._inputs.append(size.name)
+    def add_input(self, value: int, least: int | None = None, from_data: bool = False) -> int:
+        """A size that each replay is given. No guard checks `least`: the caller vouches for it."""
+        size = self._new_size(value, symbol("n", from_data=from_data))
+        if least is not None:
+            self._facts.learn_at_least(size.formula, least)
         return cast("int", size)
-
-    def keep_at_least(self, size: int, least: int) -> None:
-        """Adds a guard that holds now."""
-        self.answer("<", size, least)
 
     def fix(self, size: int) -> int:
         """Its value, with a guard that it stays so. Unlike a pin, this is no fault to report."""
         self.answer("==", size, value_of(size))
         return value_of(size)
 
-    def index_of(self, size: object) -> int | None:
-        """Its place in what a replay returns; None for a size that is the same in every replay."""
-        if type(size) is RecordedSize and size.token is self._token:
-            return size.index
-        return None
+    def owns(self, size: object) -> bool:
+        """Whether a replay may give it another value."""
+        return type(size) is RecordedSize and size.token is self.token
 
-    @property
-    def is_template(self) -> bool:
-        return bool(self._inputs)
+    def register_of(self, size: RecordedSize | int) -> int:
+        if self.owns(size):
+            return cast("RecordedSize", size).register
+        return self.program.register_for(int(value_of(size)))
 
     def as_recorded(self) -> Replayed:
-        return Replayed(self._token, self.values)
+        return Replayed(self.token, self.values)
 
-    def replay(self, inputs: Sequence[int]) -> Replayed | Guard:
-        """The sizes for other inputs, or the first guard that they fail."""
-        outcome = self._replay(*inputs)
-        return self.guards[outcome] if isinstance(outcome, int) else Replayed(self._token, outcome)
-
-    def _compile(self) -> Any:
-        """The source holds only our own names and integers: no text from a model."""
-        names = "".join(f"n{index}, " for index in range(len(self.values)))
-        body = [*self._statements, f"return ({names})"]
-        source = f"def replay({', '.join(self._inputs)}):\n " + "\n ".join(body)
-        namespace: dict[str, Any] = {}
-        exec(source, {}, namespace)
-        return namespace["replay"]
+    def replay(self, given: Mapping[int, int]) -> Replayed | Guard:
+        """The sizes for other inputs, given by register, or the first guard that they fail."""
+        outcome = self.program.run(given)
+        if isinstance(outcome, int):
+            return self.guards.get(outcome, _OVERFLOW)
+        return Replayed(self.token, outcome)
 
     def answer(self, sign: str, left: Any, right: Any, pins: bool = False) -> Any:
         """The result of arithmetic or of a comparison on two integers. Each is recorded once."""
-        key = (sign, getattr(left, "key", left), getattr(right, "key", right))
+        key = _key(sign, left, right)
         result = self._results.get(key)
         if result is None:
             operands = self._own(left), self._own(right)
@@ -140,46 +147,101 @@ class Recording:
             self._results[key] = result
         return result
 
+    def proves_equal(self, left: Any, right: Any) -> bool:
+        """Whether the formulas and the guards so far leave no other choice. It adds no guard."""
+        if self._results.get(_key("==", left, right)) or self._results.get(_key("==", right, left)):
+            return True
+        return self._difference(self._own(left), self._own(right)) == 0
+
+    def require_equal(self, size: int, wanted: int) -> None:
+        """A guard that holds now, and that proves nothing to later questions."""
+        if (key := _key("required", size, wanted)) not in self._results:
+            self._results[key] = True
+            guard = Guard(f"{_spelled(size)} == {wanted}", self.cause, pins=False)
+            self.guards[len(self.program.instructions)] = guard
+            self._add(Opcode.EQUAL, size, wanted)
+
+    def _own(self, size: RecordedSize | int) -> RecordedSize | int:
+        return size if self.owns(size) else int(value_of(size))
+
+    def _difference(self, left: RecordedSize | int, right: RecordedSize | int) -> Size:
+        return self._facts.simplest(_formula_of(left) - _formula_of(right))
+
     def _compare(
         self, sign: str, left: RecordedSize | int, right: RecordedSize | int, pins: bool
     ) -> bool:
         holds = _COMPARISONS[sign](value_of(left), value_of(right))
-        if isinstance(_formula_of(left) - _formula_of(right), Expression):
-            test = f"{_spelled(left)} {sign} {_spelled(right)}"
-            self._guard(test if holds else f"not {test}", pins)
+        difference, facts = self._difference(left, right), self._facts
+        if not isinstance(difference, Expression) or not _fit_in_words(left, right):
+            return holds
+        above, below = facts.least(difference), facts.least(-difference)
+        if below > 0 or above > 0 or (sign == "<" and above == 0):
+            return holds
+        test = f"{_spelled(left)} {sign} {_spelled(right)}"
+        guard = Guard(test if holds else f"not {test}", self.cause, pins)
+        self.guards[len(self.program.instructions)] = guard
+        self._add(_GUARDS[sign][holds], left, right)
+        if sign == "<":
+            facts.learn_at_least(-difference if holds else difference, int(holds))
+        elif holds:
+            facts.learn_zero(difference)
+        elif 0 in (above, below):
+            facts.learn_at_least(difference if above == 0 else -difference, 1)
         return holds
-
-    def _own(self, size: RecordedSize | int) -> RecordedSize | int:
-        return int(value_of(size)) if self.index_of(size) is None else size
 
     def _compute(self, sign: str, left: RecordedSize | int, right: RecordedSize | int) -> Any:
         if sign in ("//", "%"):
             self.answer("==", right, 0)
         value = _ARITHMETIC[sign](value_of(left), value_of(right))
-        formula = _ARITHMETIC[sign](_formula_of(left), _formula_of(right))
+        if sign in ("min", "max") and (order := self._proven_order(left, right)):
+            return order[sign == "max"]
+        simplest = self._facts.simplest
+        operands = simplest(_formula_of(left)), simplest(_formula_of(right))
+        formula = simplest(_ARITHMETIC[sign](*operands))
         if not isinstance(formula, Expression):
             return value
         if formula in self._by_formula:  # so that a model's layers share their sizes
             return self._by_formula[formula]
+        if not _fit_in_words(left, right, value):
+            return _ARITHMETIC[sign](int(left), int(right))
         size = self._new_size(value, formula)
-        first, second = _spelled(left), _spelled(right)
-        if sign in ("min", "max"):
-            order = "<" if sign == "min" else ">"
-            spelling = f"{first} if {first} {order} {second} else {second}"
-        else:
-            spelling = f"{first} {sign} {second}"
-        self._statements.append(f"{size.name} = {spelling}")
+        self._add(_OPCODES[sign], left, right, size.register)
         return size
 
+    def _proven_order(self, left: Any, right: Any) -> tuple[Any, Any] | None:
+        """The lesser and the greater, where that is so for all inputs."""
+        if _is_beyond(right, MOST) or _is_beyond(left, LEAST):
+            return left, right
+        if _is_beyond(left, MOST) or _is_beyond(right, LEAST):
+            return right, left
+        difference = self._difference(left, right)
+        if self._facts.least(difference) >= 0:
+            return right, left
+        return (left, right) if self._facts.least(-difference) >= 0 else None
+
     def _new_size(self, value: int, formula: Expression) -> RecordedSize:
-        size = RecordedSize(value, formula, len(self.values), self._token)
+        size = RecordedSize(value, formula, self.program.new_register(), self.token)
         self.values.append(value)
         self._by_formula[formula] = size
         return size
 
-    def _guard(self, condition: str, pins: bool) -> None:
-        self._statements.append(f"if not ({condition}): return {len(self.guards)}")
-        self.guards.append(Guard(condition, self.cause, pins))
+    def _add(self, opcode: Opcode, left: Any, right: Any, result: int = 0) -> None:
+        operands = self.register_of(left), self.register_of(right)
+        self.program.instructions.append(Instruction(opcode, *operands, result))
+
+
+def _key(sign: str, left: Any, right: Any) -> Hashable:
+    return sign, getattr(left, "key", left), getattr(right, "key", right)
+
+
+def _fit_in_words(*sizes: RecordedSize | int) -> bool:
+    """Every recorded size does, so a comparison with an integer that does not needs no guard."""
+    return all(LEAST <= value_of(size) <= MOST for size in sizes)
+
+
+def _is_beyond(size: RecordedSize | int, end: int) -> bool:
+    """Whether it is a plain integer at or past that end of int64."""
+    return type(size) is int and (size >= end if end > 0 else size <= end)
 
 
 def _arithmetic(sign: str, reflected: bool = False) -> Callable[[RecordedSize, Any], Any]:
@@ -200,13 +262,12 @@ def _on_pinned_right(function: Callable[[Any, int], Any]) -> Callable[..., Any]:
 class RecordedSize(Recorded):
     """Type annotations call it `int`, which is what it stands for."""
 
-    __slots__ = ("index", "key", "name", "token", "value")
+    __slots__ = ("key", "register", "token", "value")
 
-    def __init__(self, value: int, formula: Expression, index: int, token: object) -> None:
+    def __init__(self, value: int, formula: Expression, register: int, token: object) -> None:
         self.value = value
         self.formula = formula
-        self.index = index
-        self.name = f"n{index}"
+        self.register = register
         self.token = token
         self.key = object()  # stands for it in a dict, since its own hash would pin it
 
@@ -241,10 +302,10 @@ class RecordedSize(Recorded):
         return _compare("<", other, self)
 
     def __le__(self, other: Any) -> Any:
-        return _compare("<", self, other + 1) if _is_integer(other) else int(self) <= other
+        return not _compare("<", other, self) if _is_integer(other) else int(self) <= other
 
     def __ge__(self, other: Any) -> Any:
-        return _compare("<", other - 1, self) if _is_integer(other) else int(self) >= other
+        return not _compare("<", self, other) if _is_integer(other) else int(self) >= other
 
     def __bool__(self) -> bool:
         return not _compare("==", self, 0)
@@ -273,20 +334,39 @@ def is_recorded(size: object) -> bool:
 
 
 def value_of(size: RecordedSize | int) -> int:
-    """The integer that a size holds now, with no guard: only for a choice that is right for any."""
+    """The integer that a size holds now, with no guard: only for a choice that changes no bit."""
     return size.value if isinstance(size, RecordedSize) else size
 
 
 def allows_shortcut(left: Any, right: Any) -> bool:
-    """`left == right`, of sizes or shapes, for a shortcut whose long way serves equal ones too.
+    """Whether sizes or shapes are equal for all of a plan's inputs. It adds no guard.
 
-    Only a yes adds a guard, so sizes that later happen to be equal need no plan of their own.
+    It is for a shortcut whose long way serves equal sizes too, so that sizes that only happen to
+    be equal need no plan of their own.
     """
-    if not isinstance(left, tuple | list):
-        return value_of(left) == value_of(right) and bool(left == right)
-    if list(map(value_of, left)) != list(map(value_of, right)):
+    if isinstance(left, tuple | list):
+        return len(left) == len(right) and all(map(allows_shortcut, left, right))
+    if left is right:
+        return True
+    if value_of(left) != value_of(right):
         return False
-    return list(left) == list(right)
+    recording = _active.get()
+    return recording is None or recording.proves_equal(left, right)
+
+
+def allows_view(size: int, wanted: int) -> bool:
+    """Whether a size is the one at which a node is a view and not a copy, which changes no bit.
+
+    So this alone may look at a value. Only a yes adds a guard, and no other choice learns of it.
+    A size that follows the data gets no yes by chance, since it differs from call to call.
+    """
+    if allows_shortcut(size, wanted):
+        return True
+    recording = _active.get()
+    if recording is None or value_of(size) != wanted or depends_on_data(_formula_of(size)):
+        return False
+    recording.require_equal(size, wanted)
+    return True
 
 
 _INTEGERS = (int, RecordedSize, np.integer)
@@ -323,4 +403,4 @@ def _formula_of(size: Any) -> Size:
 
 
 def _spelled(size: RecordedSize | int) -> str:
-    return size.name if isinstance(size, RecordedSize) else f"({size:d})"
+    return f"n{size.register}" if isinstance(size, RecordedSize) else str(size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
@@ -88,7 +89,7 @@ class TensorSpec:
         sizes = self.sizes()
         return tuple(map(int, sizes)) if sizes is not None and all(map(is_number, sizes)) else None
 
-    def with_shape(self, shape: Shape | list[Size]) -> TensorSpec:
+    def with_shape(self, shape: Sequence[Size]) -> TensorSpec:
         return TensorSpec(self.dtype, tuple(shape))
 
     def with_dtype(self, dtype: DType) -> TensorSpec:

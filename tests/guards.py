@@ -11,13 +11,16 @@ import sys
 
 import numpy as np
 
-from dataflow.execution.workspace import Workspace
-from dataflow.native.runtime import encoding, threads
+from dataflow.execution.native_workspace import NativeWorkspace
+from dataflow.machine import table
+from dataflow.machine.words import State
+from dataflow.native.runtime import threads
 from dataflow.planning import arena
 from dataflow.planning.boundary import Boundary
 from tensor_map import memory
 from tensor_map.dimensions import round_up
 from tensor_map.layout import Layout
+from tensor_map.working_memory import WorkingMemory
 
 SIDES = ("start", "end")
 PAGE = mmap.PAGESIZE
@@ -36,8 +39,8 @@ def poison_arenas(patch):
     reserve = memory.Arena.reserve
     _copies.clear()  # the last test's sessions are gone
 
-    def poisoned(arena, *arguments):
-        grew = reserve(arena, *arguments)
+    def poisoned(arena, *arguments, **named):
+        grew = reserve(arena, *arguments, **named)
         if grew:
             poison(arena.block)
         return grew
@@ -59,11 +62,13 @@ class GuardedLayout(Layout):
         layout.guards = guards
         return layout
 
-    def allocate(self):
+    def allocate(self, of_each=list):
+        """`of_each` gives the values of recorded sizes."""
+        nbytes, *guards = of_each([self.nbytes, *self.guards])
         if _LIBC is None:
-            return poison(np.empty(self.nbytes, np.uint8))
-        block = poison(np.frombuffer(mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE), np.uint8))
-        for offset in self.guards:
+            return poison(np.empty(nbytes, np.uint8))
+        block = poison(np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8))
+        for offset in guards:
             page = ctypes.c_void_p(memory.address_of(block) + offset)
             if _LIBC.mprotect(page, ctypes.c_size_t(PAGE), 0):
                 raise OSError(ctypes.get_errno(), "cannot make a guard page")
@@ -77,18 +82,25 @@ _byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved i
 
 def guard_buffers(patch, side):
     """Guard all that kernels are given: values, scratch, constants and packed weights."""
-    lay_out, block_for = arena.lay_out, Workspace.block_for
+    lay_out, reserve = arena.lay_out_for_any_sizes, WorkingMemory.reserve
 
     def guarded_layout(spans):
         if len(spans) > _MOST_GUARDED:
             return lay_out(spans)
         return GuardedLayout.of([span.nbytes for span in spans], side)
 
-    def guarded_block(workspace, layout):
-        if isinstance(layout, GuardedLayout):
-            return layout.allocate()
-        return block_for(workspace, layout)
+    def guarded_reserve(working, plan, sizes, beside):
+        if not isinstance(plan.layout, GuardedLayout):
+            working.give_back()
+            return reserve(working, plan, sizes, beside)
+        reserve(working, plan._replace(layout=Layout([], 0, 0)), sizes, beside)
+        working.arena.block = plan.layout.allocate(sizes.of_each)
 
+    def never_enough(workspace):
+        offer_memory(workspace)
+        workspace.state[State.ARENA_BYTES] = -1
+
+    offer_memory = NativeWorkspace._offer_memory
     copies = _copies.setdefault(side, {})
 
     def guarded_address(array):
@@ -100,12 +112,13 @@ def guard_buffers(patch, side):
         copy = copies[start, end][1]
         return memory.address_of(copy) + memory.address_of(array) - start
 
-    patch.setattr(arena, "lay_out", guarded_layout)
-    # Every size gets its exact layout, and feeds and results are copied between guard pages too.
-    patch.setattr(arena.ArenaPlan, "layout_for", lambda plan, sizes, _: plan.exact_layout(sizes))
+    # Every stage gets a new arena, and what enters and leaves it is copied between guard pages too.
+    patch.setattr(arena, "lay_out_for_any_sizes", guarded_layout)
+    patch.setattr(WorkingMemory, "reserve", guarded_reserve)
+    patch.setattr(WorkingMemory, "holds", lambda *_: False)
+    patch.setattr(NativeWorkspace, "_offer_memory", never_enough)
     patch.setattr(Boundary, "_may_share", lambda boundary, entry: False)
-    patch.setattr(Workspace, "block_for", guarded_block)
-    patch.setattr(encoding, "address_of", guarded_address)
+    patch.setattr(table, "_address_of_array", guarded_address)
 
 
 def _guarded_copy(address, nbytes, side):

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import sys
 
 import numpy as np
 import onnx
@@ -88,12 +89,12 @@ def assert_same(got, want, tolerance=1e-5):
 
 def operations(session, feeds):
     """The steps of the first stage for these feeds."""
-    return operations_in(session.bind(feeds)._bound.stage.actions)
+    return operations_in(session.bind(feeds)._stage.actions)
 
 
 def assert_one_native_call(session, feeds):
-    stage = session.bind(feeds)._bound.stage
-    assert stage.barrier is None
+    stage = session.bind(feeds)._stage
+    assert stage.stopped_at is None
     assert [action.node for action in stage.actions if not action.is_native] == []
 
 
@@ -130,6 +131,24 @@ def check_node(op_type, feeds, constants=None, *, opset=OPSET, native=False, **a
     """One node that reads the feeds, then the constants, against onnxruntime."""
     one = node(op_type, " ".join([*feeds, *(constants or {})]), **attributes)
     return check(model(one, feeds, "y", constants, opset), feeds, native=native)
+
+
+def python_calls_in(function, *arguments):
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+def parsed(text, **constants):
+    """A model from its graph in ONNX's text form."""
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {OPSET}]> {text}')
+    for name, value in constants.items():
+        proto.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return proto
 
 
 def op_types(session):

@@ -60,6 +60,6 @@ def test_a_bound_step_matches_onnxruntime_frame_after_frame(silero, engine, rate
 def test_the_bound_step_is_one_native_call(silero, rate):
     feeds = first_feeds(rate, frames_at(rate, 1)[0])
     step = dataflow.InferenceSession(silero, engine="native").bind(feeds, {"stateN": "state"})
-    stage = step._bound.stage
-    assert stage.barrier is None
+    stage = step._stage
+    assert stage.stopped_at is None
     assert [action.node for action in stage.actions if not action.is_native] == []

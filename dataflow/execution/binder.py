@@ -10,29 +10,58 @@ import numpy as np
 
 from dataflow.execution.numpy_state import run_quietly, within_threads
 from dataflow.planning.actions import Operation
-from dataflow.planning.own_nodes import Refusal, Transfer
+from dataflow.planning.own_nodes import Barrier, Callback, Refusal, Transfer
 from nodes.node import Node, Step
-from nodes.support.evaluation import bind_step, blame
+from nodes.support.evaluation import bind_step, blame, evaluate
 from nodes.support.subgraphs import Runner, Subgraph, SubgraphNode
 from tensor_map.entries import Entry, Home
 from tensor_map.errors import ExecutionError
-from tensor_map.mapping import TensorMap, detach, read, write
+from tensor_map.layout import ArenaPlan
+from tensor_map.mapping import Region, TensorMap, detach, read, write
+from tensor_map.recording import Replayed
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
+from tensor_map.stopping import check_not_stopped
+from tensor_map.working_memory import WorkingMemory
 
 MakeRunner: TypeAlias = Callable[[Subgraph], Runner]
 #: A step, with the node to name if it fails; None where the step does that itself.
 _Link: TypeAlias = tuple[Node | None, Step]
+_Reusable: TypeAlias = dict[Operation, tuple[list[int], Step]]
 
+_MOST_REUSABLE = 10_000
 # BLAS libraries share no product between threads whose operands are all smaller than this.
 _SHARED_ELEMENTS = 4096
 
 
-class Binder:
-    """No step refers back to it, so dropping a bound stage leaves the collector no cycle.
+class Binders:
+    """Makes a workspace's binders, which share the steps that no size changes."""
 
-    `reusable` are steps that an earlier binder made over the same bytes of the arena.
-    """
+    def __init__(
+        self, memory: WorkingMemory, frame: Any, make_runner: MakeRunner, threads: int
+    ) -> None:
+        self.memory = memory
+        self.frame = frame
+        self.make_runner = make_runner
+        self.threads = threads
+        #: By operation, with the offsets that each was bound at.
+        self._reusable: _Reusable = {}
+
+    def make(self, entries: Mapping[str, Entry], plan: ArenaPlan, sizes: Replayed) -> Binder:
+        arena = Region(self.memory.arena.block, sizes.of_each(plan.layout.offsets))
+        objects = Region(self.memory.objects, sizes.of_each(plan.object_starts))
+        tensors = TensorMap(entries, sizes, arena, objects, self.frame)
+        if len(self._reusable) > _MOST_REUSABLE:  # some may be of plans that have been dropped
+            self.forget()
+        return Binder(tensors, self.memory.scratch, self.make_runner, self.threads, self._reusable)
+
+    def forget(self) -> None:
+        """Before the memory changes."""
+        self._reusable.clear()
+
+
+class Binder:
+    """No step refers back to it, so dropping a bound stage leaves the collector no cycle."""
 
     def __init__(
         self,
@@ -40,13 +69,13 @@ class Binder:
         scratch: Scratch,
         make_runner: MakeRunner,
         threads: int,
-        reusable: Mapping[Operation, Step] | None = None,
+        reusable: _Reusable,
     ) -> None:
         self.tensors = tensors
         self.scratch = scratch
         self.make_runner = make_runner
         self.threads = threads
-        self.reusable = dict(reusable or {})
+        self._reusable = reusable
 
     def steps(self, operations: Sequence[Operation]) -> Step:
         with np.errstate(all="ignore"):  # binding may compute from weights, which hold anything
@@ -60,7 +89,7 @@ class Binder:
         run_quietly(_walk_quietly, [(None, self._bound_on_each_run(operation))])
         raise ExecutionError(f"{operation.node}: its kernel refused these values")
 
-    def runnable(self, node: Node) -> Node:
+    def _runnable(self, node: Node) -> Node:
         if isinstance(node, SubgraphNode):
             return node.running_with(self.make_runner, self.scratch.limit)
         if isinstance(node, Refusal):
@@ -74,42 +103,59 @@ class Binder:
         return max(self.tensors.sizes.of_each(sizes), default=0) >= _SHARED_ELEMENTS
 
     def _link(self, operation: Operation) -> _Link:
-        if operation in self.reusable:
-            return operation.node, self.reusable[operation]
-        if isinstance(operation.node, Transfer):
-            return operation.node, self._transfer(operation, operation.node.detaches)
+        node, tensors = operation.node, self.tensors
+        if isinstance(node, Transfer):
+            return node, self._transfer(operation, node.detaches)
+        if isinstance(node, Callback):
+            return None, functools.partial(node.call, tensors)
+        if isinstance(node, Barrier):
+            runnable, limit = self._runnable(node.node), self.scratch.limit
+            return None, functools.partial(_run_barrier, runnable, operation, tensors, limit)
         entries = operation.entries
         if any(entry.home is Home.EXTERNAL for entry in entries):
             return None, self._bound_on_each_run(operation)
-        node = self.runnable(operation.node)
-        inputs = _places(self.tensors, operation.inputs)
+        if not entries or not all(map(_is_same_for_all_sizes, entries)):
+            return node, self._bind(operation)
+        offsets = [tensors.arena.starts[_index(entry)] for entry in entries if entry.buffer]
+        if operation not in self._reusable or self._reusable[operation][0] != offsets:
+            self._reusable[operation] = (offsets, self._bind(operation))
+        return node, self._reusable[operation][1]
+
+    def _bind(self, operation: Operation) -> Step:
+        inputs, outputs = (
+            _places(self.tensors, one) for one in (operation.inputs, operation.outputs)
+        )
         self.scratch.next_step()
-        step = bind_step(node, inputs, _places(self.tensors, operation.outputs), self.scratch)
-        if entries and all(map(_is_same_for_all_sizes, entries)):
-            self.reusable[operation] = step
-        return operation.node, step
+        return bind_step(self._runnable(operation.node), inputs, outputs, self.scratch)
 
     def _bound_on_each_run(self, operation: Operation) -> Step:
-        node = self.runnable(operation.node)
+        node = self._runnable(operation.node)
         return functools.partial(_bind_and_run, node, operation, self.tensors, self.scratch)
 
     def _transfer(self, operation: Operation, detaches: bool) -> Step:
         source, target = operation.entries
-        tensors, external = self.tensors, self.tensors.external
-        if target.home is not Home.EXTERNAL:
-            place, slot = tensors.place(target), _slot(source)
-            return lambda: write(place, external[slot])
-        slot = _slot(target)
-        if source.home is Home.EXTERNAL:
-            return lambda: np.copyto(external[slot], tensors.place(source))
-        place = tensors.place(source)
-        if target.is_tensor:
-            return lambda: np.copyto(external[slot], place)
+        get_source, external = self._getter(source), self.tensors.external
+        if target.home is Home.EXTERNAL and not target.is_tensor:
+            slot = _index(target)
 
-        def hand_over() -> None:
-            external[slot] = detach(read(place)) if detaches else read(place)
+            def hand_over() -> None:
+                external[slot] = detach(read(get_source())) if detaches else read(get_source())
 
-        return hand_over
+            return hand_over
+        get_target = self._getter(target)
+        return lambda: write(get_target(), read(get_source()))
+
+    def _getter(self, entry: Entry) -> Callable[[], Any]:
+        """For an entry's place. An external one's is another on each run."""
+        tensors, buffer = self.tensors, entry.buffer
+        if buffer is None or buffer.home is not Home.EXTERNAL:
+            place = tensors.place(entry)
+            return lambda: place
+        shape = tensors.sizes.of_each(entry.shape)
+        if entry.is_tensor and tensors.sizes.of(entry.size) == tensors.sizes.of(buffer.count):
+            external, slot = tensors.external, buffer.index
+            return lambda: external[slot].reshape(shape)
+        return functools.partial(tensors.place, entry)
 
     def _spec_here(self, spec: Any) -> Any:
         if not isinstance(spec, TensorSpec) or spec.value is not None:
@@ -120,7 +166,7 @@ class Binder:
         return spec.with_shape(self.tensors.sizes.of_each(spec.concrete_shape))
 
 
-def _slot(entry: Entry) -> int:
+def _index(entry: Entry) -> int:
     assert entry.buffer is not None
     return entry.buffer.index
 
@@ -144,12 +190,26 @@ def _bind_and_run(node: Node, operation: Operation, tensors: TensorMap, scratch:
     _walk_quietly([(node, step)])
 
 
+def _run_barrier(node: Node, operation: Operation, tensors: TensorMap, limit: int) -> None:
+    barrier = operation.node
+    assert isinstance(barrier, Barrier)
+    inputs = list(map(read, _places(tensors, operation.inputs)))
+    arrays = [one for one in inputs if isinstance(one, np.ndarray)]
+    outputs = evaluate(node, inputs, limit)
+    for slot, is_kept, output in zip(barrier.slots, barrier.kept, outputs, strict=False):
+        is_array = isinstance(output, np.ndarray)
+        if is_kept or (is_array and any(np.may_share_memory(output, one) for one in arrays)):
+            output = detach(output)
+        if slot is not None:
+            tensors.external[slot] = output
+
+
 def _walk_quietly(links: Sequence[_Link]) -> None:
-    node = None
-    try:
-        for node, step in links:  # noqa: B007
+    for node, step in links:
+        check_not_stopped()
+        try:
             step()
-    except Exception as error:
-        if node is None:
-            raise
-        raise blame(node, error) from error
+        except Exception as error:
+            if node is None:
+                raise
+            raise blame(node, error) from error

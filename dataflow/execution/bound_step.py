@@ -11,9 +11,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dataflow.execution.executor import Executor
-from dataflow.execution.workspace import BoundStage, Workspace
-from dataflow.planning.drafting import Purpose, check_carry
+from dataflow.execution.workspace import as_bound_step
+from dataflow.planning.bound_stage import check_carry
 from dataflow.planning.planner import Planner
+from dataflow.planning.request import Purpose
+from dataflow.planning.stage import Stage
 from tensor_map.entries import Holder
 from tensor_map.errors import ExecutionError, MemoryLimitError, ShapeError
 from tensor_map.mapping import TensorMap, detach, read, write
@@ -28,7 +30,15 @@ class Values(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         place = self._places[name]
-        return place.value if type(place) is Holder else place
+        return place if type(place) is np.ndarray else read(place)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        place = self._places[name]
+        if value is not place:  # `values[name] += 1` has written into it already
+            raise TypeError(
+                f"a bound step's arrays cannot be replaced: write into this one, "
+                f"as in step.inputs[{name!r}][...] = value"
+            )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
@@ -40,14 +50,14 @@ class Values(Mapping[str, Any]):
         return repr(dict(self))
 
 
-class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a Python `__call__`
+class BoundStep(functools.partial[Any]):  # whose call is made in C, unlike a Python `__call__`
     """Call it to run the model on `inputs`. It owns its memory, and serves one thread at a time."""
 
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
     tensor_map: TensorMap
     _first_values: list[tuple[Any, Any]]
-    _bound: BoundStage
+    _stage: Stage
 
     def reset(self) -> None:
         """Put the carried inputs back to the values that they were bound with."""
@@ -63,25 +73,27 @@ class BoundStep(functools.partial[None]):  # whose call is made in C, unlike a P
 
 def bind(executor: Executor, values: Sequence[Any], carry: Mapping[str, str]) -> BoundStep:
     """`carry` maps outputs to the inputs that they become."""
-    planner = Planner(replace(executor.request, purpose=Purpose.BOUND_STEP, carry=carry))
-    bound = Workspace(planner, executor.subgraphs).bound_for(planner.start, values)
-    graph, place = planner.graph, bound.tensors.place
-    inputs = dict(zip(graph.inputs, map(place, bound.stage.inputs), strict=True))
-    for input_place, value in zip(inputs.values(), values, strict=True):
-        write(input_place, detach(value))
+    planner = Planner(replace(executor.request, purpose=Purpose.BOUND_STEP))
+    bound = planner.plan_bound(values, carry)
+    walk, tensors = executor.new_workspace().dedicate(bound.stage)
+    inputs = {name: tensors.place(entry) for name, entry in bound.inputs.items()}
+    for place, value in zip(inputs.values(), values, strict=True):
+        write(place, detach(value))
     first_values = [(inputs[name], detach(read(inputs[name]))) for name in carry.values()]
-    if bound.barrier is None:
-        outputs = dict(zip(graph.outputs, map(place, bound.stage.results), strict=True))
-        step = BoundStep(bound.walk)
+    if bound.outputs is not None:
+        outputs = {name: tensors.place(entry) for name, entry in bound.outputs.items()}
+        step = BoundStep(walk)
     else:
-        outputs = {name: Holder() for name in graph.outputs}
-        step = BoundStep(_run_stages, executor, inputs, outputs, carry)
+        outputs = {name: Holder() for name in planner.graph.outputs}
+        step = BoundStep(
+            as_bound_step(functools.partial(_run_stages, executor, inputs, outputs, carry))
+        )
         # Only a run can tell the outputs' shapes. The values may be mere placeholders, though.
         with suppress(ExecutionError, ShapeError, MemoryLimitError):
             step()
     step.inputs, step.outputs = Values(inputs), Values(outputs)
-    step.tensor_map = bound.tensors
-    step._first_values, step._bound = first_values, bound
+    step.tensor_map = tensors
+    step._first_values, step._stage = first_values, bound.stage
     step.reset()
     return step
 

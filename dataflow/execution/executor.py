@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dataflow.execution.workspace import BoundStage, Workspace
+import numpy as np
+
+from dataflow.execution.native_workspace import NativeWorkspace
+from dataflow.execution.numpy_workspace import NumpyWorkspace
+from dataflow.execution.workspace import Workspace
 from dataflow.graph.graph import Graph
-from dataflow.planning.drafting import Purpose, Request
+from dataflow.machine.c_interface import make_builtin
+from dataflow.machine.feed_table import FeedTable
 from dataflow.planning.engine import Engine
 from dataflow.planning.planner import Planner
-from nodes.support.evaluation import evaluate
+from dataflow.planning.request import Purpose, Request
 from nodes.support.subgraphs import Runner, Subgraph
+from tensor_map.dtypes import DType
 
 
 class SubgraphExecutors:
@@ -35,46 +41,53 @@ class Executor:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.planner = Planner(request)
-        self.subgraphs = SubgraphExecutors(request.engine)
+        self._subgraphs = SubgraphExecutors(request.engine)
         self._idle: list[Workspace] = []
-        #: `run` for a dict of arrays shaped like recent ones, in one native call; else None.
-        self.repeat = request.engine.shortcut(self._idle)
+        self._feeds = FeedTable(request.graph.inputs)
+        #: `run` for a dict of feeds, in one native call; None where they need Python's checks.
+        self.repeat: Callable[[Any], list[Any] | None] = _needs_python
+        if request.engine.is_native:
+            held = (self._idle.pop, self._idle, "state")
+            self.repeat = make_builtin(request.engine.entry_point("repeat"), held)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         """The outputs, in new memory, for values that fit the graph's inputs."""
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self.planner, self.subgraphs)
+            workspace = self.new_workspace()
         try:
-            return self._run_stages(workspace, values)
+            return workspace.run(values)
         finally:
             self._idle.append(workspace)
+
+    def new_workspace(self) -> Workspace:
+        if self.request.engine.is_native:
+            return NativeWorkspace(self.planner, self._subgraphs, self._feeds)
+        return NumpyWorkspace(self.planner, self._subgraphs)
+
+    def learn_to_convert(self, feeds: Mapping[str, Any]) -> None:
+        """Has `repeat` take feeds of the types of these, which Python has converted."""
+        for position, (name, spec) in enumerate(self._feeds.inputs.items()):
+            dtype = getattr(spec, "dtype", None)
+            value: Any = feeds.get(name)
+            is_array = type(value) is np.ndarray
+            if dtype is None or (is_array and _is_plain(value, dtype)):
+                continue
+            taken = value.dtype.type if is_array else type(value)
+            if self._feeds.lacks_converter(position, taken) and (
+                symbol := self.request.engine.converter(taken, dtype)
+            ):
+                self._feeds.add_converter(position, taken, symbol)
 
     def give_memory_back(self) -> None:
         """Drops the workspaces that no caller is using."""
         self._idle.clear()
 
-    def run_stage(self, bound: BoundStage, values: Sequence[Any]) -> list[Any]:
-        results: list[Any] = bound.run(values)
-        return results
 
-    def run_barrier(self, bound: BoundStage, inputs: Sequence[Any]) -> list[Any]:
-        assert bound.barrier is not None
-        return evaluate(bound.barrier, inputs, self.request.engine.settings.memory_limit)
+def _needs_python(feeds: Any) -> None:
+    return None
 
-    def _run_stages(self, workspace: Workspace, values: Sequence[Any]) -> list[Any]:
-        start = self.planner.start
-        while True:
-            bound = workspace.bound_for(start, values)
-            results, stage = self.run_stage(bound, values), bound.stage
-            if bound.gives_outputs:
-                return results
-            held = [*values, *results]
-            if bound.barrier is not None:
-                inputs = [held[one] if type(one) is int else one for one in stage.barrier_inputs]
-                held += self.run_barrier(bound, inputs)
-            outputs = [held[slot] for slot in stage.handed_on]
-            if stage.following is None:
-                return outputs
-            start, values = stage.following, outputs
+
+def _is_plain(array: Any, dtype: DType) -> bool:
+    return bool(array.dtype.type is dtype.type and array.flags.c_contiguous and array.flags.aligned)

@@ -12,7 +12,7 @@ from dataflow.execution.merged_decoders import is_made_anew, is_placeholder, wit
 from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Arm, Graph
 from dataflow.passes.attention.caches import InPlace, with_caches_in_place
-from dataflow.planning.drafting import Request
+from dataflow.planning.request import Request
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import FeedError, ShapeError
 from tensor_map.mapping import detach

@@ -12,8 +12,8 @@ from dataflow.feeds import suggestion
 from dataflow.graph.graph import Graph
 from dataflow.loading.model import Model
 from dataflow.passes.pipeline import assuming_nothing, simplify
-from dataflow.planning.drafting import Request
 from dataflow.planning.engine import Engine
+from dataflow.planning.request import Request
 from tensor_map.caching import BoundedCache
 from tensor_map.constant_pool import ConstantPool
 from tensor_map.errors import FeedError, ModelError

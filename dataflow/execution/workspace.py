@@ -1,116 +1,74 @@
-"""One caller's memory, and the stages that are bound to it."""
+"""What a workspace does, whichever engine it runs on."""
 
 from __future__ import annotations
 
-import weakref
-from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
+from tensor_map.errors import ExecutionError, MemoryLimitError
 
-from dataflow.execution.binder import Binder, MakeRunner
-from dataflow.failures import reported_as
-from dataflow.planning.engine import Engine
-from dataflow.planning.inputs import NeedsElements
-from dataflow.planning.planner import Planner
-from dataflow.planning.signature import Signature
-from dataflow.planning.stage import Stage, Start
-from tensor_map.caching import BoundedCache
-from tensor_map.dtypes import INT64, Array
-from tensor_map.errors import ExecutionError
-from tensor_map.layout import Layout
-from tensor_map.mapping import TensorMap
-from tensor_map.memory import Arena, check_memory
-from tensor_map.recording import Replayed
-from tensor_map.scratch import Scratch
+if TYPE_CHECKING:
+    from dataflow.planning.stage import Stage
+    from nodes.node import Node, Step
+    from tensor_map.mapping import TensorMap
 
-_RECENT_SHAPES = 8  # that stay bound; any other costs a replay of its template
+#: How many sets of sizes a stage's NumPy steps stay bound for.
+RECENT_SIZES = 8
 
 
-class BoundStage:
-    """A stage with its sizes filled in, bound to memory."""
+class Workspace(ABC):
+    """One caller's memory, and the stages that are bound to it. It serves one thread at a time."""
 
-    def __init__(self, stage: Stage, layout: Layout, binder: Binder, engine: Engine) -> None:
-        self.stage = stage
-        self.layout = layout
-        self.tensors = binder.tensors
-        self.walk, self.run, self.address = engine.bind(stage, binder)
-        self.reusable_steps = binder.reusable
-        self.barrier = stage.barrier and binder.runnable(stage.barrier)
-        self.gives_outputs = stage.gives_outputs
-        #: Whether the feeds' shapes alone choose it, and it is all that a call of `run` does.
-        self.is_whole_call = False
+    @abstractmethod
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs, in new memory, for values that fit the graph's inputs."""
+
+    @abstractmethod
+    def dedicate(self, stage: Stage) -> tuple[Step, TensorMap]:
+        """Gives it over to a bound step's stage, whose sizes are fixed. The step keeps it alive."""
 
 
-class Workspace:
-    """All of its stages share one arena: what one hands on to the next lies outside it."""
+def refuse_overlap() -> NoReturn:
+    raise ExecutionError(
+        "this bound step is already running: it has one set of inputs and outputs, so bind a step "
+        "for each thread, or call session.run, which any number of threads may share"
+    )
 
-    def __init__(self, planner: Planner, make_runner: MakeRunner) -> None:
-        self.planner = planner
-        self.engine = planner.engine
-        self.make_runner = make_runner
-        self.limit = self.engine.settings.memory_limit
-        self.arena = Arena(self.limit)
-        self.scratch = Scratch(self.limit, weights=self.engine.weights)
-        #: The addresses that the engine's shortcut tries, up to a zero. `_offered` holds them.
-        self.recent = np.zeros(_RECENT_SHAPES + 1, INT64)
-        self._offered: deque[BoundStage] = deque(maxlen=_RECENT_SHAPES)
-        self._bound: BoundedCache[tuple[Start, Signature], BoundStage]
-        self._bound = BoundedCache(_RECENT_SHAPES)
-        self._latest: weakref.WeakValueDictionary[Stage, BoundStage] = weakref.WeakValueDictionary()
 
-    def bound_for(self, start: Start, values: Sequence[Any]) -> BoundStage:
-        signature = Signature.of(values, start.read)
-        bound = self._bound.get((start, signature)) or self._bind_anew(start, values, signature)
-        if bound.is_whole_call and bound not in self._offered:
-            self._offer(bound)
-        return bound
+def refuse_arguments() -> NoReturn:
+    raise TypeError(
+        'a bound step takes no feeds: write them into its arrays, as in step.inputs["x"][...] = x, '
+        "and call step(); or call session.run(None, feeds)"
+    )
 
-    @reported_as(ExecutionError, "planning for these inputs")
-    def _bind_anew(self, start: Start, values: Sequence[Any], signature: Signature) -> BoundStage:
-        while True:
-            try:
-                stage, sizes = self.planner.stage(start, signature)
-                break
-            except NeedsElements as needed:
-                start.read = tuple(sorted({*start.read, needed.position}))
-                signature = Signature.of(values, start.read)
-        bound = self._bind(stage, sizes)
-        self._bound.budget = max(self._bound.budget, _RECENT_SHAPES + 2 * start.depth)
-        self._bound.put((start, signature), bound)
-        takes_tensors = all(isinstance(one, tuple) for one in signature.types)
-        if bound.gives_outputs and takes_tensors and not start.depth and not signature.elements:
-            bound.is_whole_call = True
-        return bound
 
-    def _bind(self, stage: Stage, sizes: Replayed) -> BoundStage:
-        others = sizes.of(stage.external_bytes) + self.engine.weights.nbytes
-        layout = stage.arena.layout_for(sizes, self.limit - others)
-        check_memory(layout.nbytes + others, self.limit, "the arena for these inputs")
-        block = self.block_for(layout)
-        tensors = TensorMap(stage.entries, block, offsets=layout.offsets, sizes=sizes)
-        latest = self._latest.get(stage)
-        reusable = None
-        if latest is not None and latest.layout is layout and latest.tensors.block is block:
-            reusable = latest.reusable_steps
-        binder = Binder(
-            tensors, self.scratch, self.make_runner, self.engine.settings.threads, reusable
-        )
-        bound = BoundStage(stage, layout, binder, self.engine)
-        if bound.reusable_steps:
-            self._latest[stage] = bound
-        return bound
+def as_bound_step(step: Step) -> Step:
+    """The step, with the checks that native code makes of a bound step's call."""
+    permits = [None]
 
-    def block_for(self, layout: Layout) -> Array:
-        if self.arena.reserve(layout.nbytes):  # stages would keep the old block alive
-            self.recent.fill(0)
-            self._offered.clear()
-            self._bound.clear()
-        return self.arena.block
+    def checked(*arguments: object) -> None:
+        if arguments:
+            refuse_arguments()
+        try:
+            del permits[0]
+        except IndexError:
+            refuse_overlap()
+        try:
+            step()
+        finally:
+            permits[:] = (None,)
 
-    def _offer(self, bound: BoundStage) -> None:
-        """In an order that leaves no stale address, wherever an interrupt falls."""
-        self.recent[0] = 0
-        self._offered.appendleft(bound)
-        self.recent[: len(self._offered)] = [one.address for one in self._offered]
+    return checked
+
+
+@contextmanager
+def blaming(loop: Node | None) -> Iterator[None]:
+    """What a loop collects or carries may outgrow the limit at any iteration."""
+    try:
+        yield
+    except MemoryLimitError as error:
+        if loop is None:
+            raise
+        raise MemoryLimitError(f"{loop}: {error}") from None

@@ -92,6 +92,11 @@ class Graph(Subgraph):
         return self._links.digraph
 
     @property
+    def chain(self) -> Sequence[Node]:
+        """The linked nodes, by position."""
+        return self._links.chain
+
+    @property
     def first(self) -> Node | None:
         return next(iter(self._links.chain), None)
 

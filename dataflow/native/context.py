@@ -112,7 +112,7 @@ def lowers(
 
     It returns the calls that do the node's step, or None to leave the step to NumPy. Unless it
     `takes_empty`, it meets no empty input but a constant. Unless it `takes_objects`, it meets no
-    text, which a kernel gets as its PyObject pointers, and no other value, whose `Holder` it gets.
+    text and no list or dict, which a kernel gets as PyObject pointers.
     """
 
     def decorate(function: Lowering) -> Lowering:

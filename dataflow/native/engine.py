@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
 from dataflow.failures import CompileError, warn_of_fallback
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit import compiler
 from dataflow.native.runtime.clock import add_clock, ticks_per_second
-from dataflow.native.runtime.entry import builtin_repeat, builtin_run, make_builtin
-from dataflow.native.runtime.tables import Table
+from dataflow.native.runtime.converters import converter_for
+from dataflow.native.runtime.encoding import encode
+from dataflow.native.runtime.entry import builtin_repeat, builtin_run, builtin_walk
 from dataflow.native.runtime.threads import share_between_threads
 from dataflow.planning.actions import Operation
-from dataflow.planning.engine import Engine, Runnable, Shortcut, StepSource
+from dataflow.planning.engine import Engine, EntryPoint
 from dataflow.planning.stage import Stage
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import Array, DType
+
+_ENTRY_POINTS = {"repeat": builtin_repeat, "run": builtin_run, "walk": builtin_walk}
 
 
 def start() -> None:
@@ -45,17 +48,21 @@ class NativeEngine(Engine):
             share_between_threads(stage.actions, self.settings.threads)
         except CompileError as error:
             warn_of_fallback(f"{error}; using one thread")
-        table = stage.encoding = Table(stage, releases_objects=self.settings.reuse_memory)
+        table = stage.encoding = encode(stage)
         # What a pinned plan points to may have been made for its shape alone.
-        return sum(array.nbytes for array in table.arrays) if stage.pinned_by else 0
+        arrays = [one for one in table.referents if isinstance(one, np.ndarray)]
+        return sum(array.nbytes for array in arrays) if stage.pinned_by else 0
 
-    def bind(self, stage: Stage, source: StepSource) -> Runnable:
-        table: Table = stage.encoding
-        return table.bind(stage, source)
+    def entry_point(self, name: EntryPoint) -> str:
+        return _ENTRY_POINTS[name].compiled().symbol
 
-    def shortcut(self, idle: list[Any]) -> Shortcut:
-        repeat: Shortcut = make_builtin(builtin_repeat, (idle.pop, idle, "recent"))
-        return repeat
+    def converter(self, taken: type, dtype: DType) -> str | None:
+        try:
+            compiled = converter_for(taken, dtype)
+        except CompileError as error:
+            warn_of_fallback(f"{error}; converting feeds with NumPy")
+            return None
+        return None if compiled is None else compiled.symbol
 
     def lower_reading(self, operation: Operation, total: Array) -> float:
         operation.calls = [add_clock(total=total)]

@@ -4,6 +4,8 @@ from dataflow.passes import attention, layout, precision, quantized, vendor
 from dataflow.passes.cleanup.captures import drop_unread_captures
 from dataflow.passes.cleanup.cast_like import replace_cast_like
 from dataflow.passes.cleanup.class_names import name_classes_last
+from dataflow.passes.cleanup.collected_sequences import collect_in_scan_outputs
+from dataflow.passes.cleanup.counts import split_at_counts
 from dataflow.passes.cleanup.dropout import skip_dropout
 from dataflow.passes.cleanup.duplicates import merge_duplicates
 from dataflow.passes.cleanup.einsum_products import spell_out_einsum_products
@@ -30,6 +32,7 @@ BEFORE_FOLDING: tuple[Pass, ...] = (
 )
 
 AFTER_FOLDING: tuple[Pass, ...] = (
+    collect_in_scan_outputs,
     unroll_sequences,
     drop_unread_captures,
     replace_cast_like,
@@ -60,4 +63,5 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     fuse_epilogues,  # these two come late, because they hide elementwise nodes from the others
     fuse_elementwise,
     *layout.AFTER_EPILOGUES,
+    split_at_counts,
 )

@@ -2,59 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from dataflow.planning.actions import Action, Branch, Operation, Repeat
 from tensor_map.entries import Buffer, Entry, Home
-from tensor_map.layout import Layout, Lifetime, lay_out
-from tensor_map.recording import Replayed, allows_shortcut, is_recorded
-
-_LARGE = 1 << 20  # bytes; beside the work on such a buffer, laying out again costs little
-
-
-class ArenaPlan:
-    """The buffers' lifetimes. Those whose sizes are recorded are laid out with room to grow."""
-
-    def __init__(self, lifetimes: Sequence[Lifetime]) -> None:
-        self.lifetimes = lifetimes
-        varying = {id(one.nbytes): one.nbytes for one in lifetimes if is_recorded(one.nbytes)}
-        self._varying = list(varying.values())
-        self._which = {identity: index for index, identity in enumerate(varying)}  # of the above
-        self._latest: tuple[Sequence[int], Layout] | None = None  # one value, for threads' sake
-
-    def layout_for(self, sizes: Replayed, limit: int) -> Layout:
-        """One that holds these sizes. It is the exact one at first, and near the `limit`."""
-        needed, latest = sizes.of_each(self._varying), self._latest
-        if latest is None:
-            capacities = needed
-        elif all(map(int.__le__, needed, latest[0])) and latest[1].nbytes <= limit:
-            return latest[1]
-        else:
-            capacities = tuple(map(_grown, needed, latest[0]))
-        layout = self._lay_out(capacities)
-        if layout.nbytes > limit and capacities != needed:
-            capacities, layout = needed, self._lay_out(needed)
-        self._latest = (capacities, layout)
-        return layout
-
-    def exact_layout(self, sizes: Replayed) -> Layout:
-        return self._lay_out(sizes.of_each(self._varying))
-
-    def _lay_out(self, capacities: Sequence[int]) -> Layout:
-        return lay_out(
-            [
-                one._replace(nbytes=capacities[self._which[id(one.nbytes)]])
-                if is_recorded(one.nbytes)
-                else one
-                for one in self.lifetimes
-            ]
-        )
-
-
-def _grown(needed: int, capacity: int) -> int:
-    """Every buffer that is nearly full grows, or each would soon ask for a layout of its own."""
-    wanted = 2 * needed if needed < _LARGE else needed + max(needed // 4, _LARGE)
-    return max(capacity, wanted)
+from tensor_map.layout import ArenaPlan, Lifetime, lay_out_for_any_sizes
+from tensor_map.recording import allows_shortcut
 
 
 def plan_arena(
@@ -77,7 +31,11 @@ def plan_arena(
     for buffer in uses.first:
         if buffer.overwrites is not None:
             buffer.index = buffer.overwrites.index
-    return ArenaPlan([Lifetime(one.nbytes, uses.first[one], uses.last[one]) for one in roots])
+    lifetimes = [Lifetime(one.nbytes, uses.first[one], uses.last[one]) for one in roots]
+    for index, buffer in enumerate(uses.objects):
+        buffer.index = index
+    *starts, count = itertools.accumulate((one.count for one in uses.objects), initial=0)
+    return ArenaPlan(lifetimes, lay_out_for_any_sizes(lifetimes), starts, count)
 
 
 class _Uses:
@@ -88,6 +46,7 @@ class _Uses:
         self.first: dict[Buffer, int] = {}
         self.last: dict[Buffer, int] = {}
         self.operations: list[tuple[int, Operation]] = []
+        self.objects: dict[Buffer, None] = {}  # the buffers beside the arena, in order
         self._touched: list[Buffer] = []
 
     def touch(self, entries: Iterable[Entry]) -> None:
@@ -97,6 +56,8 @@ class _Uses:
                 self.first.setdefault(buffer, self.position)
                 self.last[buffer] = self.position
                 self._touched.append(buffer)
+            elif buffer is not None and buffer.home is Home.OBJECTS:
+                self.objects[buffer] = None
 
     def follow(self, actions: Sequence[Action]) -> None:
         for action in actions:

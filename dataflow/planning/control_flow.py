@@ -1,7 +1,7 @@
 """Plans If, Loop and Scan in place, so that their subgraphs run inside the stage's own walk.
 
 Each function returns the node's outputs. It returns None, having added no action, where a size
-depends on data or changes between iterations: the node then runs its subgraphs itself.
+depends on data or changes between iterations: the subgraphs then get stages of their own.
 """
 
 from __future__ import annotations
@@ -29,7 +29,9 @@ from tensor_map.errors import DataflowError
 from tensor_map.recording import allows_shortcut
 from tensor_map.specs import TensorSpec, freeze, is_plannable
 
-_TRUE = Entry(TensorSpec.of(freeze(np.array(True))))
+TRUE = Entry(TensorSpec.of(freeze(np.array(True))))
+NO_LIMIT = Entry(TensorSpec.of_sizes(sys.maxsize))
+BEFORE_THE_FIRST = Entry(TensorSpec.of_sizes(-1))  # as a loop's counter
 
 
 class Follower(Protocol):
@@ -150,9 +152,9 @@ class _LoopPlanner:
         limit, condition, initial, captures = node.parts(self.inputs)
         count, true = node.leading_inputs()
         counter = Entry(TensorSpec(INT64, count.shape))
-        limit = limit or Entry(TensorSpec.of_sizes(sys.maxsize))
+        limit = limit or NO_LIMIT
         carried, filled = outputs[: len(initial)], outputs[len(initial) :]
-        self._begin(counter, limit, condition or _TRUE, initial, carried)
+        self._begin(counter, limit, condition or TRUE, initial, carried)
         made = self._follow_body([counter, Entry(TensorSpec.of(true)), *carried, *captures])
         if made is None or made[0].dtype != BOOL or made[0].size != 1:
             return False
@@ -172,10 +174,10 @@ class _LoopPlanner:
             take = CopyItem(node, axis, backward=step < 0, puts=False)
             self.body.append(self.builder.operation(take, [source, counter], items[-1:]))
         carried, filled = outputs[: len(states)], outputs[len(states) :]
-        self._begin(counter, limit, _TRUE, states, carried)
+        self._begin(counter, limit, TRUE, states, carried)
         made = self._follow_body([*carried, *items, *captures])
         walks = node.output_walks(len(states))
-        return made is not None and self._end(counter, limit, _TRUE, made, carried, filled, walks)
+        return made is not None and self._end(counter, limit, TRUE, made, carried, filled, walks)
 
     def _begin(
         self,
@@ -187,7 +189,7 @@ class _LoopPlanner:
     ) -> None:
         for first, place in zip(initial, carried, strict=True):
             self.actions.append(self.builder.copy(first, place, "carried"))
-        self.actions.append(self._count(counter, limit, condition, is_first=True))
+        self.actions.append(self._count(counter, limit, condition, BEFORE_THE_FIRST))
 
     def _follow_body(self, inputs: list[Entry]) -> list[Entry] | None:
         try:
@@ -228,10 +230,10 @@ class _LoopPlanner:
                 source = entry.like()
                 self.body.append(self.builder.copy(entry, source, "carried"))
             copies.append(self.builder.copy(source, place, "carried"))
-        self.body += [self._count(counter, limit, condition, is_first=False), *copies]
+        self.body += [self._count(counter, limit, condition, counter), *copies]
         self.actions.append(Repeat(self.node, self.goes_on, self.body, filled))
         return True
 
-    def _count(self, counter: Entry, limit: Entry, condition: Entry, is_first: bool) -> Operation:
-        node = CountIteration(self.node, is_first)
-        return self.builder.operation(node, [limit, condition], [counter, self.goes_on])
+    def _count(self, counter: Entry, limit: Entry, condition: Entry, previous: Entry) -> Operation:
+        node, inputs = CountIteration(self.node), [limit, condition, previous]
+        return self.builder.operation(node, inputs, [counter, self.goes_on])

@@ -1,209 +1,224 @@
-"""Makes one stage, from its start to where its sizes run out."""
+"""Makes one stage, from its place to where its sizes run out."""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import TypeAlias
 
 from dataflow.graph.fitting import fits
 from dataflow.graph.graph import Graph
-from dataflow.planning.actions import Action
+from dataflow.planning.actions import Action, Operation
 from dataflow.planning.arena import plan_arena
 from dataflow.planning.boundary import Boundary
-from dataflow.planning.engine import Engine
 from dataflow.planning.inputs import Inputs
-from dataflow.planning.signature import Signature
-from dataflow.planning.stage import Stage, Start
-from dataflow.planning.stage_builder import Entries, StageBuilder, inputs_of, look_up
+from dataflow.planning.own_nodes import Barrier
+from dataflow.planning.places import BEGINNING, LOOP_TEST, Numbering, Place, Scope
+from dataflow.planning.request import Purpose, Request
+from dataflow.planning.scoped_entries import ScopedEntries
+from dataflow.planning.stage import Stage
+from dataflow.planning.stage_builder import StageBuilder
+from dataflow.planning.staged_loops import StagedLoop
+from dataflow.steady_state import NotSteadyError
+from nodes.control_flow.conditional import If
+from nodes.control_flow.loop import Loop
 from nodes.node import Node
-from tensor_map.dtypes import Array
-from tensor_map.entries import Entry, Home
-from tensor_map.errors import FeedError
-from tensor_map.recording import Recording
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+from nodes.support.evaluation import blame
+from tensor_map.entries import Entry
+from tensor_map.errors import DataflowError
 
-
-class Purpose(enum.Enum):
-    RUN = "the results are the caller's to keep and to change"
-    SUBGRAPH = "the results go to a node, which changes no list or dict"
-    BOUND_STEP = "inputs and outputs lie in the arena, and keep their contents between calls"
-    LISTING = "only the inputs' shapes are known, so no element is read"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What all the stages of one planner share.
-
-    `fallback_graph` gives the graph for inputs that do not meet `graph`'s assumptions. `carry` maps
-    a bound step's outputs to the inputs that they become.
-    """
-
-    graph: Graph
-    engine: Engine
-    fallback_graph: Callable[[], Graph] | None = None
-    purpose: Purpose = Purpose.RUN
-    carry: Mapping[str, str] = field(default_factory=dict)
-    adapt: Callable[[Stage], None] | None = None  # may change each stage before it is encoded
+Origins: TypeAlias = Callable[[Graph], dict[str, Node]]
 
 
 class Draft:
-    """The `recording` is active while it is used. Unless it `is_template`, it stays empty."""
+    """The builder's recording is active while it is used.
+
+    It goes into an If's arm or a Loop's body, and out again, as the present run will.
+    """
 
     def __init__(
         self,
         request: Request,
-        start: Start,
-        signature: Signature,
-        recording: Recording,
-        is_template: bool,
+        numbering: Numbering,
+        place: Place,
+        builder: StageBuilder,
+        origins_in: Origins,
     ) -> None:
         self.request = request
-        self.start = start
-        self.recording = recording
-        self.is_template = is_template
-        may_read = request.purpose in (Purpose.RUN, Purpose.SUBGRAPH)
-        inputs = Inputs(start, signature, recording if is_template else None, may_read)
-        self.graph, self.first = start.graph, start.node
-        if not start.depth and request.fallback_graph:
-            names = list(start.inputs)
-            if not fits(self.graph, inputs.specs, lambda name: inputs.truth_of(names.index(name))):
-                self.graph = request.fallback_graph()
-                self.first = self.graph.first
-        self.inputs = inputs.entries(start, self.graph.specs)
-        self.entries: Entries = {**start.constants, **self.inputs}
+        self.numbering = numbering
+        self.builder = builder
+        self.inputs = builder.inputs
         self.actions: list[Action] = []
-        self.builder = StageBuilder(request.engine, inputs, recording, not start.sizes_vary)
+        self.boundary = Boundary(request.engine, self.inputs, self.actions)
+        self.stopped_at: Node | None = None
+        self._origins_in = origins_in
+        self._origins: set[Node] | None = None if place == BEGINNING else set()
+        self._begins_in: Node | None = None
+        self._barrier_slots: list[int] = []
+        if place == BEGINNING:
+            place = Place(_needs_fallback(request, self.inputs), (), 0)
+        graph = request.graph
+        if place.is_fallback and request.fallback_graph:
+            graph = request.fallback_graph()
+        self.root = ScopedEntries(Scope(graph, place.is_fallback), None, self.inputs, numbering)
+        self._output_names = set(graph.outputs)
+        self.entries, self.position = self.root, place.position
+        for position, attribute in place.path:
+            self.entries = self.entries.inside(position, attribute)
+            if isinstance(self.entries.scope.owner, Loop):
+                self._begins_in = self._loop().node
+
+    def follow(self) -> bool:
+        """Plans all that the sizes allow, and says whether that reached the graph's end."""
+        try:
+            while self._advance():
+                pass
+        except NotSteadyError:
+            raise
+        except DataflowError as error:
+            raise self._blamed(error) from error.__cause__
+        self.builder.recording.cause = None
+        return self.entries is self.root and self._is_at_end() and self.stopped_at is None
 
     def finish(self) -> Stage:
-        stopped_at = self.builder.follow(self.graph, self.first, self.entries, self.actions)
-        self.recording.cause = None
-        if self.request.purpose is Purpose.BOUND_STEP:
-            return self._bound_stage(stopped_at)
-        boundary = Boundary(self.request.engine, self.inputs, self.actions)
-        if stopped_at is None:
-            return self._stage(boundary, self._hand_on_outputs(boundary))
-        return self._stage_before(stopped_at, boundary)
-
-    def _stage(self, boundary: Boundary, handed_on: list[int]) -> Stage:
-        inputs = boundary.connect_inputs()
-        arena = plan_arena((), self.actions, (), self.request.engine.settings.reuse_memory)
-        external = [entry.tensor.nbytes for entry in inputs + boundary.results if entry.is_tensor]
-        return Stage(
-            self.start,
-            self.graph,
-            self.recording,
-            self.entries,
-            inputs,
-            self.actions,
-            boundary.results,
-            handed_on,
-            arena,
-            sum(external),
-        )
-
-    def _outputs(self) -> list[Entry]:
-        return [look_up(self.graph, self.entries, name) for name in self.graph.outputs]
-
-    def _hand_on_outputs(self, boundary: Boundary) -> list[int]:
-        detaches = self.request.purpose is not Purpose.SUBGRAPH
-        owned = {
-            entry: slot
-            for slot, (name, entry) in enumerate(self.inputs.items())
-            if name in self.start.owned
-        }
-        return [
-            owned.pop(entry) if entry in owned else boundary.add_result(name, entry, detaches)
-            for name, entry in zip(self.graph.outputs, self._outputs(), strict=True)
+        is_last = self.follow()
+        outputs = self._hand_on_outputs() if is_last else []
+        moves, releases = ([], []) if is_last else self._hand_on_values()
+        self.boundary.connect_inputs()
+        taken, results = list(self.inputs.taken.values()), self.boundary.results
+        feeds = [
+            one for slot, (_, one) in self.inputs.loaded.items() if self.numbering.is_feed(slot)
         ]
-
-    def _stage_before(self, node: Node, boundary: Boundary) -> Stage:
-        """The values that are still needed become results, unless they are inputs or constants."""
-        given = inputs_of(self.graph, self.entries, node)
-        is_barrier = not self.builder.waits_for_sizes(node, given)
-        position, reads = self.graph.positions[node], self.graph.last_reads
-        live = {name: one for name, one in self.entries.items() if reads.get(name, -1) >= position}
-        constants = {name: entry for name, entry in live.items() if entry.value is not None}
-        inputs = {name: slot for slot, name in enumerate(self.inputs)}
-        slots = {
-            name: inputs[name] if name in inputs else boundary.add_result(name, entry, False)
-            for name, entry in live.items()
-            if name not in constants
-        }
-        owned = {name for name in slots if name not in inputs and live[name].is_tensor}
-        specs = {name: live[name].spec for name in slots}
-        barrier_inputs: list[int | Array | None] = []
-        if is_barrier:
-            for name, entry in zip(node.inputs, given, strict=True):
-                barrier_inputs.append(None if entry is None else slots.get(name, entry.value))
-            for slot, name in enumerate(node.outputs, len(inputs) + len(boundary.results)):
-                slots[name], specs[name] = slot, self.graph.specs.get(name, UnknownSpec())
-            specs = {
-                name: spec
-                for name, spec in specs.items()
-                if name and reads.get(name, -1) > position
-            }
-        stage = self._stage(boundary, [slots[name] for name in specs])
-        if is_barrier:
-            stage.barrier, stage.barrier_inputs = node, barrier_inputs
-        stage.following = self._start_at(node.next if is_barrier else node, specs, constants, owned)
-        return stage
-
-    def _start_at(
-        self, node: Node | None, specs: dict[str, Spec], constants: Entries, owned: set[str]
-    ) -> Start:
-        sizes = {
-            name for name in specs if name in self.entries and self.entries[name].home is Home.SIZES
-        }
-        sizes = {name for name in sizes if not self.entries[name].has_recorded_sizes}
-        return Start(
-            self.graph,
-            node,
-            specs,
-            self.start.depth + 1,
-            constants,
-            frozenset(sizes),
-            frozenset(owned | self.start.owned),
-            read=tuple(position for position, name in enumerate(specs) if name in sizes),
-            sizes_vary=self.is_template,
-        )
-
-    def _bound_stage(self, stopped_at: Node | None) -> Stage:
-        """Where a size depends on data, it only holds the inputs, and has that `barrier`."""
-        inputs = list(self.inputs.values())
-        outputs = self._carry_over() if stopped_at is None else []
-        reuse = self.request.engine.settings.reuse_memory
-        arena = plan_arena(inputs, self.actions, inputs + outputs, reuse)
+        slots = [*self.inputs.taken, *(one.slot for one in results), *outputs, *self._barrier_slots]
+        following = self.entries.scope.place(self.position)
         return Stage(
-            self.start,
-            self.graph,
-            self.recording,
-            self.entries,
-            inputs,
+            self.root.graph,
+            self.builder.recording,
+            {name: entry for name, entry in self.root.items() if isinstance(name, str)},
+            taken,
             self.actions,
+            results,
+            plan_arena((), self.actions, (), self.request.engine.settings.reuse_memory),
+            self.boundary.added_bytes + sum(one.tensor.nbytes for one in feeds if one.is_tensor),
+            moves,
+            releases,
+            None if is_last else self.numbering.number_of(following),
             outputs,
-            handed_on=[],
-            arena=arena,
-            external_bytes=0,
-            barrier=stopped_at,
+            max(slots, default=-1) + 1,
+            self.stopped_at,
+            self._begins_in,
         )
 
-    def _carry_over(self) -> list[Entry]:
-        """Outputs first leave the inputs' buffers, so no carry changes what another one reads."""
-        buffers = {entry.buffer for entry in self.inputs.values()}
-        own = {}
-        for name, entry in zip(self.graph.outputs, self._outputs(), strict=True):
-            own[name] = entry.like() if entry.buffer in buffers else entry
-            if own[name] is not entry:
-                self.actions.append(self.builder.copy(entry, own[name], name))
-        for output, name in self.request.carry.items():
-            check_carry(output, own[output].spec, name, self.inputs[name].spec)
-            self.actions.append(self.builder.copy(own[output], self.inputs[name], name))
-        return [own[name] for name in self.graph.outputs]
+    def _is_at_end(self) -> bool:
+        return self.position == len(self.entries.graph)
+
+    def _loop(self) -> StagedLoop:
+        return StagedLoop(self.entries, self.builder, self.actions)
+
+    def _advance(self) -> bool:
+        """Goes one step further, and says whether the stage may go on from there."""
+        scope = self.entries.scope
+        if self.position == LOOP_TEST:
+            if self._loop().goes_on():
+                self.position = 0
+            else:
+                self._leave(self._loop().outputs())
+            return True
+        if not self._is_at_end():
+            return self._plan_node(scope.graph.chain[self.position])
+        if isinstance(scope.owner, If):
+            self._leave(self.entries.outputs())
+            return True
+        if scope.owner is not None:
+            self._loop().end_iteration(self.boundary)
+            self.position = LOOP_TEST
+        return False
+
+    def _leave(self, outputs: list[Entry]) -> None:
+        self.position = self.entries.scope.owner_position + 1
+        self.entries = self.entries.leave(outputs)
+
+    def _plan_node(self, node: Node) -> bool:
+        if self._brings_other_sizes(node):
+            return False
+        if self.builder.plan(node, self.entries, self.actions, enters_arms=True):
+            self.position += 1
+            return True
+        given = self.entries.inputs_of(node)
+        if isinstance(node, If) and (arm := self.builder.arm_taken(node, given)):
+            self.entries, self.position = self.entries.inside(self.position, arm), 0
+            return True
+        self.stopped_at = node
+        if self.builder.waits_for_sizes(node, given):
+            return False
+        if isinstance(node, Loop) and self.builder.runs_in_stages(node, given):
+            self.entries, self.position = self.entries.inside(self.position, "body"), LOOP_TEST
+            self._loop().begin(given)
+            return False
+        slots = [self.entries.slot_of(name) if name else None for name in node.outputs]
+        kept = [self._is_kept(self.entries, name) for name in node.outputs]
+        self.actions.append(Operation(Barrier(node, slots, kept), given, (None,)))
+        self._barrier_slots = [slot for slot in slots if slot is not None]
+        self.position += 1
+        return False
+
+    def _brings_other_sizes(self, node: Node) -> bool:
+        if self._origins is None:  # the first stage has no size that follows the data
+            return False
+        origins = self._origins_in(self.entries.graph)
+        waiting = [name for name in node.inputs if name in origins and name not in self.entries]
+        if self._origins and any(origins[name] not in self._origins for name in waiting):
+            return True
+        self._origins |= {origins[name] for name in node.inputs + node.outputs if name in origins}
+        return False
+
+    def _blamed(self, error: DataflowError) -> DataflowError:
+        """With the nodes that the stage is inside, outermost first."""
+        scope: Scope | None = self.entries.scope
+        while scope is not None and scope.owner is not None:
+            error, scope = blame(scope.owner, error), scope.outer
+        return error
+
+    def _is_kept(self, entries: ScopedEntries, name: object) -> bool:
+        """Whether it is an output of the run, and so is made as the caller is to get it."""
+        return entries is self.root and name in self._output_names
+
+    def _hand_on_outputs(self) -> list[int]:
+        """What an earlier stage made is returned as it is, but only once."""
+        root, is_kept = self.root, self.request.purpose is not Purpose.SUBGRAPH
+        planned = {name for name in root if name not in root.loaded}
+        made_earlier = (self._output_names & root.graph.producers.keys()) - planned
+        slots, copied = [], []
+        for position, name in enumerate(root.graph.outputs):
+            if name in made_earlier:
+                made_earlier.remove(name)
+                slots.append(root.slot_of(name))
+            else:
+                slots.append(root.slot_of(("output", position)))
+                copied.append((slots[-1], name, root[name]))
+        for slot, name, entry in copied:
+            self.boundary.add_result(slot, name, entry, is_kept, is_last=True)
+        return slots
+
+    def _hand_on_values(self) -> tuple[list[tuple[int, int]], list[int]]:
+        """Makes results of the new values that are still needed. Gives the moves and releases."""
+        moves, dead = [], set(self.inputs.loaded)
+        for entries, name in list(self.entries.needed_from(self.position)):
+            slot, entry = entries.slot_of(name), entries[name]
+            dead.discard(slot)
+            if entries.loaded.get(name) is entry:
+                continue
+            if slot in self.inputs.taken:  # its old value is read until the stage ends
+                moves.append((self.numbering.spare_for(slot), slot))
+                slot = moves[-1][0]
+            label = name if isinstance(name, str) else name[0]
+            self.boundary.add_result(slot, label, entry, self._is_kept(entries, name), False)
+        return moves, sorted(slot for slot in dead if not self.numbering.is_feed(slot))
 
 
-def check_carry(output: str, made: Spec, name: str, taken: Spec) -> None:
-    if type(made) is not type(taken) or (isinstance(made, TensorSpec) and made != taken):
-        raise FeedError(
-            f"output {output!r} is {made}, so it cannot be carried to {name!r}, {taken}"
-        )
+def _needs_fallback(request: Request, inputs: Inputs) -> bool:
+    """Takes in every feed, since the graph's assumptions may be about any of them."""
+    declared = request.graph.inputs
+    specs = [inputs.spec_in(slot, one, is_feed=True) for slot, one in enumerate(declared.values())]
+    if request.fallback_graph is None:
+        return False
+    return not fits(request.graph, specs, lambda name: inputs.truth_in([*declared].index(name)))

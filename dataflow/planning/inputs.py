@@ -1,118 +1,141 @@
-"""A stage's inputs as entries, with their sizes recorded where the plan is to be a template."""
+"""The slots that a stage reads, as entries whose sizes are recorded."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
 
-from dataflow.planning.signature import READABLE, Signature
-from dataflow.planning.stage import Start
-from tensor_map.dimensions import Expression, Recorded, depends_on_data
-from tensor_map.dtypes import BOOL, Array, DType
+from dataflow.planning.stage import Frame, Input
+from tensor_map.dimensions import Expression, depends_on_data
+from tensor_map.dtypes import BOOL, INT32, INT64, Array
 from tensor_map.entries import Buffer, Entry
-from tensor_map.recording import Recording, is_recorded, value_of
-from tensor_map.specs import SMALL, MapSpec, Spec, TensorSpec
+from tensor_map.recording import Recording
+from tensor_map.specs import SMALL, MapSpec, Spec, TensorSpec, spec_of
 
-
-class NeedsElements(Exception):
-    """A plan must be begun again, from a signature that has this input's elements."""
-
-    def __init__(self, position: int) -> None:
-        self.position = position
+#: Plans read the elements of small tensors of these dtypes, and of no others.
+READABLE = (INT64, INT32, BOOL)
 
 
 class Inputs:
-    """Without a `recording`, every size is plain. It adds numbers in `Signature.split`'s order."""
+    """Unless the plan `is_template`, every size is fixed. For a listing the frame holds specs.
+
+    A hint is what a shape pass said of a value. It may be wrong, so it only chooses the guards.
+    """
 
     def __init__(
-        self, start: Start, signature: Signature, recording: Recording | None, may_read: bool
+        self, frame: Frame, recording: Recording, is_template: bool, may_read: bool
     ) -> None:
+        self._frame = frame
         self._recording = recording
+        self._is_template = is_template
         self._may_read = may_read
-        self._shared: dict[Hashable, int] = {}
+        self.taken: dict[int, Input] = {}
+        #: By slot, each value's name and the entry that the stage's actions use.
+        self.loaded: dict[int, tuple[str, Entry]] = {}
+        self._specs: dict[int, Spec] = {}
         self._elements: dict[int, Array] = {}
-        self._positions: dict[Buffer | None, int] = {}
-        self.specs: list[Spec] = []
-        for expected, given in zip(start.inputs.values(), signature.types, strict=True):
-            if isinstance(given, tuple):
-                self.specs.append(self._tensor_spec(expected, *given))
-            else:  # a dict does not tell its dtypes
-                self.specs.append(expected if isinstance(expected, MapSpec) else given)
-        for position, elements in signature.elements:
-            self._elements[position] = self._recorded_elements(position, elements)
+        self._slots: dict[Buffer | None, int] = {}
+        self._shared: dict[Hashable, int | None] = {}
 
-    def entries(self, start: Start, symbolic_specs: dict[str, Spec]) -> dict[str, Entry]:
-        entries = {}
-        for position, (name, spec) in enumerate(zip(start.inputs, self.specs, strict=True)):
-            if name in start.sizes:
-                assert isinstance(spec, TensorSpec)
-                spec = TensorSpec.of_sizes(self._elements[position].reshape(spec.shape), spec.dtype)
-            entries[name] = Entry(spec, symbolic_specs.get(name))
-            if name not in start.sizes:
-                self._positions[entries[name].buffer] = position
-        return entries
+    def spec_in(self, slot: int, hint: Spec | None, is_feed: bool = False) -> Spec:
+        if slot not in self._specs:
+            value = self._frame[slot]
+            spec = value if isinstance(value, Spec) else spec_of(value)
+            if isinstance(spec, TensorSpec):
+                self._specs[slot] = self._tensor_spec(slot, spec, hint, is_feed)
+            else:  # a dict does not tell its dtypes
+                self._specs[slot] = hint if isinstance(hint, MapSpec) else spec
+                self.taken[slot] = Input(slot, spec)
+        return self._specs[slot]
+
+    def load(self, slot: int, name: str, hint: Spec | None) -> Entry:
+        entry = Entry(self.spec_in(slot, hint), hint)
+        self._slots[entry.buffer] = slot
+        self.loaded[slot] = (name, entry)
+        if isinstance(hint, TensorSpec) and hint.symbols is not None and self.can_read(entry):
+            self._read(slot, hint.symbols.ravel().tolist())
+            return self.with_elements(entry)
+        return entry
+
+    def holds(self, entry: Entry) -> bool:
+        """Whether it is an input, or a view of one."""
+        return entry.buffer in self._slots
 
     def could_read(self, entry: Entry) -> bool:
         """Whether a stage that had this value as an input could read its elements."""
-        if not self._may_read or entry.dtype not in READABLE or entry.has_recorded_sizes:
+        if not self._may_read or entry.dtype not in READABLE:
             return False
-        return entry.size <= SMALL
+        return (entry.rank <= 1 or not entry.has_recorded_sizes) and entry.size <= SMALL
 
     def can_read(self, entry: Entry) -> bool:
         """Whether it is a small input, or a view of one."""
-        buffer = entry.buffer
-        if buffer is None or buffer not in self._positions or is_recorded(buffer.count):
-            return False
-        return self.could_read(entry) and buffer.count <= SMALL
+        slot = self._slots.get(entry.buffer)
+        return slot is not None and self.could_read(self.loaded[slot][1])
 
     def with_elements(self, entry: Entry) -> Entry:
         """For an entry that it `can_read`."""
-        position = self._positions[entry.buffer]
-        if position not in self._elements:
-            raise NeedsElements(position)
-        elements = self._elements[position][entry.start : entry.start + entry.size]
-        spec = TensorSpec.of_sizes(elements.reshape(entry.shape), entry.dtype)
+        fix = self._recording.fix
+        start, shape = fix(entry.start), list(map(fix, entry.shape))
+        elements = self._read(self._slots[entry.buffer])[start : start + math.prod(shape)]
+        spec = TensorSpec.of_sizes(elements.reshape(shape), entry.dtype)
         return Entry(spec, entry.symbolic_spec)
 
-    def truth_of(self, position: int) -> bool | None:
+    def truth_in(self, slot: int) -> bool | None:
         """The one element of a boolean input; None where the plan must serve both."""
-        if not self._may_read:
-            return None
-        if position not in self._elements:
-            raise NeedsElements(position)
-        return bool(self._elements[position].item())
+        return bool(self._read(slot).item()) if self._may_read else None
 
-    def _tensor_spec(self, expected: Spec, dtype: DType, shape: tuple[int, ...]) -> TensorSpec:
-        hints: tuple[object, ...] = (None,) * len(shape)
-        if isinstance(expected, TensorSpec) and expected.rank == len(shape):
-            hints = expected.shape
-        return TensorSpec(dtype, tuple(map(self._size, shape, hints)))
+    def _tensor_spec(
+        self, slot: int, given: TensorSpec, hint: Spec | None, is_feed: bool
+    ) -> TensorSpec:
+        hints: tuple[object, ...] = (None,) * given.rank
+        if isinstance(hint, TensorSpec) and hint.rank == given.rank:
+            hints = hint.shape
+        follow_data = [not is_feed and _may_follow_data(one) for one in hints]
+        sizes = [
+            self._recording.add_input(value, 0, from_data)
+            for value, from_data in zip(given.concrete_shape, follow_data, strict=True)
+        ]
+        self.taken[slot] = Input(slot, given.dtype, tuple(map(self._recording.register_of, sizes)))
+        shape = []
+        for size, size_hint, from_data in zip(sizes, hints, follow_data, strict=True):
+            # Nearly every rule treats a 0 apart. But a Concat of many counts must not ask each.
+            is_zero = not from_data and size == 0
+            shape.append(0 if is_zero else self._simplest(size, size_hint))
+        return TensorSpec(given.dtype, tuple(shape))
 
-    def _size(self, value: int, hint: object) -> int:
-        """A 0 or 1 is plain, since nearly every rule treats it apart. Others may later be 1."""
-        if self._recording is None:
-            return value
-        size = self._recording.add_input(value)
-        if value < 2 or (type(hint) is int and hint == value):
+    def _simplest(self, size: int, hint: object) -> int:
+        """Sizes that are declared alike, such as a decoder's caches' lengths, become one size."""
+        if not self._is_template or (type(hint) is int and size == hint):
             return self._recording.fix(size)
-        self._recording.keep_at_least(size, 1)
-        formula = hint.formula if isinstance(hint, Recorded) else hint
-        if not isinstance(formula, Expression):
+        if not isinstance(hint, Expression):
             return size
-        # Sizes that are declared alike, such as the lengths of a decoder's caches, become one size
-        # where they are equal. If they ever differ, that costs one more plan.
-        earlier = self._shared.setdefault(
-            formula if depends_on_data(formula) else str(formula), size
-        )
-        return earlier if value_of(earlier) == value and earlier == size else size
+        key = hint if depends_on_data(hint) else str(hint)
+        earlier = self._shared.setdefault(key, size)
+        if earlier is not None and earlier == size:
+            return earlier
+        self._shared[key] = None  # the name misleads, and to ask again would multiply the plans
+        return size
 
-    def _recorded_elements(self, position: int, elements: tuple[int, ...]) -> Array:
-        spec = self.specs[position]
-        assert isinstance(spec, TensorSpec)
-        if self._recording is None:
-            return np.array(elements, object)
-        recorded = [self._recording.add_input(int(element)) for element in elements]
-        if spec.dtype == BOOL:
-            recorded = [bool(element) for element in recorded]
-        return np.array(recorded, object)
+    def _read(self, slot: int, hints: list[object] | None = None) -> Array:
+        if slot not in self._elements:
+            spec, recording = self._specs[slot], self._recording
+            assert isinstance(spec, TensorSpec)
+            values = self._frame[slot].ravel().tolist()
+            recording.fix(math.prod(spec.concrete_shape))
+            if hints is None or len(hints) != len(values):
+                hints = [None] * len(values)
+            sizes = [
+                recording.add_input(int(value), from_data=_may_follow_data(hint))
+                for value, hint in zip(values, hints, strict=True)
+            ]
+            registers = tuple(map(recording.register_of, sizes))
+            self.taken[slot] = self.taken[slot]._replace(elements=registers)
+            known = map(bool, sizes) if spec.dtype == BOOL else map(self._simplest, sizes, hints)
+            self._elements[slot] = np.array(list(known), object)
+        return self._elements[slot]
+
+
+def _may_follow_data(hint: object) -> bool:
+    return hint is None or (isinstance(hint, Expression) and depends_on_data(hint))

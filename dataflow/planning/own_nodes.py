@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from nodes.node import Node, Step
 from nodes.support.subgraphs import Subgraph
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError
+from tensor_map.mapping import TensorMap
 from tensor_map.specs import Spec
 
 
@@ -43,19 +44,40 @@ class Refusal(Node):
         return step
 
 
+class Callback(Node):
+    """A step that is given the whole tensor map, and finds its arrays there on each run."""
+
+    def __init__(self, call: Callable[[TensorMap], None]) -> None:
+        super().__init__("Callback", (), ())
+        self.call = call
+
+
+class Barrier(Node):
+    """Runs a node whose output sizes only running it can tell, and puts its outputs in `slots`.
+
+    Those that are `kept` go to the caller, so they share memory with nothing.
+    """
+
+    def __init__(self, node: Node, slots: Sequence[int | None], kept: Sequence[bool]) -> None:
+        super().__init__(node.op_type, (), ())
+        self.originals = node.originals or (node,)
+        self.node, self.slots, self.kept = node, slots, kept
+
+
 class CountIteration(Node):
-    """Sets a loop's counter to zero, or else adds one, and says whether the body is to run."""
+    """Adds one to a loop's counter, and says whether the body is to run."""
 
-    def __init__(self, owner: Node, is_first: bool) -> None:
-        super().__init__(owner.op_type, ["limit", "condition"], ["counter", "goes_on"])
+    def __init__(self, owner: Node) -> None:
+        super().__init__(owner.op_type, ["limit", "condition", "previous"], ["counter", "goes_on"])
         self.originals = owner.originals or (owner,)
-        self.is_first = is_first
 
-    def bind(self, limit: Array, condition: Array, *, outputs: tuple[Array, Array]) -> Step:
+    def bind(
+        self, limit: Array, condition: Array, previous: Array, *, outputs: tuple[Array, Array]
+    ) -> Step:
         counter, goes_on = outputs
 
         def step() -> None:
-            count = 0 if self.is_first else counter.item() + 1
+            count = previous.item() + 1
             counter.fill(count)
             goes_on.fill(condition.item() and count < limit.item())
 

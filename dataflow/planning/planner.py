@@ -1,31 +1,35 @@
-"""Finds the stage for some inputs: an exact one, a template that they fit, or else a new one."""
+"""Plans a graph's stages as runs come to need them, and keeps them by where they begin."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from dataflow.failures import reported_as
+from dataflow.graph.graph import Graph
 from dataflow.planning.actions import flatten
-from dataflow.planning.drafting import Draft, Request
-from dataflow.planning.inputs import NeedsElements
-from dataflow.planning.signature import Signature
-from dataflow.planning.stage import Stage, Start
-from dataflow.steady_state import NotSteadyError, announce
+from dataflow.planning.bound_stage import BoundStage, finish_bound
+from dataflow.planning.drafting import Draft
+from dataflow.planning.inputs import Inputs
+from dataflow.planning.matching import replay
+from dataflow.planning.origins import origins_in
+from dataflow.planning.places import Numbering
+from dataflow.planning.request import Purpose, Request
+from dataflow.planning.stage import Frame, Stage
+from dataflow.planning.stage_builder import StageBuilder
+from dataflow.steady_state import NotSteadyError, announce, is_forbidden
 from nodes.node import Node
-from tensor_map.caching import BoundedCache
 from tensor_map.collection import collector_paused
+from tensor_map.errors import ExecutionError
 from tensor_map.interruptions import reraise_interruption
-from tensor_map.recording import Guard, Recording, Replayed
+from tensor_map.recording import Guard, Recording
 
 PLAN_BUDGET = 32 << 20  # bytes of plans kept for each graph
-_MOST_TEMPLATES = 16  # for inputs of one kind; each is tried in turn
-
-
-class _Kept(NamedTuple):
-    stage: Stage
-    cost: int  # about how many bytes it takes
+_MOST_AT_A_PLACE = 128  # each is tried in turn
+_LEAST_AT_A_PLACE = 4  # that stay, whatever they cost
 
 
 class Planner:
@@ -35,57 +39,90 @@ class Planner:
         self.request = request
         self.engine = request.engine
         self.graph = request.graph
-        self.start = Start(self.graph, self.graph.first, self.graph.inputs)
-        #: By start, and then by a signature or by the kind of inputs that templates share.
-        self._kept: BoundedCache[tuple[Start, Hashable], list[_Kept]] = BoundedCache(PLAN_BUDGET)
+        self.numbering = Numbering(list(self.graph.inputs))
+        #: By the number of their place, oldest first, each with about how many bytes it takes.
+        self._kept: dict[int, dict[Stage, int]] = {}
+        self._origins: dict[Graph, dict[str, Node]] = {}
 
-    def stage(self, start: Start, signature: Signature) -> tuple[Stage, Replayed]:
-        """The stage, and what its recorded sizes are here. It may raise `NeedsElements`."""
-        if exact := self._kept.get((start, signature)):
-            return exact[0].stage, exact[0].stage.recording.as_recorded()
-        kind, numbers = signature.split()
-        templates, reason = self._kept.get((start, kind)) or [], "these are the first such inputs"
-        for template in templates:
-            replayed = template.stage.recording.replay(numbers)
-            if not isinstance(replayed, Guard):
-                return template.stage, replayed
-            reason = f"a guard of {replayed.cause or 'the inputs'} fails: {replayed.condition}"
-        announce("planning", reason)
-        kept = (
-            self._template(start, signature) if start.sizes_vary else self._plan(start, signature)
-        )
-        start.sizes_vary = True
-        if kept.stage.recording.is_template:
-            templates = [kept, *templates[: _MOST_TEMPLATES - 1]]
-            while sum(one.cost for one in templates) > PLAN_BUDGET and len(templates) > 2:
-                templates.pop()
-            self._kept.put((start, kind), templates, sum(one.cost for one in templates))
-        if kept.stage.pinned_by or not kept.stage.recording.is_template:
-            self._kept.put((start, signature), [kept], kept.cost)
-        return kept.stage, kept.stage.recording.as_recorded()
+    def stages_at(self, place: int) -> list[Stage]:
+        """Any that take the same inputs give the same bits. An earlier one may have more views."""
+        return list(self._kept.get(place, ()))
 
-    def _template(self, start: Start, signature: Signature) -> _Kept:
+    @reported_as(ExecutionError, "planning for these inputs")
+    def plan(self, place: int, frame: Frame) -> Stage:
+        """A new stage, for a frame that none of those at this place can take."""
+        if is_forbidden("planning"):
+            announce("planning", self._why_none_fits(place, frame))
         recording = Recording()
+        is_template = place in self._kept or not self.request.starts_exact
         try:
-            return self._plan(start, signature, recording)
-        except (NeedsElements, NotSteadyError):
+            stage, cost = self._plan(place, frame, recording, is_template)
+        except NotSteadyError:
             raise
         except Exception as error:  # if the inputs are at fault, the exact plan says why
             reraise_interruption(error)
-            cause = recording.cause
-        kept = self._plan(start, signature)
-        kept.stage.pinned_by = [cause] if isinstance(cause, Node) else []
-        return kept
+            stage = None
+        if stage is None:
+            stage, cost = self._plan(place, frame, Recording(), is_template=False)
+            stage.pinned_by = [recording.cause] if isinstance(recording.cause, Node) else []
+        self._keep(place, stage, cost)
+        return stage
 
-    def _plan(self, start: Start, signature: Signature, template: Recording | None = None) -> _Kept:
-        recording = template or Recording()
-        # Weights that are packed may hold anything, so NumPy is kept quiet.
-        with recording.active(), np.errstate(all="ignore"), collector_paused():
-            stage = Draft(self.request, start, signature, recording, template is not None).finish()
-            causes = [guard.cause for guard in recording.guards if guard.pins]
+    @reported_as(ExecutionError, "planning for these inputs")
+    def plan_bound(self, values: Sequence[Any], carry: Mapping[str, str]) -> BoundStage:
+        """For just these shapes. `carry` maps outputs to the inputs that they become."""
+        announce("planning", "a step is being bound")
+        with self._drafting(0, values, Recording(), is_template=False) as draft:
+            bound = finish_bound(draft, carry)
+            self.engine.encode(bound.stage)
+        return bound
+
+    def _plan(
+        self, place: int, frame: Frame, recording: Recording, is_template: bool
+    ) -> tuple[Stage, int]:
+        with self._drafting(place, frame, recording, is_template) as draft:
+            stage = draft.finish()
+            causes = [guard.cause for guard in recording.guards.values() if guard.pins]
             stage.pinned_by = [cause for cause in dict.fromkeys(causes) if isinstance(cause, Node)]
             if self.request.adapt is not None:
                 self.request.adapt(stage)
-            table_bytes = min(self.engine.encode(stage), PLAN_BUDGET // _MOST_TEMPLATES)
+            table_bytes = min(self.engine.encode(stage), PLAN_BUDGET // 16)
         steps = sum(1 for _ in flatten(stage.actions))
-        return _Kept(stage, 2000 + 500 * len(stage.entries) + 1500 * steps + table_bytes)
+        return stage, 2000 + 500 * len(stage.entries) + 1500 * steps + table_bytes
+
+    @contextmanager
+    def _drafting(
+        self, place: int, frame: Frame, recording: Recording, is_template: bool
+    ) -> Iterator[Draft]:
+        may_read = self.request.purpose in (Purpose.RUN, Purpose.SUBGRAPH)
+        # Weights that are packed may hold anything, so NumPy is kept quiet.
+        with recording.active(), np.errstate(all="ignore"), collector_paused():
+            inputs = Inputs(frame, recording, is_template, may_read)
+            compiles_ahead = is_template and place not in self._kept
+            builder = StageBuilder(self.engine, inputs, recording, compiles_ahead)
+            start = self.numbering.place(place)
+            yield Draft(self.request, self.numbering, start, builder, self._origins_in)
+
+    def _origins_in(self, graph: Graph) -> dict[str, Node]:
+        if graph not in self._origins:
+            self._origins[graph] = origins_in(graph)
+        return self._origins[graph]
+
+    def _keep(self, place: int, stage: Stage, cost: int) -> None:
+        """Over the budget, the oldest go from wherever there are most. No dict here is changed."""
+        kept = [*self._kept.get(place, {}).items(), (stage, cost)]
+        self._kept[place] = dict(kept[-_MOST_AT_A_PLACE:])
+        while len(kept) > _LEAST_AT_A_PLACE:
+            places = self._kept.copy()
+            fullest = max(places, key=lambda number: len(places[number]))
+            kept = list(places[fullest].items())
+            if sum(sum(costs.values()) for costs in places.values()) <= PLAN_BUDGET:
+                return
+            del kept[0]
+            self._kept[fullest] = dict(kept)
+
+    def _why_none_fits(self, place: int, frame: Frame) -> str:
+        for stage in reversed(self.stages_at(place)):
+            if isinstance(guard := replay(stage, frame), Guard):
+                return f"a guard of {guard.cause or 'the inputs'} fails: {guard.condition}"
+        return "these are the first such inputs"

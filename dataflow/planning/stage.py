@@ -1,73 +1,91 @@
-"""A stage: the part of a chain whose sizes are known at one time, as a function on values."""
+"""A stage: the part of a chain whose sizes are known at one time, as a function on slots."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import enum
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from dataflow.graph.graph import Graph
 from dataflow.planning.actions import Action
-from dataflow.planning.arena import ArenaPlan
+from dataflow.planning.own_nodes import Barrier
 from nodes.node import Node
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
+from tensor_map.layout import ArenaPlan
 from tensor_map.recording import Recording
 from tensor_map.specs import Spec
 
+#: A tensor's dtype, or any other value's spec.
+Kind: TypeAlias = DType | Spec
 
-@dataclass(eq=False)
-class Start:
-    """Where stages begin: at `node`, with a value for each of `inputs`.
 
-    In those specs, a plain integer is a size that is not expected to change.
-    """
+class Frame(Protocol):
+    """A run's values by slot: the feeds, what stages hand to each other, and the outputs."""
 
-    graph: Graph
-    node: Node | None
-    inputs: Mapping[str, Spec]
-    depth: int = 0  # how many stages come before
-    constants: Mapping[str, Entry] = field(default_factory=dict)  # that those have folded
-    sizes: frozenset[str] = frozenset()  # the inputs that hold sizes, whose elements plans follow
-    owned: frozenset[str] = frozenset()  # the inputs that are new arrays, and so may be returned
-    #: The positions of the inputs whose elements a plan reads. It grows as plans ask for them.
-    read: tuple[int, ...] = ()
-    #: Until it is set, the next plan from here is exact: most models only ever see one shape.
-    sizes_vary: bool = False
+    def __getitem__(self, slot: int, /) -> Any: ...
+
+
+class Input(NamedTuple):
+    """What a stage asks of a slot. `shape` and `elements` are the registers that it loads."""
+
+    slot: int
+    kind: Kind
+    shape: tuple[int, ...] = ()
+    elements: tuple[int, ...] = ()
+
+
+class Storage(enum.Enum):
+    BYTES = "numbers that only later stages read"
+    OBJECT = "an array, a list or a dict, which Python can be given"
+    GROWING = "numbers that begin with those that the slot already holds"
+
+
+class Result(NamedTuple):
+    """The entry's buffer is external, and names the slot."""
+
+    entry: Entry
+    storage: Storage
+    nbytes: int
+
+    @property
+    def slot(self) -> int:
+        assert self.entry.buffer is not None
+        return self.entry.buffer.index
 
 
 @dataclass(eq=False)
 class Stage:
-    """It takes a value for each of its `inputs`, and makes one for each of its `results`.
+    """It serves all `inputs` that meet its recording's guards.
 
-    It ends with the graph, or before a node whose output sizes depend on data. That node either
-    begins the `following` stage, which reads the sizes, or is the `barrier`, which runs between
-    the two. `barrier_inputs` and `handed_on` count through the inputs, then the results, then the
-    barrier's outputs. What is handed on is the following stage's inputs, or the graph's outputs.
-
-    A stage with recorded sizes is a template: it serves all inputs that meet its guards.
+    To run it is to make room for its `results`, do its `actions`, make its `moves` (from one slot
+    to another), and empty the slots in `releases`. The run goes on at the place numbered
+    `following`; without one it ends, and `outputs` are the slots that it returns.
     """
 
-    start: Start
     graph: Graph
     recording: Recording
-    entries: dict[str, Entry]
-    inputs: list[Entry]
+    entries: dict[str, Entry]  # of the outermost graph
+    inputs: list[Input]
     actions: list[Action]
-    results: list[Entry]
-    handed_on: list[int]
+    results: list[Result]
     arena: ArenaPlan
-    external_bytes: int  # of the inputs and results
-    following: Start | None = None
-    barrier: Node | None = None
-    barrier_inputs: list[int | Array | None] = field(default_factory=list)
+    external_bytes: int = 0  # of the feeds that it reads, and the results that it adds
+    moves: list[tuple[int, int]] = field(default_factory=list)
+    releases: list[int] = field(default_factory=list)
+    following: int | None = None
+    outputs: list[int] = field(default_factory=list)
+    slot_count: int = 0  # more than any slot that it names
+    #: The node that it could not plan, because a size in it depends on data.
+    stopped_at: Node | None = None
+    #: The Loop that it begins inside, which is named if memory runs out.
+    loop: Node | None = None
     #: The nodes that make each new size plan again.
     pinned_by: list[Node] = field(default_factory=list)
-    encoding: Any = None  # what the engine has made of the actions
+    encoding: Any = None  # what the engine has made of all this
 
     @property
-    def gives_outputs(self) -> bool:
-        """Whether its results are the graph's outputs, in order."""
-        first = len(self.inputs)
-        in_order = list(range(first, first + len(self.results)))
-        return self.following is None and self.handed_on == in_order
+    def barrier(self) -> Node | None:
+        """The node that it ends by running in Python, since only that tells its sizes."""
+        nodes = (action.node for action in self.actions)
+        return next((node.node for node in nodes if isinstance(node, Barrier)), None)

@@ -11,9 +11,9 @@ from typing import Any
 
 from dataflow.pickles import options_state
 from dataflow.stand_in.values import OrtValue
-from nodes.control_flow.stopping import stopped_by
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError, ModelError
+from tensor_map.stopping import alert_runs, stopped_by
 
 _SHRINKING_ENTRY = "memory.enable_memory_arena_shrinkage"
 
@@ -134,6 +134,11 @@ class RunOptions:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(options_state(RunOptions(), state))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "terminate" and value:
+            alert_runs()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = _checked_entry(key, value)

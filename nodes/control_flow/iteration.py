@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -69,32 +69,40 @@ class Iteration(SubgraphNode):
 
     def nothing_scanned(self, position: int, specs: BodySpecs, axis: int = 0) -> Array:
         """The scan output for the body's output at `position`, after no iteration."""
+        spec = self.empty_scan_spec(position, specs, axis)
+        return np.empty(spec.concrete_shape, spec.dtype)
+
+    def empty_scan_spec(self, position: int, specs: BodySpecs, axis: int = 0) -> TensorSpec:
         candidates = (specs.outputs[position], *self.body.declared_outputs[position:][:1])
         for spec in candidates:
             if isinstance(spec, TensorSpec):
                 shape = [size if is_number(size) else 0 for size in spec.shape]
                 shape.insert(normalize_axis(axis, spec.rank + 1), 0)
-                return np.empty(shape, spec.dtype)
+                return spec.with_shape(shape)
         for spec in candidates:
             if isinstance(spec, UnknownSpec) and spec.dtype is not None:
-                return np.empty(0, spec.dtype)
+                return TensorSpec(spec.dtype, (0,))
         raise ExecutionError("the body never ran, and the type of a scan output is not declared")
 
 
 class Scanned:
-    """Collects the iterations' scan outputs, within the memory limit."""
+    """Collects the iterations' scan outputs, within the memory limit.
 
-    def __init__(self, count: int, memory_limit: int) -> None:
+    The items of those that are `joined` may differ in length.
+    """
+
+    def __init__(self, count: int, memory_limit: int, joined: Collection[int] = ()) -> None:
+        self.joined = joined
         self.items: list[list[Array]] = [[] for _ in range(count)]
         self.memory_limit = memory_limit
         self.nbytes = 0
 
     def add(self, values: Sequence[Any]) -> None:
-        for items, value in zip(self.items, values, strict=True):
-            first = items[0] if items else value
+        for number, (items, value) in enumerate(zip(self.items, values, strict=True)):
+            first, free = items[0] if items else value, int(number in self.joined)
             if not isinstance(value, np.ndarray):
                 raise ExecutionError("a scan output must be a tensor")
-            if value.shape != first.shape or value.dtype != first.dtype:
+            if value.shape[free:] != first.shape[free:] or value.dtype != first.dtype:
                 raise ExecutionError(
                     f"a scan output changes from {spec_of(first)} to {spec_of(value)} "
                     f"on iteration {len(items)}"

@@ -17,7 +17,6 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
-from nodes.control_flow.stopping import check_not_stopped
 from nodes.registry import implements
 from nodes.support.partial_specs import require_scalar
 from nodes.support.subgraphs import Subgraph
@@ -28,6 +27,7 @@ from tensor_map.dtypes import BOOL, INT64, Array
 from tensor_map.errors import ExecutionError, ModelError
 from tensor_map.memory import check_memory
 from tensor_map.specs import Spec, TensorSpec, freeze, spec_of
+from tensor_map.stopping import check_not_stopped
 
 _CHECKS_PER_DOUBLING = 16  # of a carried sequence's length; each check walks the whole sequence
 
@@ -35,6 +35,16 @@ _CHECKS_PER_DOUBLING = 16  # of a carried sequence's length; each check walks th
 @implements("Loop")
 class Loop(Iteration):
     """The body's condition ends the loop even where the node is given none, as in onnxruntime."""
+
+    _joined: frozenset[int] = frozenset()
+
+    @property
+    def joined(self) -> frozenset[int]:
+        """The scan outputs, by number, whose items are put end to end instead of being stacked.
+
+        Only a pass makes such an output, and its items have an axis.
+        """
+        return self._joined
 
     def check_subgraphs(self, inputs: Sequence[str]) -> None:
         carried = inputs[2:]
@@ -58,12 +68,16 @@ class Loop(Iteration):
         scanned = specs.outputs[1 + len(initial) :]
         stops_early = not _is_true(specs.outputs[0]) or not (not condition or _is_true(condition))
         count = size_from_data() if stops_early or not scanned else _trip_count(limit)
-        return (*specs.carried, *[stacked_spec(spec, count) for spec in scanned])
+        collected = [
+            _joined_spec(spec) if number in self.joined else stacked_spec(spec, count)
+            for number, spec in enumerate(scanned)
+        ]
+        return (*specs.carried, *collected)
 
     def compute(self, *inputs: Any) -> tuple[Any, ...]:
         limit, condition, carried, captures = self.parts(inputs)
         first_scanned = 1 + len(carried)
-        scanned = Scanned(len(self.body.outputs) - first_scanned, self._memory_limit)
+        scanned = Scanned(len(self.body.outputs) - first_scanned, self._memory_limit, self.joined)
         run, (counter, true) = self.runner(self.body), self.leading_inputs()
         most = sys.maxsize if limit is None else limit.item()
         goes_on, count = condition is None or condition.item(), 0
@@ -81,10 +95,21 @@ class Loop(Iteration):
         if not count:  # an optional must not hold on to the arena
             carried = [one.copy() if isinstance(one, np.ndarray) else one for one in carried]
         if count or not scanned.items:
-            return (*carried, *map(stack, scanned.items))
-        specs = self._body_specs(list(map(spec_of, carried)), list(map(known_spec, captures)))
-        positions = range(first_scanned, len(self.body.outputs))
-        return (*carried, *[self.nothing_scanned(position, specs) for position in positions])
+            collected = [
+                np.concatenate(items) if number in self.joined else stack(items)
+                for number, items in enumerate(scanned.items)
+            ]
+            return (*carried, *collected)
+        specs = self.empty_scan_specs(list(map(spec_of, carried)), list(map(known_spec, captures)))
+        return (*carried, *[np.empty(spec.concrete_shape, spec.dtype) for spec in specs])
+
+    def empty_scan_specs(self, carried: list[Spec], captures: list[Spec]) -> list[TensorSpec]:
+        """The scan outputs after no iteration."""
+        body_specs, empty = self._body_specs(carried, captures), []
+        for number, position in enumerate(range(1 + len(carried), len(self.body.outputs))):
+            spec = self.empty_scan_spec(position, body_specs)
+            empty.append(spec.with_shape((0, *spec.shape[2:])) if number in self.joined else spec)
+        return empty
 
     def parts(self, inputs: Sequence[Any]) -> tuple[Any, Any, list[Any], list[Any]]:
         """The trip count, the condition, the carried values and the captured ones."""
@@ -109,6 +134,12 @@ class Loop(Iteration):
         items = [item for value in carried if isinstance(value, list) for item in value]
         check_memory(bytes_held(items), self._memory_limit, "holding its carried sequences")
         return len(items)
+
+
+def _joined_spec(item: Spec) -> Spec:
+    if isinstance(item, TensorSpec):
+        item = item.with_shape(item.shape[1:])
+    return stacked_spec(item, size_from_data())
 
 
 def _is_true(spec: Spec) -> bool:

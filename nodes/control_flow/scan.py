@@ -16,7 +16,6 @@ from nodes.control_flow.iteration import (
     stack,
     stacked_spec,
 )
-from nodes.control_flow.stopping import check_not_stopped
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import tensor_dtype
@@ -27,6 +26,7 @@ from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError, ExecutionError, ModelError
 from tensor_map.memory import check_memory
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
+from tensor_map.stopping import check_not_stopped
 
 
 class Scanning(Iteration):

@@ -1,4 +1,4 @@
-"""NonMaxSuppression in two parts, of which the one that does the work has outputs of known size."""
+"""The part of NonMaxSuppression that does the work, and has outputs of known size."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nodes.node import Node, Step
 from nodes.vision.regions import NonMaxSuppression
-from tensor_map.dimensions import maximum, minimum, size_from_data
+from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import INT64, Array
 from tensor_map.specs import TensorSpec
 
@@ -40,11 +40,3 @@ class SurvivingBoxes(Node):
             table[: len(rows)], table[len(rows) :], count[...] = rows, 0, len(rows)
 
         return step
-
-
-class FirstRows(Node):
-    def determine_output_shape(self, table: TensorSpec, count: TensorSpec) -> TensorSpec:
-        return table.with_shape((size_from_data(), *table.shape[1:]))
-
-    def compute(self, table: Array, count: Array) -> Array:
-        return table[: int(count)].copy()

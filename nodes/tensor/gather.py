@@ -21,7 +21,7 @@ from tensor_map.assumptions import same_size
 from tensor_map.dimensions import is_number
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ExecutionError, OutOfRangeError, ShapeError
-from tensor_map.recording import allows_shortcut
+from tensor_map.recording import allows_view
 from tensor_map.scratch import Scratch
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec
 
@@ -47,7 +47,7 @@ class Gather(Node):
         axis, shape = normalize_axis(self.axis, data.rank), data.concrete_shape
         if indices.value is None or indices.size != 1:
             return None
-        if not allows_shortcut(math.prod(shape[:axis]), 1):
+        if not allows_view(math.prod(shape[:axis]), 1):
             return None
         index = int(indices.value.item())
         if not -shape[axis] <= index < shape[axis]:

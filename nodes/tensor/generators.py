@@ -123,7 +123,7 @@ class Range(Node):
             if spec.elements is None or delta.value is None:
                 return sized_by_data(start.dtype, 1)
             bounds.append(spec.elements.item())
-        return start.with_shape((_range_length(start.dtype, *bounds),))
+        return start.with_shape((range_length(start.dtype, *bounds),))
 
     @in_float32
     def bind(self, start: Array, limit: Array, delta: Array, *, out: Array) -> Step:
@@ -134,7 +134,7 @@ class Range(Node):
         )
 
 
-def _range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
+def range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:
     if delta == 0:
         raise ShapeError("delta is zero")
     if not is_integer(dtype):

@@ -28,7 +28,7 @@ from tensor_map.dimensions import (
 )
 from tensor_map.dtypes import Array
 from tensor_map.errors import ShapeError
-from tensor_map.recording import allows_shortcut
+from tensor_map.recording import allows_shortcut, allows_view, is_recorded
 from tensor_map.specs import Spec, TensorSpec, sized_by_data
 
 _FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
@@ -50,9 +50,17 @@ class Transpose(Node):
         return x.with_shape([x.shape[axis] for axis in self.order(x.rank)])
 
     def view_starts(self, x: TensorSpec) -> Sequence[int] | None:
+        """Of any two axes that change places, one must have size 1."""
         shape = x.concrete_shape
-        moved = [axis for axis in self.order(x.rank) if not allows_shortcut(shape[axis], 1)]
-        return (0,) if moved == sorted(moved) else None
+        order = [axis for axis in self.order(x.rank) if not allows_shortcut(shape[axis], 1)]
+        crossing = [
+            [shape[axis] for axis in pair if is_recorded(shape[axis])]
+            for pair in itertools.combinations(order, 2)
+            if pair[0] > pair[1]
+        ]
+        if all(crossing) and all(any(allows_view(n, 1) for n in pair) for pair in crossing):
+            return (0,)
+        return None
 
     def symbolic_value(self, x: TensorSpec) -> Array | None:
         return np.asarray(x.elements).transpose(self.order(x.rank))
@@ -160,7 +168,7 @@ class Slice(Node):
         for size, (first, count, step) in zip(x.concrete_shape[::-1], ranges[::-1], strict=True):
             if allows_shortcut(count, 0):
                 return (0,)
-            if not allows_shortcut(step * stride, run) and not allows_shortcut(count, 1):
+            if not allows_shortcut(step * stride, run) and not allows_view(count, 1):
                 return None
             start, run, stride = start + first * stride, run * count, stride * size
         return (start,)
@@ -187,7 +195,7 @@ def _clamp(size: Size, start: Size, end: Size, step: int) -> tuple[Size, Size, i
             first, last = _position(start, size, 0, size), _position(end, size, 0, size)
             span = last - first
         else:
-            if any(allows_shortcut(end, largest) for largest in _LARGEST_INTEGERS):
+            if any(end == largest for largest in _LARGEST_INTEGERS):
                 end = -end - 1  # as in onnxruntime, it means "to the end" in either direction
             first, last = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
             span = first - last if assume_at_least(size, 1) else 0
@@ -211,6 +219,8 @@ def _position(index: Size, size: Size, lowest: int, highest: Size) -> Size:
         return index if assume_at_least(highest, index) else highest
     position = index + size if index < 0 else index
     if is_number(size):
+        if is_recorded(size) and not is_recorded(index) and abs(index) >= _FAR > size:
+            return highest if index > 0 else lowest  # a guard, so that the formulas stay simple
         return minimum(maximum(position, lowest), highest)
     if abs(index) >= _FAR:
         assume_at_least(_FAR - 1, size)
@@ -300,7 +310,7 @@ class Split(Node):
         return tuple(TensorSpec.of_sizes(one, x.dtype) for one in _pieces(x.symbols, parts, axis))
 
     def view_starts(self, x: TensorSpec, split: TensorSpec | None = None) -> Sequence[int] | None:
-        if not allows_shortcut(math.prod(x.concrete_shape[: self.axis]), 1):
+        if not allows_view(math.prod(x.concrete_shape[: self.axis]), 1):
             return None
         parts = self.determine_output_shape(x, split)[:-1]
         return [0, *itertools.accumulate(math.prod(part.concrete_shape) for part in parts)]

@@ -26,7 +26,7 @@ from tensor_map.dimensions import (
 )
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
-from tensor_map.recording import allows_shortcut, value_of
+from tensor_map.recording import value_of
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
@@ -89,9 +89,9 @@ class Resize(Node):
         found = []
         for stretch in self._stretches(x.shape, *arguments):
             length = x.concrete_shape[stretch.axis]
-            sizes = cast("tuple[int, int]", (stretch.size, stretch.outputs))
+            sizes = (stretch.size, stretch.outputs)
             stays = stretch.scale in (None, 1) and stretch.crop == _WHOLE
-            if not (stays and allows_shortcut(sizes, (length, cast("int", stretch.inputs)))):
+            if not (stays and sizes == (length, stretch.inputs)):
                 found.append(self._sampling(stretch, length))
         return found
 

@@ -58,6 +58,7 @@ def many_outputs(count):
     ids=["output", "absurd output", "weights", "arena", "folds"],
 )
 def test_the_memory_limit_is_checked_before_anything_is_allocated(proto, cause, engine):
+    dataflow.InferenceSession(many_outputs(2), engine=engine).run(None, {"x": [1]})  # compiles
     tracemalloc.start()
     try:
         with pytest.raises(dataflow.MemoryLimitError, match=cause):
@@ -106,7 +107,7 @@ def test_ever_new_sizes_in_a_late_stage_do_not_pile_up():
     for count in range(200, 0, -1):
         got = session.run(None, {"one": [1], "x": np.arange(200) < count})
         assert_same(got, [np.arange(count)[None]])
-    assert len(session._main._idle[0]._bound) < 60
+    assert sum(len(session._main.planner.stages_at(place)) for place in range(9)) < 9
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Fuzz for a while: every way of running a model must agree.
 
-The models are random graphs, such graphs over sequences of shapes, and mutated test models, which
-may also be refused.
+The models are random graphs, such graphs over sequences of shapes, chains of barriers and loops,
+and mutated test models, which may also be refused.
 
 The work is done in child processes, so a crash or a hang is one more finding. Each finding is
 kept in a file that `--replay` runs again.
@@ -28,7 +28,7 @@ import onnx
 import pytest
 
 from tests import guards
-from tests.fuzz import templates
+from tests.fuzz import chains, templates
 from tests.fuzz.agreement import SETTINGS, assert_agreement, cases
 from tests.fuzz.corpus import absent_operators, add_node_tests, read_corpus
 from tests.fuzz.mutations import mutated
@@ -39,6 +39,7 @@ from tests.fuzz.survival import assert_runs_or_is_refused, origin
 CHECKS = {
     "graphs": assert_agreement,
     "shapes": templates.assert_templates_agree,
+    "chains": chains.assert_chains_agree,
     "mutations": assert_runs_or_is_refused,
 }
 CORPUS_TESTS = ["tests/nodes"]
@@ -60,6 +61,9 @@ class Worker:
 
     def shapes(self):
         self.draw("shapes", templates.cases(*[None] * len(PATTERNS), *PATTERNS, *SIZED_STEPS))
+
+    def chains(self):
+        self.draw("chains", chains.cases())
 
     def draw(self, kind, strategy):
         @hypothesis.settings(SETTINGS, max_examples=30, phases=["generate"])

@@ -1,4 +1,4 @@
-"""Random graphs on sequences of shapes: each call of a template must agree with a fresh plan."""
+"""Random graphs on sequences of shapes: each call must give the bits of a fresh plan."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from tests.fuzz.steps import STEPS
 #: Around the edges of vectors, tiles and doubled capacities, and the drafts' own fixed sizes.
 EDGES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 25, 31, 32, 33, 48, 64, 65)
 _MOST_PRODUCT = 600  # of the two named sizes
-_TOLERANCE = 2e-4  # a template may add in another order than a fresh plan
+_TOLERANCE = 2e-4  # the passes may add in another order
 _LARGEST = 1e3
 
 
@@ -93,7 +93,7 @@ def assert_templates_agree(case):
                     np.testing.assert_array_equal(case.feed_sets[number][name], x, f"{what}: feed")
                 fresh = _outcome(_fresh(session), list(feeds.values()))
                 scale = _scale(oracle, case, feeds)
-                _assert_alike(got, fresh, scale, f"{what} against a fresh plan")
+                _assert_same_bits(got, fresh, f"{what} against a fresh plan")
                 plain = _outcome(_fresh(oracle), list(feeds.values()))
                 if isinstance(plain, list):  # a pass may remove a node that would have failed
                     _assert_alike(got, plain, scale, f"{what} against no passes")
@@ -125,3 +125,12 @@ def _assert_alike(got, want, scale, what):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), what
         if scale <= _LARGEST:
             np.testing.assert_allclose(ours, theirs, 0, _TOLERANCE * scale, err_msg=what)
+
+
+def _assert_same_bits(got, want, what):
+    if not isinstance(got, list) or not isinstance(want, list):
+        assert got == want, f"{what}: one failed"
+        return
+    for ours, theirs in zip(got, want, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), what
+        assert ours.tobytes() == theirs.tobytes(), what

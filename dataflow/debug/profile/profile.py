@@ -30,7 +30,7 @@ from dataflow.debug.text import (
     printable,
 )
 from dataflow.debug.watching import causes_of_replanning, describe_replanning
-from dataflow.planning.drafting import Request
+from dataflow.planning.request import Request
 from tensor_map.errors import FeedError
 
 Kind = TypeVar("Kind", bound="Cost")
@@ -164,7 +164,7 @@ class Profile(Report):
         if operation is not None:
             inputs = [entry.spec if entry else None for entry in operation.inputs]
             outputs = [entry.spec if entry else None for entry in operation.outputs]
-            flops = count_flops(node, inputs, outputs)
+            flops = int(count_flops(node, inputs, outputs))
             output = next((brief(spec) for spec in outputs if spec is not None), "")
             kernels = list(dict.fromkeys(call.kernel.name for call in operation.calls or ()))
         return NodeCost(

@@ -6,6 +6,7 @@ code for them, and a plan that is not timed pays nothing.
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.debug.watching import Watcher
-from dataflow.execution.workspace import BoundStage
 from dataflow.planning.actions import Action, Branch, Operation, Repeat, flatten, operations_in
-from dataflow.planning.drafting import Request
-from dataflow.planning.own_nodes import Transfer
+from dataflow.planning.own_nodes import Barrier, Transfer
+from dataflow.planning.request import Request
 from dataflow.planning.stage import Stage
 from nodes.node import Node, Step
 from nodes.support.subgraphs import SubgraphNode
@@ -57,48 +57,52 @@ class Stopwatch(Watcher):
     """A step has three readings: two before it, whose gap is a reading's cost, and one after."""
 
     def __init__(self, request: Request) -> None:
-        super().__init__(replace(request, adapt=self._add_readings))
+        super().__init__(request, templates=True)
         self._operations: dict[Stage, list[Operation]] = {}
         self._readings: dict[Stage, Array] = {}
         self._ticks: dict[Operation, float] = {}  # in a second
         self._laps: dict[Stage, list[Array]] = defaultdict(list)
-        self._barriers: dict[Node | None, list[float]] = defaultdict(list)
 
-    def run_stage(self, bound: BoundStage, values: Sequence[Any]) -> list[Any]:
-        readings = self._readings[bound.stage]
-        readings.fill(0)
-        results = super().run_stage(bound, values)
-        self._laps[bound.stage].append(readings[:, :, 0].copy())
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        for readings in self._readings.values():
+            readings.fill(0)
+        results = super().run(values)
+        for stage in self.stages:
+            self._laps[stage].append(self._readings[stage][:, :, 0].copy())
         return results
-
-    def run_barrier(self, bound: BoundStage, inputs: Sequence[Any]) -> list[Any]:
-        start = time.perf_counter()
-        outputs = super().run_barrier(bound, inputs)
-        self._barriers[bound.stage.barrier].append(time.perf_counter() - start)
-        return outputs
 
     def forget_laps(self) -> None:
         self._laps.clear()
-        self._barriers.clear()
 
     def timings(self) -> Iterator[Timing]:
-        """The median over the laps, for each step that the last lap took inside the model."""
-        for stage in self.stages:
-            laps, positions = np.array(self._laps[stage]), _positions(stage)
-            for index, operation in enumerate(self._operations[stage]):
-                readings = laps[laps[:, index, 2] != 0, index]
-                if len(readings) and not isinstance(operation.node, Transfer):
-                    cost, gross = np.median(np.diff(readings), axis=0)
-                    seconds = max(float(gross - cost), 0.0) / self._ticks[operation]
-                    yield Timing(positions.get(operation), operation.node, operation, seconds)
-            if stage.barrier is not None:
-                seconds = float(np.median(self._barriers[stage.barrier]))
-                yield Timing(stage.graph.positions[stage.barrier], stage.barrier, None, seconds)
+        """The median over the laps, for each step that the last lap took inside the model.
 
-    def _add_readings(self, stage: Stage) -> None:
+        A node in a loop may be in several stages. It comes once, with the time of them all.
+        """
+        found: dict[Node, Timing] = {}
+        for timing in itertools.chain.from_iterable(map(self._timings_of, self.stages)):
+            earlier = found.setdefault(timing.node, timing)
+            if earlier is not timing:
+                found[timing.node] = earlier._replace(seconds=earlier.seconds + timing.seconds)
+        return iter(found.values())
+
+    def _timings_of(self, stage: Stage) -> Iterator[Timing]:
+        laps, positions = np.array(self._laps[stage]), _positions(stage)
+        for index, operation in enumerate(self._operations[stage]):
+            readings, node = laps[laps[:, index, 2] != 0, index], operation.node
+            if len(readings) and not isinstance(node, Transfer):
+                cost, gross = np.median(np.diff(readings), axis=0)
+                seconds = max(float(gross - cost), 0.0) / self._ticks[operation]
+                if isinstance(node, Barrier):
+                    yield Timing(positions.get(operation), node.node, None, seconds)
+                else:
+                    yield Timing(positions.get(operation), node, operation, seconds)
+
+    def adapt(self, stage: Stage) -> None:
         operations = self._operations[stage] = operations_in(stage.actions)
         readings = self._readings[stage] = np.zeros((len(operations), 3, 1), INT64)
         stage.actions = self._timed(stage.actions, dict(zip(operations, readings, strict=True)))
+        super().adapt(stage)
 
     def _timed(self, actions: Sequence[Action], rows: dict[Operation, Array]) -> list[Action]:
         timed: list[Action] = []
@@ -126,12 +130,12 @@ def _positions(stage: Stage) -> dict[Action, int]:
     positions = dict(stage.graph.positions)
     for node, position in stage.graph.positions.items():
         positions |= dict.fromkeys(_nodes_inside(node), position)
-    return {
-        inner: positions[action.node]
-        for action in stage.actions
-        if action.node in positions
-        for inner in flatten([action])
-    }
+    found: dict[Action, int] = {}
+    for action in stage.actions:
+        node = action.node.node if isinstance(action.node, Barrier) else action.node
+        if node in positions:
+            found |= dict.fromkeys(flatten([action]), positions[node])
+    return found
 
 
 def _nodes_inside(node: Node) -> Iterator[Node]:

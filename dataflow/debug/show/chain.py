@@ -99,8 +99,8 @@ class Chain(Report):
         if self._pinned_by:
             yield "", printable(describe_replanning(self._pinned_by))
         last = self._stages[-1]
-        if last.barrier is not None:
-            position = last.graph.positions[last.barrier]
+        if last.following is not None and last.stopped_at in last.graph.positions:
+            position = last.graph.positions[last.stopped_at]
             yield "", f"what follows #{position} is planned once that has run: give feeds to see it"
 
 

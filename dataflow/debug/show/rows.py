@@ -16,6 +16,7 @@ from tensor_map.assumptions import Assumptions
 from tensor_map.entries import Buffer, Entry, Home
 from tensor_map.errors import DataflowError
 from tensor_map.layout import Layout
+from tensor_map.recording import value_of
 from tensor_map.specs import Spec, UnknownSpec
 
 NATIVE, NUMPY, VIEW, SIZED_BY_DATA = "native", "numpy", "view", "sized by data"
@@ -143,7 +144,7 @@ class Plan:
         return Placement(
             kind,
             action is not None and buffer is not None and buffer.overwrites is not None,
-            self._stage_of[buffer].start.depth if buffer else 0,
+            self.stages.index(self._stage_of[buffer]) if buffer else 0,
             tuple(map(self._offset, made)),
         )
 
@@ -156,7 +157,9 @@ class Plan:
 
 
 def layout_of(stage: Stage) -> Layout:
-    return stage.arena.exact_layout(stage.recording.as_recorded())
+    """For the sizes that it was planned for."""
+    offsets, nbytes, peak = stage.arena.layout
+    return Layout(list(map(value_of, offsets)), value_of(nbytes), value_of(peak))
 
 
 def _specs(graph: Graph, inputs: Mapping[str, Spec], plan: Plan | None) -> dict[str, Spec]:

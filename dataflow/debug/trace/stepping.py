@@ -13,8 +13,8 @@ import numpy as np
 from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.execution.executor import Executor
 from dataflow.graph.graph import Graph
-from dataflow.planning.drafting import Request
 from dataflow.planning.engine import Engine
+from dataflow.planning.request import Request
 from nodes.node import Node
 from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Subgraph, SubgraphNode

@@ -6,9 +6,9 @@ Every argument is one 64-bit word. A kernel that can be split between threads do
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from llvmlite import ir
 
@@ -27,6 +27,8 @@ from dataflow.native.codegen.values import (
 )
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, DType
+
+Option = TypeVar("Option", bound=int)
 
 
 class Variable:
@@ -191,6 +193,18 @@ class Builder:
             for arm, holds in zip(arms, (True, False), strict=True):
                 with arm:
                     yield holds
+
+    def cases(self, value: Value, options: Iterable[Option]) -> Iterator[Option]:
+        """Emits the loop's body once for each option, to run where `value` is that one."""
+        after = self.emit.append_basic_block()
+        switch = self.emit.switch(value.raw, after)
+        for option in options:
+            block = self.emit.append_basic_block()
+            switch.add_case(self.constant(int(option), value.dtype).raw, block)
+            self.emit.position_at_end(block)
+            yield option
+            self.emit.branch(after)
+        self.emit.position_at_end(after)
 
     def return_if(self, condition: Value, status: Operand) -> None:
         with self.emit.if_then(condition.raw, likely=False):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import llvmlite.binding as llvm
 
 from dataflow.failures import CompileError
+from dataflow.machine.symbols import addresses
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.jit import linker
@@ -32,16 +33,16 @@ def start() -> None:
 
 def address_of(symbol: str, name: str, write: Writer) -> int:
     """Threads that race may each write the kernel, but it is compiled once."""
-    if symbol not in linker.addresses:
+    if symbol not in addresses:
         announce("compiling", f"the kernel {name}")
         if symbol in _failures:
             raise CompileError(_failures[symbol])
         with _reported(symbol, name):
             sheltered(lambda: _link_from_cache(symbol))
-        if symbol not in linker.addresses:
+        if symbol not in addresses:
             _compile(symbol, name, write)
         compiled.append(write)
-    return linker.addresses[symbol]
+    return addresses[symbol]
 
 
 def assembly(write: Writer, target: Target) -> str:
@@ -75,7 +76,7 @@ def _compile(symbol: str, name: str, write: Writer) -> None:
     text = builder.finish()
 
     def translate() -> None:
-        if symbol in linker.addresses:
+        if symbol in addresses:
             return
         code = ObjectCode(builder.imports, object_file(text))
         linker.link(symbol, code)

@@ -12,6 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from dataflow.machine.symbols import addresses
 from dataflow.native.codegen.symbols import library_address
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.jit.cache import KernelCache, ObjectCode
@@ -20,9 +21,6 @@ from dataflow.native.jit.naming import is_kernel, is_lasting
 # LLVM may call these for an intrinsic, though no kernel names them.
 _MATH = ("ceil", "cos", "exp", "floor", "log", "pow", "rint", "sin", "sqrt", "tanh", "trunc")
 _LIBRARY = ("memcpy", "memmove", "memset", *_MATH, *(f"{name}f" for name in _MATH))
-
-#: The address of each kernel that has been linked, by its symbol.
-addresses: dict[str, int] = {}
 
 
 def link(symbol: str, code: ObjectCode) -> None:

@@ -21,16 +21,22 @@ class Axis(NamedTuple):
     strides: Sequence[int]  # one for each operand
 
 
-def strides_of(shape: Sequence[int], rank: int = 0) -> list[int]:
-    """In elements, for a contiguous tensor broadcast to `rank` axes: zero where it has size 1.
-
-    A recorded size that is not 1 now was not broadcast, and its shape rule's guards keep it so.
-    """
+def strides_of(shape: Sequence[int]) -> list[int]:
+    """In elements, for a contiguous tensor: zero where it is known to have size 1."""
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(0 if allows_shortcut(size, 1) else stride)
         stride *= size
-    return [0] * (rank - len(shape)) + strides[::-1]
+    return strides[::-1]
+
+
+def broadcast_strides(shape: Sequence[int], target: Sequence[int]) -> list[int]:
+    """One for each axis of `target`: zero along those that the tensor is repeated on."""
+    missing = len(target) - len(shape)
+    axes = zip(shape, target[missing:], strides_of(shape), strict=True)
+    return [0] * missing + [
+        0 if allows_shortcut(size, 1) or size != wanted else stride for size, wanted, stride in axes
+    ]
 
 
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Axis]:

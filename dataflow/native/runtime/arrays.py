@@ -5,22 +5,20 @@ The offsets are those of NumPy's C structures, which its 1.x and 2.x interfaces 
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import importlib
-
-import numpy as np
-
 from dataflow.native.codegen.values import Pointer, Value
 from tensor_map.dtypes import INT32, INT64, UINT8
 
 _OBJECT_HEADER = object.__basicsize__  # bytes; a free-threaded build has more
 _CONTIGUOUS_AND_ALIGNED = 0x0101
-_NEW_FROM_DESCR = 94  # in NumPy's table of C functions
 
 
 def type_of(python_object: Value) -> Value:
     return Pointer.at(python_object + (_OBJECT_HEADER - 8), INT64)[0]
+
+
+def contents_of(scalar: Value) -> Value:
+    """The address of the number in one of NumPy's scalars."""
+    return scalar + _OBJECT_HEADER
 
 
 class NativeArray:
@@ -42,6 +40,11 @@ class NativeArray:
         return Pointer.at(self._words[2], INT64)
 
     @property
+    def strides(self) -> Pointer:
+        """In bytes."""
+        return Pointer.at(self._words[3], INT64)
+
+    @property
     def scalar_type(self) -> Value:
         """Its dtype's `type`. Unlike the dtype itself, that is still one object after pickling."""
         return self._dtype[0]
@@ -50,19 +53,13 @@ class NativeArray:
     def is_clean(self) -> Value:
         """Whether kernels can read it: contiguous, aligned, and in this machine's byte order."""
         flags = (self._words + 6).view(INT32)[0]
+        return (flags & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED) & self.is_native
+
+    @property
+    def is_native(self) -> Value:
         order = (self._dtype + 1).view(UINT8)[2]
-        is_native = (order == ord("=")) | (order == ord("|"))
-        return (flags & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED) & is_native
+        return (order == ord("=")) | (order == ord("|"))
 
     @property
     def _dtype(self) -> Pointer:
         return Pointer.at(self._words[5] + _OBJECT_HEADER, INT64)
-
-
-@functools.cache
-def new_array_function() -> int:
-    """The address of PyArray_NewFromDescr."""
-    core = "core" if np.__version__.startswith("1.") else "_core"
-    capsule = importlib.import_module(f"numpy.{core}._multiarray_umath")._ARRAY_API
-    kind = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    return int(kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_NEW_FROM_DESCR])

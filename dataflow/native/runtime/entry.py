@@ -1,91 +1,111 @@
-"""The way into a table from Python: check the inputs, make the results, walk, and return them.
+"""The ways into a workspace from Python: fill the first slots, run, and return the outputs.
 
-These are CPython builtins, since a call through ctypes costs more than a small model does. CPython
-calls one as `function(self, argument)`, which is a kernel's `(arguments, part)`.
-
-After its records, a table describes each external slot: the fields of `Slot`, then its shape, then
-a (position, offset) for each word of the table that is an address in that slot's array.
+They become CPython builtins, so each takes its `self` as its arguments and its argument as `part`.
 """
 
 from __future__ import annotations
 
-import ctypes
-import enum
-import functools
-import math
-from collections.abc import Callable
-from typing import Any
+import sysconfig
 
-from dataflow.native.codegen.builder import Builder, Variable
+from dataflow.machine.words import FeedWord, Header, Request, Slot, State
+from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.jit.kernel import Kernel, python_kernel
+from dataflow.native.jit.kernel import python_kernel
 from dataflow.native.runtime.arrays import NativeArray, type_of
-from dataflow.native.runtime.walk import Header, call_object, walk
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from dataflow.native.runtime.stages import each_record, run_stages
+from dataflow.native.runtime.state import (
+    WordsOut,
+    ask,
+    call_workspace,
+    describe,
+    empty_slot,
+    slot_object,
+    slot_words,
+    take_lock,
+    words_at,
+)
+from dataflow.native.runtime.walk import begin_run, walk
+from tensor_map.dtypes import INT64
+from tensor_map.working_memory import PATIENCE, SHARE, WORTH_GIVING_BACK
 
-_TAKES_NO_ARGUMENT, _TAKES_ONE_ARGUMENT = 0x0004, 0x0008
-_RAISED, _DOES_NOT_FIT = 0, 1  # what `run_table` returns in place of a list
-
-
-class Slot(enum.IntEnum):
-    CONTENT = 0
-    DTYPE = 1  # the dtype object
-    SCALAR_TYPE = 2
-    OTHER_SCALAR_TYPE = 3  # of the feeds that are converted
-    SIZE = 4
-    RANK = 5
-    USES = 6  # how many words hold an address in it
-
-
-class Content(enum.IntEnum):
-    NO_TENSOR = 0  # neither checked nor made here
-    NUMBERS = 1
-    TEXT = 2
-    FLOAT32 = 3  # a float64 feed is converted
-    INT64 = 4  # an int32 feed is converted
+_RAISED = 0
+_RUNS_BEFORE_DROPPING = 4096  # an idle workspace, which a burst of callers has left
 
 
 @python_kernel
-def run_table(k: Builder, address: Int, inputs: Int, keys: Int) -> None:
-    """Runs a table on `inputs[key]` for each key in the tuple at its header's position `keys`.
+def builtin_repeat(k: Builder) -> None:
+    """`repeat(feeds)`, whose `self` is (idle.pop, idle, "state").
 
-    Returns a new list of the results, `_RAISED` or `_DOES_NOT_FIT`.
+    It runs on an idle workspace. It returns None if there is none, or a feed needs Python.
     """
-    table, outcome = Pointer.at(address, INT64), k.variable(_DOES_NOT_FIT)
-    external, first_result = table[Header.EXTERNAL], table[Header.INPUT_COUNT]
-    count = first_result + table[Header.RESULT_COUNT]
-    index, position = k.variable(0), k.variable(table[Header.SLOTS])
-    goes_on = k.variable(_length(k, inputs) == first_result)
-    with k.while_(lambda: goes_on.value & (index.value < count)):
-        slot, value = table + position.value, k.variable(0)
-        for is_input in k.either(index.value < first_result):
-            if is_input:
-                key = k.call_python("PyTuple_GetItem", table[keys], index.value)
-                value.value = k.call_python("PyObject_GetItem", inputs, key)
-                _check_input(k, table, slot, value, checks_text=keys == Header.NAMES)
-            else:
-                value.value = _new_result(k, table, slot)
-                outcome.value = (value.value == 0).where(_RAISED, outcome.value)
-        goes_on.value = value.value != 0
-        with k.when(goes_on.value):
-            k.call_python("PyList_SetItem", external, index.value, value.value)
-            uses = slot + (slot[Slot.RANK] + len(Slot))
-            with k.loop(0, 2 * slot[Slot.USES], 2) as use:
-                table[uses[use]] = NativeArray(value.value).data + uses[use + 1]
-            position.value += slot[Slot.RANK] + 2 * slot[Slot.USES] + len(Slot)
-            index.value += 1
-    with k.when(goes_on.value):
-        outcome.value = _RAISED
-        with k.when(_walk(k, table)), k.when(_release(k, table)):
-            outcome.value = k.call_python("PyList_GetSlice", external, first_result, count)
-    with k.loop(index.value) as filled:
-        k.call_python("PyList_SetItem", external, filled, _none(k))
+    feeds, idle = k.part, _held(k, 1)
+    with k.when(type_of(feeds) != k.address_of_python("PyDict_Type")):
+        k.return_(_none(k))
+    workspace = k.call_python("PyObject_CallNoArgs", _held(k, 0))
+    with k.when(workspace == 0):
+        k.call_python("PyErr_Clear")
+        k.return_(_none(k))
+    array = k.call_python("PyObject_GetAttr", workspace, _held(k, 2))
+    state, outcome = words_at(NativeArray(array).data), k.variable(0)
+    for fits in k.either(k.call(take_feeds, state=state, feeds=feeds) == 0):
+        outcome.value = k.call(run_to_outputs, state=state) if fits else _none(k)
+    k.call(end_run, state=state)
+    _drop_one_long_idle(k, state, idle)
+    k.call_python("Py_DecRef", array)
+    k.call_python("PyList_Append", idle, workspace)
+    k.call_python("Py_DecRef", workspace)
     k.return_(outcome.value)
 
 
-def _length(k: Builder, container: Value) -> Value:
-    return k.call_python("PyObject_Size", container)
+@python_kernel
+def builtin_run(k: Builder) -> None:
+    """`run(values)`, whose `self` is (state,). It takes a list that Python has checked."""
+    state, outcome = words_at(NativeArray(_held(k, 0)).data), k.variable(_RAISED)
+    with k.when(k.call(take_values, state=state, values=k.part) == 0):
+        outcome.value = k.call(run_to_outputs, state=state)
+    k.call(end_run, state=state)
+    k.return_(outcome.value)
+
+
+@python_kernel
+def builtin_walk(k: Builder) -> None:
+    """A bound step's `walk()`, whose `self` is (state, ...). The state's table is patched."""
+    state = words_at(NativeArray(_held(k, 0)).data)
+    with k.when(k.parts != 0):
+        _refuse_call(k, state, Request.REFUSE_ARGUMENTS)
+    with k.when(_was_busy(k, state)):
+        _refuse_call(k, state, Request.REFUSE_OVERLAP)
+    begin_run(state)
+    status = k.call(walk, state=state, table=words_at(state[State.TABLE]))
+    take_lock(k, state)
+    state[State.IS_BUSY] = 0
+    k.return_if(status != 0, _RAISED)
+    k.return_(_none(k))
+
+
+def _was_busy(k: Builder, state: Pointer) -> Value:
+    """Marks it so. Under the GIL no other thread can come between a load and a store."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        place, one = (state + State.IS_BUSY).raw, k.constant(1)
+        return one.like(k.emit.atomic_rmw("xchg", place, one.raw, "seq_cst")) != 0
+    was_busy, state[State.IS_BUSY] = state[State.IS_BUSY] != 0, 1
+    return was_busy
+
+
+def _refuse_call(k: Builder, state: Pointer, request: Request) -> None:
+    """Through a state of its own, since another thread may be using the real one."""
+    own = k.local(INT64, len(State))
+    own[State.THREAD] = 0
+    for field in (State.WORKSPACE, State.REQUESTS):
+        own[field] = state[field]
+    k.call(call_workspace, state=own, request=int(request))
+    k.return_(_RAISED)
+
+
+def _held(k: Builder, index: int) -> Value:
+    """An item of the tuple that is the builtin's `self`."""
+    return k.call_python("PyTuple_GetItem", k.arguments, index)
 
 
 def _none(k: Builder) -> Value:
@@ -95,162 +115,134 @@ def _none(k: Builder) -> Value:
     return none
 
 
-def _walk(k: Builder, table: Pointer) -> Value:
-    """Whether it succeeded."""
-    return k.call_address(k.address_of_kernel(walk.compiled()), table, 0, 1) == 0
+def _drop_one_long_idle(k: Builder, state: Pointer, idle: Value) -> None:
+    has_company = k.call_python("PyList_Size", idle) > 0
+    state[State.RUNS_BESIDE_IDLE] = has_company.where(state[State.RUNS_BESIDE_IDLE] + 1, 0)
+    with k.when(state[State.RUNS_BESIDE_IDLE] > _RUNS_BEFORE_DROPPING):
+        state[State.RUNS_BESIDE_IDLE] = 0
+        k.call_python("PyList_SetSlice", idle, 0, 1, 0)
 
 
-def _release(k: Builder, table: Pointer) -> Value:
-    succeeded = k.variable(table[Header.RELEASE] == 0)
-    with k.when(~succeeded.value):
-        succeeded.value = call_object(k, table[Header.RELEASE])
-    return succeeded.value
+def _feed_words(state: Pointer, number: Value) -> Pointer:
+    return words_at(state[State.FEEDS]) + number * len(FeedWord)
 
 
-def _new_result(k: Builder, table: Pointer, slot: Pointer) -> Value:
-    """A new reference, or zero with an exception set."""
-    result = k.variable(0)
-    for is_tensor in k.either(slot[Slot.CONTENT] != Content.NO_TENSOR):
-        result.value = _new_array(k, table, slot) if is_tensor else _none(k)
-    return result.value
+def _took_as_it_is(k: Builder, state: Pointer, number: Value, value: Value) -> Value:
+    """Describes the slot, if the value is an array of the declared dtype that kernels can read."""
+    took, kind = k.variable(0), _feed_words(state, number)[FeedWord.KIND]
+    with k.when(type_of(value) == state[State.ARRAY_TYPE]):
+        array, slot = NativeArray(value), slot_words(state, number)
+        with k.when((array.scalar_type == kind) & array.is_clean):
+            describe(k, slot, kind, array.rank, array.shape)
+            slot[Slot.ADDRESS], took.value = array.data, 1
+    return took.value != 0
 
 
-def _new_array(k: Builder, table: Pointer, slot: Pointer) -> Value:
-    k.call_python("Py_IncRef", slot[Slot.DTYPE])  # NumPy takes this reference over
-    form = (table[Header.ARRAY_TYPE], slot[Slot.DTYPE], slot[Slot.RANK], slot + len(Slot))
-    return k.call_address(table[Header.NEW_ARRAY], *form, 0, 0, 0, 0)
-
-
-def _check_input(
-    k: Builder, table: Pointer, slot: Pointer, value: Variable, checks_text: Value
-) -> None:
-    """`value` is a new reference or zero. It becomes one that fits the slot, or else zero."""
-    given = value.value
-    with k.when((given != 0) & (slot[Slot.CONTENT] != Content.NO_TENSOR)):
-        value.value = 0
-        array = NativeArray(given)
-        with k.when(type_of(given) == table[Header.ARRAY_TYPE]), k.when(_has_shape(k, array, slot)):
-            with k.when(array.scalar_type == slot[Slot.OTHER_SCALAR_TYPE]):
-                value.value = _converted(k, table, slot, array)
-            with k.when(array.scalar_type == slot[Slot.SCALAR_TYPE]):
-                value.value = given
-                with k.when(checks_text & (slot[Slot.CONTENT] == Content.TEXT)):
-                    value.value = _is_text(k, array, slot[Slot.SIZE]).where(given, 0)
-        with k.when(value.value != given):
-            k.call_python("Py_DecRef", given)
-    with k.when(value.value == 0):
-        k.call_python("PyErr_Clear")  # the Python path meets the same fault, and names it
-
-
-def _has_shape(k: Builder, array: NativeArray, slot: Pointer) -> Value:
-    fits = k.variable(array.is_clean & (array.rank == slot[Slot.RANK]))
-    with k.when(fits.value), k.loop(slot[Slot.RANK]) as axis:
-        fits.value &= array.shape[axis] == slot[axis + len(Slot)]
-    return fits.value
-
-
-def _is_text(k: Builder, array: NativeArray, size: Value) -> Value:
-    items, text = Pointer.at(array.data, INT64), k.address_of_python("PyUnicode_Type")
-    count = k.variable(0)
-    with k.loop(size) as index, k.when(items[index] != 0):
-        count.value += (type_of(items[index]) == text).astype(INT64)
-    return count.value == size
-
-
-def _converted(k: Builder, table: Pointer, slot: Pointer, array: NativeArray) -> Value:
-    """A new array; zero if that would do more than round, or if there is no memory."""
-    made, overflows = k.variable(_new_array(k, table, slot)), k.variable(0)
-    with k.when(made.value != 0):
-        data = NativeArray(made.value).data
-        for is_float in k.either(slot[Slot.CONTENT] == Content.FLOAT32):
-            source = Pointer.at(array.data, FLOAT64 if is_float else INT32)
-            target = Pointer.at(data, FLOAT32 if is_float else INT64)
-            with k.loop(slot[Slot.SIZE]) as index:
-                number = source[index]
-                target[index] = rounded = number.astype(target.dtype)
-                if is_float:
-                    overflowed = (abs(rounded) == math.inf) & (abs(number) != math.inf)
-                    overflows.value |= overflowed.astype(INT64)
-        with k.when(overflows.value != 0):
-            k.call_python("Py_DecRef", made.value)
-            made.value = 0
-    return made.value
-
-
-def _held(k: Builder, index: int) -> Value:
-    """An item of the tuple that is the builtin's `self`."""
-    return k.call_python("PyTuple_GetItem", k.arguments, index)
-
-
-def _return(k: Builder, outcome: Value) -> None:
-    with k.when(outcome == _DOES_NOT_FIT):
-        k.return_(_none(k))
-    k.return_(outcome)
+def _hold(k: Builder, state: Pointer, number: Value, value: Value) -> None:
+    """The slot takes the reference over. A new frame's slots hold None."""
+    reference = slot_object(state, number)
+    earlier, reference[0] = reference[0], value
+    with k.when(earlier != 0):
+        k.call_python("Py_DecRef", earlier)
 
 
 @python_kernel
-def builtin_walk(k: Builder) -> None:
-    """`walk()`, whose `self` is (the table, as an array, ...)."""
-    table = Pointer.at(NativeArray(_held(k, 0)).data, INT64)
-    k.return_if(~_walk(k, table), _RAISED)
-    k.return_(_none(k))
+def take_values(k: Builder, state: WordsOut, values: Int) -> None:
+    with k.loop(state[State.FEED_COUNT]) as number:
+        value = k.call_python("PySequence_GetItem", values, number)
+        k.fail_if(value == 0)
+        _hold(k, state, number, value)
+        with k.when(~_took_as_it_is(k, state, number, value)):
+            ask(k, state, Request.DESCRIBE_SLOT, number)
 
 
 @python_kernel
-def builtin_run(k: Builder) -> None:
-    """`run(values)`, whose `self` is (the table, ...). It returns None if they do not fit."""
-    table = NativeArray(_held(k, 0)).data
-    _return(k, k.call(run_table, address=table, inputs=k.part, keys=int(Header.POSITIONS)))
-
-
-@python_kernel
-def builtin_repeat(k: Builder) -> None:
-    """`repeat(feeds)`, whose `self` is (idle.pop, idle, "recent").
-
-    It takes an idle workspace and tries its recent tables. It returns None if none fits.
-    """
-    feeds, outcome = k.part, k.variable(_DOES_NOT_FIT)
-    with k.when(type_of(feeds) == k.address_of_python("PyDict_Type")):
-        workspace = k.call_python("PyObject_CallNoArgs", _held(k, 0))
-        with k.when(workspace == 0):
+def take_feeds(k: Builder, state: WordsOut, feeds: Int) -> None:
+    """Fails, with no exception, on anything unusual. Python then converts it or names the fault."""
+    k.fail_if(k.call_python("PyDict_Size", feeds) != state[State.FEED_COUNT])
+    with k.loop(state[State.FEED_COUNT]) as number:
+        feed, slot = _feed_words(state, number), slot_words(state, number)
+        value = k.call_python("PyObject_GetItem", feeds, feed[FeedWord.NAME])
+        with k.when(value == 0):
             k.call_python("PyErr_Clear")
-            k.return_(_none(k))
-        recent = k.call_python("PyObject_GetAttr", workspace, _held(k, 2))
-        tables, index = Pointer.at(NativeArray(recent).data, INT64), k.variable(0)
-        with k.while_(lambda: (outcome.value == _DOES_NOT_FIT) & (tables[index.value] != 0)):
-            table = tables[index.value]
-            outcome.value = k.call(run_table, address=table, inputs=feeds, keys=int(Header.NAMES))
-            index.value += 1
-        k.call_python("Py_DecRef", recent)
-        k.call_python("PyList_Append", _held(k, 1), workspace)
-        k.call_python("Py_DecRef", workspace)
-    _return(k, outcome.value)
+            k.fail()
+        for is_plain in k.either(_took_as_it_is(k, state, number, value)):
+            if is_plain:
+                _hold(k, state, number, value)
+            else:
+                is_converted = _converted(k, state, number, value)
+                k.call_python("Py_DecRef", value)
+                k.fail_if(~is_converted)
+        rank, sizes = feed[FeedWord.RANK], words_at(feed[FeedWord.SHAPE])
+        k.fail_if((rank >= 0) & (rank != slot[Slot.RANK]))
+        with k.loop(rank) as axis:
+            k.fail_if((sizes[axis] >= 0) & (sizes[axis] != slot[axis + len(Slot)]))
+        with k.when(feed[FeedWord.IS_TEXT] != 0):
+            _require_text(k, slot)
 
 
-def make_builtin(function: Kernel, held: tuple[Any, ...]) -> Any:
-    """One of the three above, with `held` as its `self`."""
-    return _new_builtin()(_definition(function), held, None)
+def _converted(k: Builder, state: Pointer, number: Value, value: Value) -> Value:
+    """Whether the feed's converter for such a value has filled the slot."""
+    feed, taken, status = _feed_words(state, number), k.variable(type_of(value)), k.variable(1)
+    with k.when(taken.value == state[State.ARRAY_TYPE]):
+        taken.value = NativeArray(value).scalar_type
+    pairs, index = words_at(feed[FeedWord.CONVERTERS]), k.variable(0)
+    with k.while_(lambda: pairs[index.value] != 0):
+        with k.when(pairs[index.value + 1] == taken.value):
+            k.call(empty_slot, state=state, number=number)
+            arguments = k.as_words([state, feed, number, value])
+            status.value = k.call_address(pairs[index.value], arguments, 0, 1)
+        index.value += 2
+    return status.value == 0
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
+def _require_text(k: Builder, slot: Pointer) -> None:
+    items, count = words_at(slot[Slot.ADDRESS]), k.variable(1)
+    with k.loop(slot[Slot.RANK]) as axis:
+        count.value *= slot[axis + len(Slot)]
+    with k.loop(count.value) as index:
+        k.fail_if(items[index] == 0)
+        k.fail_if(type_of(items[index]) != k.address_of_python("PyUnicode_Type"))
+
+
+@python_kernel
+def run_to_outputs(k: Builder, state: WordsOut) -> None:
+    """Returns a new list of the outputs, or `_RAISED`. It holds the GIL again by then."""
+    state[State.DEMAND] = state[State.TABLE] = 0
+    status = k.call(run_stages, state=state)
+    take_lock(k, state)
+    highest = state[State.HIGHEST_DEMAND] = state[State.HIGHEST_DEMAND].at_least(
+        state[State.DEMAND]
     )
+    k.return_if(status != 0, _RAISED)
+    table = words_at(state[State.TABLE])
+    first = table + table[Header.OUTPUTS]
+    outputs = k.call_python("PyList_New", table[Header.PATCHES] - table[Header.OUTPUTS])
+    k.return_if(outputs == 0, _RAISED)
+    with each_record(k, table, Header.OUTPUTS, 1) as output:
+        reference = slot_object(state, output[0])
+        index = (output.address - first.address) // INT64.itemsize
+        k.call_python("PyList_SetItem", outputs, index, reference[0])  # which takes it over
+        reference[0] = 0
+    with k.when(highest > WORTH_GIVING_BACK), k.when(_is_wasteful(state, highest)):
+        request = int(Request.GIVE_MEMORY_BACK)
+        with k.when(k.call(call_workspace, state=state, request=request) != 0):
+            k.call_python("Py_DecRef", outputs)
+            k.return_(_RAISED)
+    k.return_(outputs)
 
 
-@functools.cache
-def _definition(function: Kernel) -> int:
-    flags = _TAKES_NO_ARGUMENT if function is builtin_walk else _TAKES_ONE_ARGUMENT
-    compiled = function.compiled()
-    definition = _MethodDefinition(compiled.name.encode(), compiled.address, flags, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # builtins point to it until exit
-    return ctypes.addressof(definition)
+def _is_wasteful(state: Pointer, highest: Value) -> Value:
+    is_small = state[State.DEMAND] <= highest // SHARE
+    state[State.SMALL_RUNS] = is_small.where(state[State.SMALL_RUNS] + 1, 0)
+    return (state[State.SMALL_RUNS] >= PATIENCE) | (state[State.KEEPS_MEMORY] == 0)
 
 
-@functools.cache
-def _new_builtin() -> Callable[..., Any]:
-    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return kind(("PyCFunction_NewEx", ctypes.pythonapi))
+@python_kernel
+def end_run(k: Builder, state: WordsOut) -> None:
+    """Empties every slot, so that nothing keeps a feed or a result."""
+    with k.loop(state[State.SLOT_COUNT]) as number:
+        slot = slot_words(state, number)
+        with k.when((slot[Slot.KIND] | slot[Slot.OWNER] | slot_object(state, number)[0]) != 0):
+            k.call(empty_slot, state=state, number=number)
+    state[State.HELD] = 0

@@ -1,113 +1,78 @@
-"""The native loop over a table of calls.
-
-A table is a header, then records of (kernel, length, arguments), then a zero. The walk begins and
-ends holding the GIL. In place of a kernel, a record may have one of the `Instruction`s.
-"""
+"""The native loop over a table's calls."""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Iterator
-from contextlib import contextmanager
-
+from dataflow.machine.words import CALL_HEADER, Control, Header, Request, State
 from dataflow.native.codegen.builder import Builder, Variable
-from dataflow.native.codegen.parameters import Words
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import python_kernel
+from dataflow.native.runtime.clock import read_clock, ticks_per_second
+from dataflow.native.runtime.state import WordsOut, ask, call_object, take_lock, words_at
 from tensor_map.dtypes import BOOL
 
-
-class Header(enum.IntEnum):
-    """Positions at the start of a table. Whoever owns the table keeps the objects alive."""
-
-    FAILED_AT = 0  # the position of the record that ran last
-    STEPS = 1  # a list of Python callables
-    ON_FAILURE = 2  # a callable that raises the error for the kernel at FAILED_AT
-    # The rest are for `entry.py`.
-    EXTERNAL = 3  # a list, with a slot for each input and result
-    RELEASE = 4  # a callable for after each run, or zero
-    NAMES = 5  # a tuple of the inputs' names
-    POSITIONS = 6  # a tuple of their positions
-    INPUT_COUNT = 7
-    RESULT_COUNT = 8
-    SLOTS = 9  # the position of the first slot's description
-    ARRAY_TYPE = 10
-    NEW_ARRAY = 11  # NumPy's PyArray_NewFromDescr
+#: In multiply-adds. Handing the GIL over costs more than shorter runs do.
+LONG = 1_000_000
+_QUESTIONS_A_SECOND = 10  # each may wait 5 ms for the GIL, beside a busy thread
 
 
-class Instruction(enum.IntEnum):
-    """`length` is how far to go on, and may be negative."""
-
-    END = 0
-    JUMP = 1
-    JUMP_UNLESS = 2  # (the address of a bool): if that is true, goes to the next record instead
-    JUMP_BACK = 3  # (period, countdown): every `period` times, also calls the first Python step
-    RELEASE_LOCK = 4  # (worthwhile): gives up the GIL, unless that is zero
-    TAKE_LOCK = 5
-    PYTHON = 6  # (index): calls one of the Python steps
-
-
-RECORD_HEADER = 2  # words before a record's arguments
+def begin_run(state: Pointer) -> None:
+    state[State.WORK] = state[State.DEADLINE] = 0
+    state[State.WORK_TO_CLOCK] = LONG
 
 
 @python_kernel
-def walk(k: Builder, table: Words) -> None:
-    """Does each record of the table. It fails with a Python exception set."""
-    position = k.variable(len(Header))
-    thread = k.variable(0)  # what giving up the GIL returned; zero while it is held
-    with k.while_(lambda: table[position.value] != Instruction.END):
-        record = table + position.value
-        kind, length, arguments = record[0], k.variable(record[1]), record + RECORD_HEADER
-        for is_kernel in k.either(kind > max(Instruction)):
+def walk(k: Builder, state: WordsOut, table: WordsOut) -> None:
+    """Makes each call of a table that is patched. It fails with a Python exception set."""
+    position, alerts = k.variable(len(Header)), words_at(state[State.ALERTS])
+    with k.while_(lambda: table[position.value] != Control.END):
+        call = table + position.value
+        callee, length, arguments = call[0], k.variable(call[1]), call + CALL_HEADER
+        for is_kernel in k.either(callee > max(Control)):
             if is_kernel:
-                with k.when(k.call_address(kind, arguments, 0, 1) != 0):
-                    table[Header.FAILED_AT] = position.value
-                    _take_lock(k, thread)
-                    call_object(k, table[Header.ON_FAILURE])
+                with k.when(alerts[0] != state[State.LAST_ALERT]):
+                    _check_for_stop(k, state, alerts[0])
+                with k.when(k.call_address(callee, arguments, 0, 1) != 0):
+                    ask(k, state, Request.EXPLAIN_FAILURE, position.value)
                     k.fail()
             else:
-                _obey(k, table, kind, length, arguments, thread)
+                _obey(k, state, table, callee, length, arguments)
         position.value += length.value
 
 
 def _obey(
-    k: Builder, table: Pointer, kind: Value, length: Variable, arguments: Pointer, thread: Variable
+    k: Builder, state: Pointer, table: Pointer, control: Value, length: Variable, arguments: Pointer
 ) -> None:
-    def call_step(index: Value | int) -> None:
-        k.fail_if(~call_object(k, k.call_python("PyList_GetItem", table[Header.STEPS], index)))
-
-    with k.when(kind == Instruction.JUMP_UNLESS):
-        length.value = Pointer.at(arguments[0], BOOL)[0].where(RECORD_HEADER + 1, length.value)
-    with k.when(kind == Instruction.JUMP_BACK):
-        arguments[1] -= 1
-        with k.when(arguments[1] <= 0), _holding_lock(k, thread):
-            arguments[1] = arguments[0]
-            call_step(0)  # any Python code also runs the signal handlers
-    with k.when(kind == Instruction.RELEASE_LOCK), k.when(arguments[0] != 0):
-        thread.value = k.call_python("PyEval_SaveThread")
-    with k.when(kind == Instruction.TAKE_LOCK):
-        _take_lock(k, thread)
-    with k.when(kind == Instruction.PYTHON):
-        call_step(arguments[0])
+    for case in k.cases(control, Control):
+        if case == Control.JUMP_UNLESS:
+            length.value = Pointer.at(arguments[0], BOOL)[0].where(CALL_HEADER + 1, length.value)
+        elif case == Control.WORK:
+            _count_work(k, state, arguments[0])
+        elif case == Control.TAKE_LOCK:
+            take_lock(k, state)
+        elif case == Control.PYTHON:
+            take_lock(k, state)
+            step = k.call_python("PyList_GetItem", table[Header.STEPS], arguments[0])
+            k.fail_if(~call_object(k, step))
 
 
-def call_object(k: Builder, function: Value) -> Value:
-    """Calls a Python callable with no argument, and says whether it returned."""
-    result = k.call_python("PyObject_CallNoArgs", function)
-    k.call_python("Py_DecRef", result)
-    return result != 0
+def _count_work(k: Builder, state: Pointer, work: Value) -> None:
+    """Signals' handlers run only in Python, so a long run goes there when its deadline passes."""
+    state[State.WORK_TO_CLOCK] -= work
+    with k.when(state[State.WORK_TO_CLOCK] < 0):
+        state[State.WORK_TO_CLOCK] = LONG
+        now, deadline = read_clock(k), state[State.DEADLINE]
+        with k.when(now > deadline):
+            state[State.DEADLINE] = now + ticks_per_second() // _QUESTIONS_A_SECOND
+            with k.when(deadline != 0):
+                _check_for_stop(k, state, state[State.LAST_ALERT])
+    state[State.WORK] += work
+    with k.when((state[State.WORK] >= LONG) & (state[State.THREAD] == 0)):
+        state[State.THREAD] = k.call_python("PyEval_SaveThread")
 
 
-def _take_lock(k: Builder, thread: Variable) -> None:
-    with k.when(thread.value != 0):
-        k.call_python("PyEval_RestoreThread", thread.value)
-        thread.value = 0
-
-
-@contextmanager
-def _holding_lock(k: Builder, thread: Variable) -> Iterator[None]:
-    was_released = thread.value != 0
-    _take_lock(k, thread)
-    yield
+def _check_for_stop(k: Builder, state: Pointer, alert: Value) -> None:
+    was_released = state[State.THREAD] != 0
+    state[State.LAST_ALERT] = alert
+    ask(k, state, Request.CHECK_FOR_STOP)
     with k.when(was_released):
-        thread.value = k.call_python("PyEval_SaveThread")
+        state[State.THREAD] = k.call_python("PyEval_SaveThread")

@@ -40,8 +40,8 @@ def test_a_timed_plan_is_still_one_native_call_and_the_sessions_own_is_untouched
     want = session.run(None, X)
     stopwatch = Stopwatch(session._main.request)
     assert_same(stopwatch.run([X["x"]]), want)
-    assert all(action.is_native for action in stopwatch.stages[0].actions)
-    assert len(session._main._idle[0]._offered[0].stage.actions) == 3
+    assert all(action.is_native for action in stopwatch.stages[0].actions[:-1])
+    assert len(session._main.planner.stages_at(0)[0].actions) == 3
 
 
 @pytest.mark.parametrize(("condition", "taken"), [(True, "Exp"), (False, "Tanh")])
@@ -55,7 +55,7 @@ def test_it_follows_the_branch_taken_and_every_stage(engine, condition, taken):
     feeds = {**X, "c": np.array(condition)}
     profile = dataflow.InferenceSession(model(nodes, feeds), engine=engine).profile(feeds, runs=2)
     steps = [(one.position, one.op_type) for one in profile.nodes if one.op_type != "Copy"]
-    assert steps == [(0, taken), (1, "NonZero"), (2, "Neg")]
+    assert steps == [(0, taken), (1, "CountNonZero"), (2, "NonZero"), (3, "Neg")]
 
 
 @pytest.mark.parametrize("optimize", [True, False])

@@ -182,7 +182,7 @@ def test_a_dropped_session_frees_its_weights_and_arena_at_once(engine):
     try:
         session = dataflow.InferenceSession(layer("Tanh"), engine=engine)
         assert_right(session, 5)
-        held = [session.graph.constants["w"], session._main._idle[0].arena.block]
+        held = [session.graph.constants["w"], session._main._idle[0].memory.arena.block]
         held = list(map(weakref.ref, held))
         del session
         assert [one() is None for one in held] == [True, True]

@@ -41,15 +41,15 @@ def test_two_live_values_never_share_arena_bytes(seed, engine):
     proto, feeds = random_model(seed), {"x": normal(4, 4, seed=seed)}
     check(proto, feeds, tolerance=1e-4)
     session = dataflow.InferenceSession(proto, engine=engine, optimize=False)
-    bound = session.bind(feeds)._bound
-    stage, offsets = bound.stage, bound.layout.offsets
+    stage = session.bind(feeds)._stage
+    offsets = stage.arena.layout.offsets
     spans = {}
     for position, step in enumerate(stage.actions):
         for entry in filter(None, (*step.inputs, *step.outputs, *step.scratch)):
             if entry.buffer is not None:
                 spans.setdefault(entry.buffer, [position, position])[1] = position
-    for entry in (*stage.inputs, *stage.results):
-        spans[entry.buffer][1] = len(stage.actions)
+    for name in (*session.graph.inputs, *session.graph.outputs):
+        spans[stage.entries[name].buffer][1] = len(stage.actions)
     for (a, (_, a_last)), (b, (b_first, _)) in itertools.combinations(spans.items(), 2):
         a_offset, b_offset = offsets[a.index], offsets[b.index]
         if a_offset < b_offset + b.nbytes and b_offset < a_offset + a.nbytes:

@@ -130,7 +130,7 @@ def test_plans_that_cannot_be_shared_do_not_pile_up(halving, monkeypatch):
     session = dataflow.InferenceSession(halving)
     for size in range(1, 100):
         assert_same(session.run(None, {"x": normal(size)}), [-normal(size)[::2]])
-    assert len(session._main.planner._kept) < 20
+    assert len(session._main.planner.stages_at(0)) < 20
 
 
 def test_near_the_limit_the_layout_is_exact(engine):

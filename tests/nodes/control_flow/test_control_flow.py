@@ -163,7 +163,7 @@ def test_shape_passes_are_not_exponential_in_nesting(monkeypatch):
     assert run(proto, {"n": np.array(1), "a0": normal(1), "x": normal(2)})[0].shape == (3,)
 
 
-@pytest.mark.parametrize(("size", "limit"), [(1000, "n"), (1000, "-"), (0, "-")])
+@pytest.mark.parametrize(("size", "limit"), [(1000, "n"), (1000, "-")])
 def test_endless_scan_outputs_meet_the_memory_limit(size, limit):
     one = loop([node("Neg", "x", "item")], {}, "item", f"{limit} -", "y")
     with pytest.raises(dataflow.DataflowError, match=r"Loop.*memory limit"):

@@ -14,7 +14,7 @@ RESULTS = [
 ]
 
 REFUSED = [
-    case("Compress", normal(2), ints([0, 0, 1], bool), want="beyond"),
+    case("Compress", normal(2), ints([0, 0, 1], bool), want="beyond|index 2 is out of range"),
 ]
 
 

@@ -112,7 +112,8 @@ def _runs_along(mask: Entry, keys: int) -> bool:
     """With one key either answer is right, so it gives the one that more keys will."""
     if not mask.rank:
         return False
-    return not allows_shortcut(mask.shape[-1], 1) or (mask.varies[-1] and keys == 1)
+    length = mask.shape[-1]
+    return length == keys and (mask.varies[-1] or not allows_shortcut(length, 1))
 
 
 def _scratch(

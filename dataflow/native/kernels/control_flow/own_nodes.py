@@ -10,8 +10,9 @@ from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.objects import take_references
 from dataflow.planning.own_nodes import CopyItem, CountIteration, Refusal, Transfer
-from tensor_map.dtypes import BOOL, INT64, UINT8
+from tensor_map.dtypes import BOOL, INT64, STRING, UINT8
 from tensor_map.entries import Entry
 
 
@@ -34,8 +35,12 @@ def transfer(
     k.copy(target, source, nbytes)
 
 
-@lowers(Transfer)
+@lowers(Transfer, takes_objects=True)
 def lower_transfer(node: Transfer, context: LoweringContext, x: Entry) -> Lowered:
+    if not x.is_tensor:
+        return None
+    if x.dtype == STRING:
+        return take_references(pointers=Inside(x, seen_as=INT64), out=context.out, count=x.size)
     return transfer(source=_bytes(x), target=_bytes(context.out), nbytes=x.tensor.nbytes)
 
 
@@ -44,22 +49,22 @@ def count_iteration(
     k: Builder,
     limit: Annotated[In, INT64],
     condition: Annotated[In, BOOL],
+    previous: Annotated[In, INT64],
     counter: Annotated[Out, INT64],
     goes_on: Annotated[Out, BOOL],
-    is_first: Int,
 ) -> None:
-    """counter = 0 if is_first else counter + 1; goes_on = condition and counter < limit"""
-    counter[0] = (is_first != 0).where(0, counter[0] + 1)
+    """counter = previous + 1; goes_on = condition and counter < limit"""
+    counter[0] = previous[0] + 1
     goes_on[0] = condition[0] & (counter[0] < limit[0])
 
 
 @lowers(CountIteration)
 def lower_count(
-    node: CountIteration, context: LoweringContext, limit: Entry, condition: Entry
+    node: CountIteration, context: LoweringContext, limit: Entry, condition: Entry, previous: Entry
 ) -> Lowered:
     counter, goes_on = context.outputs
     return count_iteration(
-        limit=limit, condition=condition, counter=counter, goes_on=goes_on, is_first=node.is_first
+        limit=limit, condition=condition, previous=previous, counter=counter, goes_on=goes_on
     )
 
 

@@ -23,7 +23,7 @@ from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, maximum, minimum
 from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut, value_of
+from tensor_map.recording import is_recorded
 from tensor_map.slabs import zeros_for_weights
 
 _BLOCK_ELEMENTS = 6 << 10  # of input and output together, which then stay in the nearest cache
@@ -204,10 +204,9 @@ def _useful_taps(slide: Slide) -> range:
     last_start = (slide.outputs - 1) * slide.stride - slide.before
     first = minimum(maximum(-(last_start // slide.dilation), 0), slide.taps - 1)
     stop = minimum((slide.size - 1 + slide.before) // slide.dilation + 1, slide.taps)
-    now = value_of(first), value_of(stop)
-    if now != (0, slide.taps) and allows_shortcut((first, stop), now):
-        return range(now[0], max(now[1], now[0] + 1))
-    return range(slide.taps)
+    if is_recorded(first) or is_recorded(stop):
+        return range(slide.taps)
+    return range(first, max(stop, first + 1))
 
 
 class _Phase(NamedTuple):

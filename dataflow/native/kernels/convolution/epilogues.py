@@ -33,7 +33,7 @@ from dataflow.native.kernels.elementwise.loops import (
     emit_row,
     runs_along_last_axis,
 )
-from dataflow.native.kernels.strides import merge_axes, strides_of
+from dataflow.native.kernels.strides import broadcast_strides, merge_axes
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 from tensor_map.recording import allows_shortcut
@@ -168,7 +168,7 @@ def _remainder(epilogue: Epilogue, out: Entry) -> Remainder | None:
     operands: list[Operand] = []
     words: list[Argument] = []
     for entry in epilogue.inputs:
-        image_step, *strides, channel_step = strides_of(entry.shape, out.rank)
+        image_step, *strides, channel_step = broadcast_strides(entry.shape, out.shape)
         runs = runs_along_last_axis(entry, out)
         axes = merge_axes(out.shape[1:-1], strides)
         if len(axes) > 1 or (channel_step != runs and channels != 1):

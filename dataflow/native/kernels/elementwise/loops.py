@@ -20,7 +20,12 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.strides import (
+    Axis,
+    broadcast_strides,
+    merge_axes,
+    repeated,
+)
 from nodes.elementwise.arithmetic import Elementwise
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
@@ -103,7 +108,7 @@ def elementwise_call(formula: Formula, inputs: Sequence[Entry], out: Entry) -> C
     runs = tuple([runs_along_last_axis(entry, out) for entry in inputs])
     # Only an input of one element, such as a bound of Clip, can have more axes than `out`.
     shapes = [entry.shape if entry.rank <= out.rank else () for entry in (out, *inputs)]
-    strides = [strides_of(shape, out.rank) for shape in shapes]
+    strides = [broadcast_strides(shape, out.shape) for shape in shapes]
     axes = merge_axes(out.shape, *strides)
     still = Axis(1, [0] * len(strides))
     if not axes or axes[-1].strides[1:] != list(runs):

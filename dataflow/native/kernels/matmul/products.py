@@ -14,7 +14,13 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call
 from dataflow.native.kernels.matmul.blocking import RowEpilogue, Weights, product_call
 from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.strides import (
+    Axis,
+    broadcast_strides,
+    merge_axes,
+    repeated,
+    strides_of,
+)
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
 from nodes.fused.narrow_product import NarrowProduct
@@ -46,7 +52,7 @@ def product_calls(
         matrices = (a.shape[:-2], b.shape[:-2], shape)
         sizes = (rows * depth, depth * padded(columns, a.dtype), rows * columns)
         strides = [
-            [stride * size for stride in strides_of(one, len(shape))]
+            [stride * size for stride in broadcast_strides(one, shape)]
             for one, size in zip(matrices, sizes, strict=True)
         ]
         batch = merge_axes(shape, *strides)
@@ -114,7 +120,7 @@ def _as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], 
             operands.append(Operand(entry.dtype, True))
             row_strides.append(out.shape[-1])
             continue
-        strides = strides_of(entry.shape, out.rank)
+        strides = broadcast_strides(entry.shape, out.shape)
         axes = merge_axes(out.shape[:-1], strides[:-1])
         if len(axes) > 1:
             return None

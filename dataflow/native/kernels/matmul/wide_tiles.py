@@ -19,7 +19,7 @@ from dataflow.native.kernels.matmul.tiling import Result, Tile, changed, emit_ti
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import UINT8, DType
-from tensor_map.recording import is_recorded, value_of
+from tensor_map.recording import is_recorded
 
 PANELS_IN_A_WIDE_TILE = 2
 _HEIGHTS = (2, 4, 6)
@@ -29,10 +29,14 @@ _FEWEST_WEIGHTS = 1 << 14  # a smaller product does not repay compiling one more
 
 def wide_tiles_for(rows: int, depth: int, columns: int, dtype: DType) -> CompiledKernel | None:
     """The code for `emit_float_product`, if it may pay. Either answer is right for any sizes."""
-    may_have_many_rows = is_recorded(rows) or rows >= _FEWEST_ROWS
-    is_large = value_of(depth) * value_of(columns) >= _FEWEST_WEIGHTS
-    has_a_pair = value_of(columns) >= PANELS_IN_A_WIDE_TILE * panel_width(dtype)
-    if host().has_many_registers and may_have_many_rows and is_large and has_a_pair:
+    needs = (
+        (rows, _FEWEST_ROWS),
+        (depth * columns, _FEWEST_WEIGHTS),
+        (columns, PANELS_IN_A_WIDE_TILE * panel_width(dtype)),
+    )
+    if host().has_many_registers and all(
+        is_recorded(size) or size >= least for size, least in needs
+    ):
         return multiply_wide_tiles.compiled(dtype=dtype)
     return None
 

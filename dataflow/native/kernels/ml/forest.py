@@ -26,9 +26,9 @@ from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.ml.sharing import work_by_rows
 from dataflow.native.kernels.ml.sweeps import rows_in_a_sweep, schedule_of, sweep
+from dataflow.native.kernels.order_keys import order_key
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
 from tensor_map.dtypes import FLOAT64, INT32, INT64
 from tensor_map.entries import Entry

@@ -11,7 +11,6 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel, python_kernel
-from dataflow.native.kernels.ml.order_keys import order_key
 from dataflow.native.kernels.objects import (
     ObjectsIn,
     as_objects,
@@ -19,6 +18,7 @@ from dataflow.native.kernels.objects import (
     object_at,
     position_in,
 )
+from dataflow.native.kernels.order_keys import order_key
 from dataflow.native.kernels.tensor.gather import gather_call
 from nodes.ml.checks import kind_of
 from nodes.ml.lookups import (

@@ -25,8 +25,6 @@ from nodes.ml.maps import ZipMap
 from tensor_map.dtypes import FLOAT64, INT32, INT64, Array, DType
 from tensor_map.entries import Entry
 
-_HOLDER_FIELD = as_objects("value")
-
 
 def _new_float(k: Builder, number: Value) -> Value:
     wide = number.astype(FLOAT64).raw
@@ -45,12 +43,11 @@ def zip_rows(
     columns: Annotated[In, INT64],
     count: Int,
     blank: ObjectsIn,
-    holder: ObjectsOut,
-    field: ObjectsIn,
+    out: ObjectsOut,
     *,
     dtype: DType,
 ) -> None:
-    """holder.field = [{keys[n]: x[row, columns[n]] for each n} for each row].
+    """out[0] = [{keys[n]: x[row, columns[n]] for each n} for each row].
 
     `blank` is a dict with those keys, which is copied so that no dict has to grow.
     """
@@ -66,9 +63,8 @@ def zip_rows(
             status = k.call_python("PyDict_SetItem", one, object_at(keys, which), score)
             release(k, score)
             fail_if_raised(k, status.astype(INT32) != 0, maps)
-    status = k.call_python("PyObject_SetAttr", holder, object_at(field), maps)
-    release(k, maps)
-    fail_if_raised(k, status.astype(INT32) != 0)
+    replaced, out.view(INT64)[0] = object_at(out), maps
+    release(k, replaced)
 
 
 def _tables_of(node: ZipMap) -> tuple[Array, Array, Array]:
@@ -90,7 +86,6 @@ def lower_zip_map(node: ZipMap, context: LoweringContext, x: Entry) -> Lowered:
         columns=columns,
         count=len(keys),
         blank=blank,
-        holder=context.out,
-        field=_HOLDER_FIELD,
+        out=context.out,
         dtype=x.dtype,
     )

@@ -16,7 +16,7 @@ from dataflow.native.kernels.quantized.blocks import Right, block_calls, packed_
 from dataflow.native.kernels.quantized.images import Images, zero_point_or_zero
 from dataflow.native.kernels.quantized.methods import choose_method
 from dataflow.native.kernels.quantized.panels import Panels
-from dataflow.native.kernels.strides import strides_of
+from dataflow.native.kernels.strides import broadcast_strides
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.quantized import ScaledProduct
 from nodes.quantized.products import MatMulInteger, QLinearMatMul
@@ -111,7 +111,7 @@ def _broadcast(
     if x.size == math.prod(shape):
         return x
     whole = context.scratch(shape, x.dtype)
-    calls.append(strided_copy(x.dtype, shape, x, strides_of(x.shape, len(shape)), whole))
+    calls.append(strided_copy(x.dtype, shape, x, broadcast_strides(x.shape, shape), whole))
     return whole
 
 

@@ -104,6 +104,7 @@ _ON_FLOATS: dict[str, Callable[[Line, Pointer], Value]] = {
     "ReduceSumSquare": sum_of_squares,
     "RootMeanSquare": _root_mean_square,
 }
+_SUMS = ("ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare")  # of nothing, zero
 _ON_BOOLS = {name: _ON_FLOATS[name] for name in ("ReduceMax", "ReduceMin")}
 _ON_INTEGERS = _ON_BOOLS | {
     "ReduceL1": sum_of_sizes,
@@ -167,7 +168,7 @@ def _adjacent_runs(x: Entry, axes: Sequence[int]) -> list[range]:
     return runs or [range(0)]
 
 
-@lowers(Reduce)
+@lowers(Reduce, takes_empty=True)
 def lower_reduce(
     node: Reduce, context: LoweringContext, x: Entry, axes: Entry | None = None
 ) -> Lowered:
@@ -175,6 +176,8 @@ def lower_reduce(
         return None
     reduced = node.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
     rounds = node.op_type == "ReduceMean" and x.dtype not in FLOATS
-    if x.size == 0 or (rounds and len(_adjacent_runs(x, reduced)) > 1):
+    if (x.size == 0 and node.op_type not in _SUMS) or (
+        rounds and len(_adjacent_runs(x, reduced)) > 1
+    ):
         return None
     return reduction_calls(node.op_type, context, x, reduced, context.out)

@@ -15,14 +15,20 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
-from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
+from dataflow.native.kernels.strides import (
+    Axis,
+    broadcast_strides,
+    merge_axes,
+    repeated,
+    strides_of,
+)
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
 from nodes.tensor.generators import ConstantOfShape, Range, shape_from
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
-from tensor_map.recording import is_recorded, value_of
+from tensor_map.recording import allows_shortcut, is_recorded, value_of
 
 _WORK_PER_ELEMENT = 4
 _LEAST_BYTES_FOR_MEMCPY = 2048  # the C library moves long runs without reading the target first
@@ -107,7 +113,7 @@ def strided_copy(
 @moving_text
 def lower_broadcast(node: Copy | Expand, context: LoweringContext, x: Entry, *_: Entry) -> Lowered:
     out = context.out
-    return strided_copy(x.dtype, out.shape, x, strides_of(x.shape, out.rank), out)
+    return strided_copy(x.dtype, out.shape, x, broadcast_strides(x.shape, out.shape), out)
 
 
 @lowers(ConstantOfShape)
@@ -151,7 +157,17 @@ def lower_slice(node: Slice, context: LoweringContext, x: Entry, *bounds: Entry 
 @lowers(Concat, takes_empty=True, takes_objects=True)
 @moving_text
 def lower_concat(node: Concat, context: LoweringContext, *parts: Entry) -> Lowered:
-    parts = tuple(part for part in parts if part.size)  # an empty one may have any shape
+    # An empty part may have any shape. Those that fit are copied even if they are empty, since a
+    # guard on each of many counts would multiply the plans.
+    out, axis = context.out, node.axis % context.out.rank
+    others = out.shape[:axis] + out.shape[axis + 1 :]
+    parts = tuple(
+        part
+        for part in parts
+        if part.rank == out.rank
+        and not allows_shortcut(part.size, 0)
+        and part.shape[:axis] + part.shape[axis + 1 :] == others
+    )
     strides = strides_of(context.out.shape)
     starts = itertools.accumulate((part.shape[node.axis] for part in parts), initial=0)
     places = (Inside(context.out, start * strides[node.axis]) for start in starts)

@@ -190,12 +190,10 @@ def lower_gather_tuples(
     return _tuples_call("gather", data, indices, context.out, node.batch_dims)
 
 
-@lowers(ScatterElements)
+@lowers(ScatterElements, takes_empty=True)
 def lower_scatter_elements(
     node: ScatterElements, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:
-    if not updates.size:
-        return None
     call = _elements_call(node.reduction, context.out, indices, updates, node.axis)
     return _after_copy(data, context.out, call)
 

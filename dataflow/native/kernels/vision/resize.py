@@ -19,7 +19,6 @@ from nodes.vision.resize import Resize, Upsample
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
-from tensor_map.recording import value_of
 
 _WORK_PER_TAP = 4
 
@@ -170,7 +169,7 @@ def lower_resize(
         resample.compile_ahead(dtype=x.dtype, is_weighted=node.mode != "nearest")
         return strided_copy(x.dtype, (x.size,), x, (1,), out)
     # Shrinking comes first, and the short runs of the last axes before the others have grown.
-    samplings.sort(key=lambda one: (value_of(one.size) >= value_of(one.length), -one.axis))
+    samplings.sort(key=lambda one: (one.size >= one.length, -one.axis))
     calls: list[Call] = []
     for one in samplings:
         shape = (*x.shape[: one.axis], one.size, *x.shape[one.axis + 1 :])

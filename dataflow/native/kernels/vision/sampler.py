@@ -21,7 +21,6 @@ from dataflow.native.kernels.tensor.transposition import transposed, transpositi
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import BOOL, INT32, INT64
 from tensor_map.entries import Entry
-from tensor_map.recording import value_of
 
 MOST_LANES = 16
 _LONGEST_AXIS = 1 << 24  # float32 counts no further
@@ -152,12 +151,10 @@ def prepare_images(
     """The calls that come first, and a kernel's `images` and `channels_last`.
 
     `taps` is how many pixels are read in all. To transpose one costs about as much as to gather
-    one. Either layout is right for any sizes, so the choice adds no guard.
+    one.
     """
     (batch, channels), plane = x.shape[:2], math.prod(x.shape[2:])
-    channels_last = value_of(channels) >= _LEAST_CHANNELS_LAST and value_of(
-        batch * plane
-    ) <= value_of(taps)
+    channels_last = channels >= _LEAST_CHANNELS_LAST and batch * plane <= taps
     pixels, calls = x, []
     if channels_last:
         pixels = context.scratch((x.size + MOST_LANES,), x.dtype)

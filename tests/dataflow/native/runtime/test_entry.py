@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.support import assert_same, model, node, normal
+from tests.support import assert_same, model, node, normal, python_calls_in
 
 pytestmark = pytest.mark.unguarded
 
@@ -22,20 +22,9 @@ def feeds_of(rows=4, floats=np.float32, integers=np.int64):
     return {"x": normal(rows, 3).astype(floats), "index": np.array([1, 0], integers)}
 
 
-def python_calls_in(function, *arguments):
-    calls = []
-    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
-    try:
-        function(*arguments)
-    finally:
-        sys.setprofile(None)
-    return calls
-
-
 def test_alternating_shapes_and_converted_feeds_are_one_native_call():
     session = picking()
-    for rows in (9, 4, 5, 9):
-        session.run(None, feeds_of(rows))
+    session.run(None, feeds_of(9, np.float64, np.int32))
     others = [feeds_of(4, np.float64), feeds_of(5, integers=np.int32), feeds_of(9)]
     for feeds in [*others, pickle.loads(pickle.dumps(feeds_of(5)))]:
         assert python_calls_in(session.run, None, feeds) == ["run"]
@@ -62,10 +51,11 @@ def test_named_outputs_skip_the_checks_in_python(names):
         np.ndarray.tolist,
     ],
 )
-def test_an_array_that_kernels_cannot_read_takes_the_long_way(disguise):
+def test_an_array_that_kernels_cannot_read_is_converted(disguise):
     session, feeds = picking(), feeds_of()
     want = session.run(None, feeds)
-    assert_same(session.run(None, feeds | {"x": disguise(feeds["x"])}), want)
+    for _ in range(2):  # by Python, and then natively where that can be
+        assert_same(session.run(None, feeds | {"x": disguise(feeds["x"])}), want)
 
 
 @pytest.mark.parametrize(
@@ -87,8 +77,10 @@ def test_a_wrong_feed_after_right_ones_still_gets_its_error(feeds, cause):
 def test_a_million_calls_leak_no_reference():
     session, failing = picking(), feeds_of() | {"index": np.array([7, 0])}
     calls = [feeds_of(5), feeds_of(), feeds_of(4, np.float64, np.int32), feeds_of(5)]
+    calls[-1] = {name: value.tolist() for name, value in calls[-1].items()}
     watched = [np.dtype(np.float32), np.dtype(np.int64), np.ndarray, *calls, *failing.values()]
     watched += [value for feeds in calls for value in feeds.values()]
+    watched += [*calls[-1]["x"], *calls[-1]["x"][0]]
 
     def call(rounds):
         for _ in range(rounds):

@@ -80,7 +80,7 @@ def test_a_model_with_its_channels_last_needs_no_copy():
         node("Transpose", "c", perm=[0, 2, 3, 1]),
     ]
     session = check(model(nodes, feeds, "y", CONSTANTS), feeds)
-    assert len(session.bind(feeds)._bound.stage.actions) == 1
+    assert len(session.bind(feeds)._stage.actions) == 1
 
 
 def test_a_shape_needs_no_transposed_copy():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.support import assert_same, model, node, normal, op_types, operations
+from tests.support import assert_same, model, node, normal, op_types
 
 INPUTS = {"boxes": [1, "n", 4], "scores": [1, 2, "n"], "overlap": [1]}
 PROTO = model(node("NonMaxSuppression", "boxes scores most overlap"), INPUTS, "y", {"most": [50]})
@@ -16,7 +16,7 @@ def detections(count, overlap=0.3):
 def test_the_work_is_native():
     session = dataflow.InferenceSession(PROTO, engine="native")
     assert op_types(session) == ["SurvivingBoxes", "FirstRows"]
-    assert [one.is_native for one in operations(session, detections(9))] == [True]
+    assert session.show(detections(9)).to_dict()["totals"]["kinds"] == {"native": 1, "view": 1}
 
 
 @pytest.mark.parametrize("count", [1, 16, 17, 200])

@@ -1,0 +1,59 @@
+"""What a model declares of its inputs, for native code to check and convert feeds by."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from dataflow.machine import kinds
+from dataflow.machine.symbols import addresses
+from dataflow.machine.words import FeedWord
+from tensor_map.dtypes import INT64, STRING
+from tensor_map.memory import address_of
+from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+
+_MOST_CONVERTERS = 6  # for an input; each is tried in turn
+
+
+class FeedTable:
+    """All of an executor's workspaces share it."""
+
+    def __init__(self, inputs: Mapping[str, Spec]) -> None:
+        self.inputs = dict(inputs)
+        self.words = np.zeros((len(inputs), len(FeedWord)), INT64)
+        self._converters = np.zeros((len(inputs), _MOST_CONVERTERS + 1, 2), INT64)
+        #: For each input, the symbol of the converter for each type of value.
+        self.converters: list[dict[type, str]] = [{} for _ in inputs]
+        self._shapes = []
+        for position, (name, spec) in enumerate(self.inputs.items()):
+            words = self.words[position]
+            words[FeedWord.NAME], words[FeedWord.RANK] = id(name), -1
+            words[FeedWord.CONVERTERS] = address_of(self._converters[position])
+            if isinstance(spec, TensorSpec | UnknownSpec) and spec.dtype is not None:
+                words[FeedWord.KIND] = kinds.word_for(spec.dtype)
+                words[FeedWord.DTYPE] = id(kinds.usual(spec.dtype))
+                words[FeedWord.IS_TEXT] = spec.dtype == STRING
+            if isinstance(spec, TensorSpec):
+                sizes = [size if type(size) is int else -1 for size in spec.shape]
+                self._shapes.append(np.array(sizes, INT64))
+                words[FeedWord.RANK], words[FeedWord.SHAPE] = (
+                    spec.rank,
+                    address_of(self._shapes[-1]),
+                )
+
+    def lacks_converter(self, position: int, taken: type) -> bool:
+        known = self.converters[position]
+        return taken not in known and len(known) < _MOST_CONVERTERS
+
+    def add_converter(self, position: int, taken: type, symbol: str) -> None:
+        """`taken` is the type of a Python value, or the scalar type of an array.
+
+        A pair's place is its type's in the dict, so threads that race write the same words.
+        """
+        known = self.converters[position]
+        known.setdefault(taken, symbol)
+        index = list(known).index(taken)
+        if index < _MOST_CONVERTERS:
+            self._converters[position, index, 1] = id(taken)
+            self._converters[position, index, 0] = addresses[known[taken]]

@@ -1,0 +1,218 @@
+"""NonZero and Unique, in the two parts that a pass gives them, and the length of a Range."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
+from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.values import Pointer, Value, type_of
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.order_keys import order_key
+from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.tensor.copies import count_up
+from nodes.fused.counted import CountedRange, CountNonZero, FindNonZero, RangeLength, UniqueTables
+from tensor_map.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
+from tensor_map.entries import Entry
+
+Integers = Annotated[Out, INT64]
+
+_UINT64 = np.dtype(np.uint64)
+_BLOCK = 32  # elements that are tested at once
+_LONGEST_RANGE = float(1 << 62)
+
+
+def _non_zero_bits(k: Builder, x: Pointer, start: Value, size: Value) -> Value:
+    """Bit n is set if x[start + n] is there and is not zero."""
+    elements, bits = x.view(UINT8) if x.dtype == BOOL else x, k.variable(0)
+    for is_whole in k.either(start + _BLOCK <= size):
+        if is_whole:
+            mask = (elements + start).load(_BLOCK) != 0
+            packed = k.emit.bitcast(mask.raw, type_of(np.dtype(np.uint32)))
+            bits.value = Value(k.emit, packed, np.dtype(np.uint32)).astype(INT64)
+        else:
+            with k.loop(size - start) as lane:
+                bits.value |= (elements[start + lane] != 0).astype(INT64) << lane
+    return bits.value
+
+
+@kernel
+def count_non_zero(k: Builder, x: In, size: Int, count: Integers, *, dtype: DType) -> None:
+    total = k.variable(0)
+    with k.loop(0, size, _BLOCK) as start:
+        total.value += _non_zero_bits(k, x, start, size).apply("ctpop")
+    count[0] = total.value
+
+
+@lowers(CountNonZero, takes_empty=True)
+def lower_count(node: CountNonZero, context: LoweringContext, x: Entry) -> Lowered:
+    if x.dtype not in NUMBERS:
+        return None
+    return count_non_zero(x=x, size=x.size, count=context.out, dtype=x.dtype)
+
+
+@kernel
+def find_non_zero(
+    k: Builder, x: In, size: Int, out: Integers, count: Int, sizes: list[Int], *, dtype: DType
+) -> None:
+    """out[axis, n] = the index of the nth element that is not zero. `sizes` omits the first axis.
+
+    Another thread may change a feed after it was counted, so it never trusts `count` to be right.
+    """
+    found = k.variable(0)
+    with k.loop(0, size, _BLOCK) as start:
+        bits = k.variable(_non_zero_bits(k, x, start, size))
+        with k.while_(lambda: (bits.value != 0) & (found.value < count)):
+            lowest = (bits.value & -bits.value) - 1
+            rest = start + lowest.apply("ctpop")
+            for axis, length in reversed(list(enumerate(sizes, 1))):
+                out[axis * count + found.value], rest = rest % length, rest // length
+            out[found.value] = rest
+            bits.value &= bits.value - 1
+            found.value += 1
+    k.fail_if(found.value != count)
+
+
+@lowers(FindNonZero)
+def lower_find(node: FindNonZero, context: LoweringContext, x: Entry, count: Entry) -> Lowered:
+    if x.dtype not in NUMBERS:
+        return None
+    out = context.out
+    return find_non_zero(
+        x=x, size=x.size, out=out, count=out.shape[1], sizes=x.shape[1:], dtype=x.dtype
+    )
+
+
+def _key(number: Value) -> Value:
+    """An integer that sorts as the number does, with every NaN last."""
+    if number.dtype in FLOATS:
+        return (number == number).where(order_key(number).astype(INT64), np.iinfo(INT64).max)
+    if number.dtype == _UINT64:
+        return number.view(INT64) ^ np.iinfo(INT64).min
+    return number.astype(INT64)
+
+
+def _compare(k: Builder, keys: Pointer, width: Value, first: Value, second: Value) -> Value:
+    """Negative, zero or positive, as the first row of keys sorts before, with or after."""
+    column, order = k.variable(0), k.variable(0)
+    with k.while_(lambda: (order.value == 0) & (column.value < width)):
+        left, right = keys[first * width + column.value], keys[second * width + column.value]
+        order.value = (left > right).astype(INT64) - (left < right).astype(INT64)
+        column.value += 1
+    return order.value
+
+
+def _sorted_rows(k: Builder, keys: Pointer, width: Value, rows: Value, space: Pointer) -> Pointer:
+    """The rows' numbers in order, by a merge sort, which keeps equal rows as they came."""
+    source, target, run = k.variable(0), k.variable(rows), k.variable(1)
+    with k.loop(rows) as row:
+        space[row] = row
+    with k.while_(lambda: run.value < rows):
+        given, merged = space + source.value, space + target.value
+        with k.loop(0, rows, 2 * run.value) as start:
+            middle, stop = (start + run.value).at_most(rows), (start + 2 * run.value).at_most(rows)
+            left, right = k.variable(start), k.variable(middle)
+            with k.loop(start, stop) as place:
+                first, second = (
+                    given[left.value.at_most(middle - 1)],
+                    given[right.value.at_most(stop - 1)],
+                )
+                is_first = (right.value == stop) | (_compare(k, keys, width, first, second) <= 0)
+                is_first &= left.value < middle
+                merged[place] = is_first.where(first, second)
+                left.value += is_first.astype(INT64)
+                right.value += (~is_first).astype(INT64)
+        source.value, target.value, run.value = target.value, source.value, 2 * run.value
+    return space + source.value
+
+
+@kernel
+def tabulate_unique(
+    k: Builder,
+    x: In,
+    extents: Extents,
+    is_sorted: Int,
+    keys: Integers,
+    space: Integers,
+    tables: list[Integers],
+    *,
+    dtype: DType,
+) -> None:
+    """Of the slices x[:, row, :]. `keys` has room for x, and `space` for two numbers a row."""
+    indices, inverse, counts, count = tables
+    rows, inner = extents.length, extents.inner
+    width = extents.outer * inner
+    with k.loop(extents.outer) as block, k.loop(rows) as row, k.loop(inner) as offset:
+        keys[row * width + block * inner + offset] = _key(x[(block * rows + row) * inner + offset])
+    order, earliest = _sorted_rows(k, keys, width, rows, space), k.variable(0)
+    with k.loop(rows) as place:  # for now, the inverse has the earliest row that each one equals
+        row = order[place]
+        is_new = (place == 0) | (_compare(k, keys, width, earliest.value, row) != 0)
+        inverse[row] = earliest.value = is_new.where(row, earliest.value)
+    found = k.variable(0)
+    with k.loop(rows) as place:  # in either order, the earliest of equal rows comes first
+        row = (is_sorted != 0).where(order[place], place)
+        for is_earliest in k.either(inverse[row] == row):
+            if is_earliest:
+                indices[found.value], counts[found.value], inverse[row] = row, 0, found.value
+                found.value += 1
+            else:
+                inverse[row] = inverse[inverse[row]]
+        counts[inverse[row]] += 1
+    count[0] = found.value
+
+
+@lowers(UniqueTables, takes_empty=True)
+def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowered:
+    if x.dtype not in NUMBERS:
+        return None
+    axis = None if node.unique.axis is None else node.unique.axis % x.rank
+    return tabulate_unique(
+        x=x,
+        extents=extents_of(x.shape, range(x.rank) if axis is None else range(axis, axis + 1)),
+        is_sorted=node.unique.sorted,
+        keys=context.scratch((x.size,), INT64),
+        space=context.scratch((2, context.out.size), INT64),
+        tables=context.outputs,
+        dtype=x.dtype,
+    )
+
+
+@kernel
+def measure_range(
+    k: Builder, start: In, limit: In, delta: In, count: Integers, *, dtype: DType
+) -> None:
+    """count = max(ceiling((limit - start) / delta), 0)"""
+    wide = FLOAT64 if dtype in FLOATS else INT64
+    first, last, step = (one[0].astype(wide) for one in (start, limit, delta))
+    k.fail_if(step == 0)
+    if dtype in FLOATS:
+        steps = (last - first) / step
+        k.fail_if(~(steps < _LONGEST_RANGE))
+        count[0] = steps.at_least(0).apply("ceil").astype(INT64)
+        return
+    low, high = (step > 0).where(first, last), (step > 0).where(last, first)
+    steps = ((high - low - 1).view(_UINT64) // abs(step).view(_UINT64) + 1).view(INT64)
+    k.fail_if((low < high) & (steps <= 0))
+    count[0] = (low < high).where(steps, 0)
+
+
+@lowers(RangeLength)
+def lower_range_length(
+    node: RangeLength, context: LoweringContext, start: Entry, limit: Entry, delta: Entry
+) -> Lowered:
+    return measure_range(
+        start=start, limit=limit, delta=delta, count=context.out, dtype=start.dtype
+    )
+
+
+@lowers(CountedRange)
+def lower_counted_range(
+    node: CountedRange, context: LoweringContext, start: Entry, delta: Entry, count: Entry
+) -> Lowered:
+    out = context.out
+    return count_up(start=start, delta=delta, out=out, count=out.size, dtype=start.dtype)

@@ -20,8 +20,15 @@ from dataflow.native.kernels.objects import (
     as_objects,
     fail_if_raised,
     object_at,
-    position_in,
     release,
+)
+from dataflow.native.kernels.text.vocabulary import (
+    UNKNOWN,
+    Vocabulary,
+    WordTable,
+    number_of,
+    vocabulary_of,
+    word_table,
 )
 from nodes.fused.ngrams import CountNgrams
 from nodes.ml.lookups import KeyIndex
@@ -29,7 +36,8 @@ from nodes.text.ngrams import TfIdfVectorizer
 from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array
 from tensor_map.entries import Entry
 
-_NONE = -1  # for a word, a node of the trie, or a column
+_NONE = UNKNOWN  # for a word, a node of the trie, or a column
+_LONG = 20_000  # code points; on fewer, handing the GIL over costs more than it is worth
 
 
 class Trie(NamedTuple):
@@ -38,7 +46,7 @@ class Trie(NamedTuple):
     Node `len(words) + n` has the key `parent * len(words) + word` that is number `n` in `steps`.
     """
 
-    words: dict[str, int]
+    words: WordTable
     steps: KeyIndex
     columns: Array  # for each node, and then for none
 
@@ -66,7 +74,7 @@ def _trie_of(vectorizer: TfIdfVectorizer) -> Trie:
     columns = np.full(len(words) + len(steps) + 1, _NONE, INT64)
     for length, table in vectorizer.tables.items():
         columns[reached[length]] = list(table.values())
-    return Trie(words, KeyIndex(steps), columns)
+    return Trie(word_table(words), KeyIndex(steps), columns)
 
 
 class Tokens(Record):
@@ -81,7 +89,7 @@ class Tokens(Record):
 class Grams(Record):
     """A `Trie`, and how far apart an n-gram's words may be."""
 
-    words: ObjectsIn
+    words: Vocabulary
     word_count: Int
     steps: Keys
     columns: Annotated[In, INT64]
@@ -94,40 +102,70 @@ def count_ngrams(
     k: Builder,
     texts: ObjectsIn,
     out: Annotated[Out, FLOAT32],
+    starts: Annotated[Out, INT64],
     rows: Int,
     width: Int,
     change_case: Annotated[MaybeIn, STRING],
     tokens: Tokens,
     grams: Grams,
 ) -> None:
-    """out[row, column] = how often texts[row] holds that column's n-grams."""
+    """out[row, column] = how often texts[row] holds that column's n-grams.
+
+    It needs the GIL only to copy the texts' code points out.
+    """
+    codes, thread = _code_points(k, texts, starts, rows, change_case), k.variable(0)
+    with k.when(starts[rows] >= _LONG):
+        thread.value = k.call_python("PyEval_SaveThread")
     with k.loop(rows) as row:
-        counts, changed = out + row * width, k.variable(0)
+        counts, text = out + row * width, codes + starts[row]
         for chunk in k.chunks(width, k.target.lanes(FLOAT32)):
             chunk.store(counts, k.constant(0, FLOAT32))
+        count = _number_words(k, text, starts[row + 1] - starts[row], tokens, grams.words)
+        _count_grams(k, text, count, grams, counts)
+    k.call_python("PyMem_RawFree", codes)
+    with k.when(thread.value != 0):
+        k.call_python("PyEval_RestoreThread", thread.value)
+
+
+def _code_points(
+    k: Builder, texts: Pointer, starts: Pointer, rows: Value, change_case: Pointer
+) -> Pointer:
+    """Of all the texts, end to end, in memory that the caller frees. One more may be read."""
+    block, capacity = k.variable(0), k.variable(0)
+
+    def fail_if(has_failed: Value, owned: Value) -> None:
+        with k.when(has_failed):
+            k.call_python("PyMem_RawFree", block.value)
+        fail_if_raised(k, has_failed, owned)
+
+    starts[0] = 0
+    with k.loop(rows) as row:
+        changed = k.variable(0)
         with k.when(change_case.address != 0):
             function, given = object_at(change_case), object_at(texts, row)
             changed.value = k.call_python("PyObject_CallOneArg", function, given)
-            fail_if_raised(k, changed.value == 0)
+            fail_if(changed.value == 0, changed.value)
         text = (changed.value != 0).where(changed.value, object_at(texts, row))
-        copied = k.call_python("PyUnicode_AsUCS4Copy", text)
-        fail_if_raised(k, copied == 0, changed.value)
-        words = Pointer.at(copied, INT32)
-        count = _number_words(k, text, words, tokens, object_at(grams.words))
-        _count_grams(k, words, count, grams, counts)
-        k.call_python("PyMem_Free", copied)
-        fail_if_raised(k, count < 0, changed.value)
+        length = k.call_python("PyUnicode_GetLength", text)
+        fail_if(length < 0, changed.value)
+        stop = starts[row + 1] = starts[row] + length
+        with k.when(stop >= capacity.value):
+            capacity.value = (stop + 1).at_least(2 * capacity.value)
+            grown = k.call_python("PyMem_RawRealloc", block.value, capacity.value * INT32.itemsize)
+            fail_if(grown == 0, changed.value)
+            block.value = grown
+        place = Pointer.at(block.value, INT32) + starts[row]
+        k.call_python("PyUnicode_AsUCS4", text, place, length + 1, 1)
         release(k, changed.value)
+    return Pointer.at(block.value, INT32)
 
 
-def _number_words(k: Builder, text: Value, codes: Pointer, tokens: Tokens, words: Value) -> Value:
-    """Writes each token's number over the code points that it has read. Returns their count.
-
-    That is negative if Python raised. `codes` ends with a zero, so one past the text can be read.
-    """
-    length = k.call_python("PyUnicode_GetLength", text)
+def _number_words(
+    k: Builder, codes: Pointer, length: Value, tokens: Tokens, words: Vocabulary
+) -> Value:
+    """Writes each token's number over the code points that it has read. Returns their count."""
     position, count = k.variable(0), k.variable(0)
-    with k.while_(lambda: (position.value < length) & (count.value >= 0)):
+    with k.while_(lambda: position.value < length):
         start = position.value
         limit = start + tokens.longest.at_most(length - start)
 
@@ -138,11 +176,9 @@ def _number_words(k: Builder, text: Value, codes: Pointer, tokens: Tokens, words
         with k.while_(goes_on):
             position.value += 1
         with k.when(position.value - start >= tokens.shortest):
-            token = k.call_python("PyUnicode_Substring", text, start, position.value)
-            with k.when(token != 0):
-                codes[count.value] = position_in(k, words, token, _NONE).astype(INT32)
-                release(k, token)
-            count.value = (token != 0).where(count.value + 1, -1)
+            number = number_of(k, codes + start, position.value - start, words)
+            codes[count.value] = number.astype(INT32)
+            count.value += 1
         position.value = position.value.at_least(start + 1)
     return count.value
 
@@ -179,6 +215,7 @@ def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry
     counting = count_ngrams(
         texts=texts,
         out=out,
+        starts=context.scratch((texts.size + 1,), INT64),
         rows=texts.size,
         width=vectorizer.width,
         change_case=None if change_case is str else as_objects(change_case),
@@ -189,8 +226,8 @@ def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry
             longest=runs.longest,
         ),
         grams=Grams(
-            words=as_objects(trie.words),
-            word_count=len(trie.words),
+            words=vocabulary_of(trie.words),
+            word_count=len(trie.words.starts) - 1,
             steps=keys_of(trie.steps),
             columns=trie.columns,
             longest=max(vectorizer.tables, default=1),

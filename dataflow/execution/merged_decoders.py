@@ -40,7 +40,8 @@ def with_arm_taken(graph: Graph, arm: Arm, memory_limit: int) -> Graph:
 
 def is_placeholder(made: Any, before: Any) -> bool:
     """Whether an output stands for the state before it: it has positions, but none of its items."""
-    shape, earlier = getattr(made, "shape", ()), getattr(before, "shape", ())
+    shape: tuple[int, ...] = getattr(made, "shape", ())
+    earlier: tuple[int, ...] = getattr(before, "shape", ())
     return len(shape) == len(earlier) == 4 and shape[0] == 0 < min(shape[2], earlier[0])
 
 

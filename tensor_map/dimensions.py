@@ -68,6 +68,11 @@ def _as_operand(size: Size) -> str:
     return spelling if spelling.replace("_", "").isalnum() else f"({spelling})"
 
 
+def _is_one_word(factor: Factor) -> bool:
+    """Exporters give sizes such names as `past + seq`, which a product must put in parentheses."""
+    return isinstance(factor, Symbol) and set(factor.name).isdisjoint("+-*/% ")
+
+
 _EXTREMES: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
 
 Factor: TypeAlias = Symbol | SizeFunction
@@ -136,7 +141,7 @@ class Expression:
         for product, coefficient in sorted(self.terms.items(), key=lambda term: -len(term[0])):
             words = [str(abs(coefficient))] if abs(coefficient) != 1 or not product else []
             alone = len(product) == 1 and coefficient == 1
-            words += [str(f) if alone or isinstance(f, Symbol) else f"({f})" for f in product]
+            words += [str(f) if alone or _is_one_word(f) else f"({f})" for f in product]
             parts.append(("-" if coefficient < 0 else "+") + "*".join(words))
         return "".join(parts).removeprefix("+")
 

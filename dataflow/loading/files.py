@@ -97,6 +97,8 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
         raise ModelError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
     what = repr(str(path))
+    if os.path.isdir(path):
+        raise ModelError(f"cannot read {what}, which is a directory: {advice_for_folder(path)}")
     try:
         with path.open("rb") as file:
             parsed = _read(file, path.stat().st_size, what, pager)
@@ -106,6 +108,18 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
     except (OSError, ValueError) as error:
         reraise_interruption(error)
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
+
+
+def advice_for_folder(folder: Path) -> str:
+    """For one who looked for a model in it, and found none."""
+    if models := [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))]:
+        return (
+            f"name one of its models, such as {str(min(models, key=lambda one: len(one.name)))!r}"
+        )
+    if any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin")):
+        export = f"optimum-cli export onnx --model {str(folder)!r} --task TASK OUTPUT"
+        return f"export its PyTorch weights to ONNX first, as by `{export}`"
+    return "there is no .onnx file in it, so name the model's file, or export the model to ONNX"
 
 
 def _read(file: io.BufferedIOBase, size: int, what: str, pager: Pager) -> Parsed:

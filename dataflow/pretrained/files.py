@@ -14,7 +14,7 @@ from typing import Any
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from dataflow.loading.files import read_proto
+from dataflow.loading.files import advice_for_folder, read_proto
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager, disk_of
@@ -75,7 +75,8 @@ class Pretrained:
                     self._download_external_data(name, path)
                 self.look_in(posixpath.dirname(name))
                 return path
-        raise self.missing(" or ".join(names))
+        advice = f": {advice_for_folder(Path(self.name))}" if self.is_folder else ""
+        raise self.missing(" or ".join(names) + advice)
 
     def read_json(self, name: str, kind: type = dict) -> Any:
         """The file's dict or list, which is empty if the file is absent. Do not change it."""

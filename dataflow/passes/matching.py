@@ -106,6 +106,7 @@ class Search:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
         self.most_nodes = -1  # that were matched before a failure
+        self.closest: tuple[Node, ...] = ()  # those nodes
         self._failure: tuple[str, Pattern | str] = ("", "")
 
     def matches(self, pattern: Pattern, value: str) -> Iterator[Match]:
@@ -116,6 +117,7 @@ class Search:
         is_whole = not value  # the whole pattern fitted, so nothing has come closer
         if len(match.nodes) + is_whole > self.most_nodes:
             self.most_nodes, self._failure = len(match.nodes) + is_whole, (value, wanted)
+            self.closest = match.nodes
 
     @property
     def reason(self) -> str:

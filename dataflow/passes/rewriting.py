@@ -6,25 +6,23 @@
     def fuse_silu(match: Match) -> Node:
         return make("Swish", [match.value("x")], [match.output])
 
-With the logger `dataflow.passes` at DEBUG, each match that came close is logged with its reason.
+Each match that comes close is noted with its reason, in `near_misses.py`.
 """
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.matching import Match, MismatchError, Pattern, Search
+from dataflow.passes.near_misses import note_near_miss
 from nodes.node import Node
 
 #: Gives what stands for `match.nodes`, or declines through `match.require`.
 Replacement: TypeAlias = Callable[[Match], Node | Sequence[Node]]
 
-_LEAST_NODES_WORTH_LOGGING = 3
-
-_log = logging.getLogger("dataflow.passes")
+_LEAST_NODES_WORTH_NOTING = 3
 
 
 class Rewrite:
@@ -45,8 +43,8 @@ class Rewrite:
             if found := self._find(search, root.outputs[0]):
                 match, new = found
                 editor.replace(match.nodes, *new)
-            elif search.most_nodes >= _LEAST_NODES_WORTH_LOGGING:
-                _log.debug("%s does not apply at %s: %s", self.__name__, root, search.reason)
+            elif search.most_nodes >= _LEAST_NODES_WORTH_NOTING:
+                note_near_miss(self.__name__, search.closest, search.reason)
 
     def why_not(self, editor: Editor, value: str) -> str | None:
         """Why the nodes that make `value` would not be replaced, or None if they would."""

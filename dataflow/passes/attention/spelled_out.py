@@ -12,6 +12,7 @@ import heapq
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions.elementwise import is_fusable
 from dataflow.passes.layout.transposes import order_of
+from dataflow.passes.near_misses import note_near_miss
 from dataflow.passes.patterns import (
     floats,
     is_closed,
@@ -44,12 +45,14 @@ def fuse(editor: Editor) -> None:
         last = (guard or [softmax])[-1]
         mix = read_by(editor, last, "MatMul")
         if not scoring or mix is None or mix.inputs[0] != last.outputs[0]:
+            _note_why_not(editor, softmax, scoring, last)
             continue
         core, operands = [*scoring, softmax, *guard, mix], [*scoring[0].inputs, mix.inputs[1]]
         ranks = [spec.rank if spec else 0 for spec in map(editor.tensor, (*operands, *mix.outputs))]
         if not all(2 <= rank <= weights.rank for rank in ranks) or mix.inputs[0] == mix.inputs[1]:
             continue
         if not is_closed(editor, core):
+            note_near_miss("fuse_attention", core[::-1], "a value inside it has other readers")
             continue
         members = [*_leading(editor, operands, core), *core]
         turn = read_by(editor, mix, "Transpose")
@@ -59,6 +62,20 @@ def fuse(editor: Editor) -> None:
             members.index(scoring[0]), members.index(softmax), members.index(mix), bool(guard)
         )
         editor.replace(members, FusedAttention(members, parts))
+
+
+def _note_why_not(editor: Editor, softmax: Node, scoring: list[Node], last: Node) -> None:
+    """Only where a MatMul mixes by the weights: any other Softmax was never attention."""
+    weights = last.outputs[0]
+    mixes = [one for one in editor.readers(weights) if is_standard(one, "MatMul")]
+    if mixes and mixes[0].inputs[0] == weights:
+        reason = f"its weights, {weights!r}, are also an output or have another reader"
+        if not scoring:
+            reason = (
+                f"its scores, {softmax.inputs[0]!r}, have other readers, or do not come from a "
+                f"MatMul by at most {_MOST_MASKING_NODES} elementwise nodes"
+            )
+        note_near_miss("fuse_attention", [mixes[0], softmax, *scoring[::-1]], reason)
 
 
 def _scoring(editor: Editor, name: str, reader: Node, budget: int) -> list[Node]:

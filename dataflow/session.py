@@ -19,6 +19,7 @@ from dataflow.loading.declarations import NodeArg
 from dataflow.loading.files import Source
 from dataflow.loading.model import Metadata, Model, load_model
 from dataflow.loading.outline import filled_in
+from dataflow.scoring.methods import ScoringCalls
 from dataflow.settings import choose_memory_limit, choose_settings
 from dataflow.stand_in import replacement
 from dataflow.stand_in.environment import check_providers
@@ -49,7 +50,7 @@ _REBUILT = (  # when a session is unpickled
 )
 
 
-class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls):
+class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCalls):
     """Loads a model from a path, bytes or a ModelProto. `run` is safe from many threads.
 
     `engine` is "native" or "numpy" (by default `DATAFLOW_ENGINE`, or else "native"). `threads`

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from dataflow.cli.arguments import make_parser
-from dataflow.cli.commands import note
+from dataflow.cli.streams import note
 from tensor_map.errors import DataflowError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals

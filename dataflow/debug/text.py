@@ -94,28 +94,48 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * scale:.{1 if seconds * scale >= 100 else 2}f} {unit}"
 
 
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def path_of(name: str) -> list[str]:
+    """Its parts. PyTorch repeats a module's name in its children's: blocks.0/blocks.0.1"""
+    path = name.strip("/").split("/")
+    return [a for a, b in itertools.pairwise([*path, ""]) if not b.startswith(f"{a}.")]
+
+
 def shorten(name: str, width: int) -> str:
     """Drops a path's leading parts first, but keeps the numbered ones, which tell layers apart."""
     if len(name) <= width:
         return name
-    path = name.strip("/").split("/")
-    # PyTorch repeats a module's name in its children's: blocks.0/blocks.0.1
-    parts = [a for a, b in itertools.pairwise([*path, ""]) if not b.startswith(f"{a}.")]
-    plain_first = sorted(range(len(parts) - 1), key=lambda i: any(map(str.isdigit, parts[i])))
+    parts = path_of(name)
+    numbers = {i: re.findall(r"\d+", part) for i, part in enumerate(parts[:-1])}
 
     def joined() -> str:
         return re.sub(r"(^|/)…(/…)+", r"\1…", "/".join(parts)).removeprefix("…/")
 
-    for index in plain_first:
+    for index in sorted(numbers, key=lambda i: bool(numbers[i])):
         excess = len(joined()) - width
         if excess > 0:
             kept = len(parts[index]) - excess - 1
-            is_cut = index == len(parts) - 2 and kept >= _FEWEST_LETTERS
-            parts[index] = f"{parts[index][:kept]}…" if is_cut else "…"
+            if numbers[index]:
+                parts[index] = f"…{numbers[index][-1]}"
+            elif index == len(parts) - 2 and kept >= _FEWEST_LETTERS:
+                parts[index] = f"{parts[index][:kept]}…"
+            else:
+                parts[index] = "…"
     name = joined()
     if len(name) <= width:
         return name
-    return f"{name[: (width - 1) // 2]}…{name[len(name) - width // 2 :]}"
+    if len(parts[-1]) <= width < len(parts[-1]) + _FEWEST_LETTERS:
+        return parts[-1]
+    name = name.lstrip("…")
+    return (
+        name
+        if len(name) <= width
+        else f"{name[: (width - 1) // 2]}…{name[len(name) - width // 2 :]}"
+    )
 
 
 def name_of(node: Node) -> str:
@@ -123,16 +143,19 @@ def name_of(node: Node) -> str:
     return next((one.name for one in (*node.originals, node) if one.name), "")
 
 
-def name_cell(name: str, *shown_elsewhere: str) -> TableCell:
-    """Exporters end a name with its operator, which is the first thing to go."""
+def name_cell(name: str) -> TableCell:
+    """Exporters end a path with an operator, as in `MatMul_1`, which is the first thing to go."""
     name = printable(name)
     folder, _, last = name.rpartition("/")
-    brief = folder if folder.strip("/") and last in shown_elsewhere else name
+    brief = folder if folder.strip("/") and last[:1].isupper() else name
     return lambda width: name if len(name) <= width else shorten(brief, width)
 
 
-def node_cell(node: Node) -> TableCell:
-    return name_cell(name_of(node), *(one.op_type for one in (*node.originals, node)))
+def value_cell(name: str) -> TableCell:
+    """Exporters end a value's name with its operator's, which is the first thing to go."""
+    stem, cut = re.subn(r"(?<=.)/\w+_output_0$", "", printable(name))
+    end = "/…" if cut else ""
+    return first_that_fits(name, lambda width: shorten(stem, width - len(end)) + end)
 
 
 def names_of(nodes: Sequence[Node]) -> str:

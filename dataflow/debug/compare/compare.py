@@ -1,187 +1,175 @@
-"""Finds the first node of the chain that runs whose result differs from a reference's."""
+"""Finds the first node of the chain that runs whose result differs from another runtime's."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataflow.debug.compare.differences import (
+    ALL_NAN,
+    Tolerance,
+    difference,
+    in_one_type,
+    is_all_nan,
+    signal_to_noise,
+)
 from dataflow.debug.compare.references import numpy_values, onnxruntime_values
-from dataflow.debug.text import RED, Page, Report, count_of, name_of, names_of
+from dataflow.debug.compare.report import Check, Comparison
+from dataflow.debug.compare.rounding import Rounding, dtypes_in, is_within_rounding
+from dataflow.debug.text import name_of
 from dataflow.debug.watching import Collector
 from dataflow.execution.executor import Executor
 from dataflow.graph.graph import Graph
 from dataflow.loading.model import Model
 from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.dtypes import FLOAT16, FLOAT32, FLOAT64, STRING, Array, DType, is_float
-from tensor_map.errors import FeedError
-from tensor_map.specs import spec_of
+from tensor_map.dtypes import Array, is_float
 
-_CHANNELS_LAST = ".last"  # how that pass names the twin that it makes of a value
-_REFERENCES = {"numpy": "the NumPy engine", "onnxruntime": "onnxruntime"}
-_USUAL_RTOL = {FLOAT64: 1e-7, FLOAT32: 1e-3, FLOAT16: 1e-2}
-_NARROW_RTOL = 5e-2
-_LEAST_SCALE, _MASK = 1e-2, 1e9  # larger numbers are taken for masks, and set no scale
+#: How passes name the twins that they make of a value.
+_CHANNELS_LAST, _WIDENED = ".last", "_float32"
 
 
-@dataclass(frozen=True)
-class Check:
-    """One value. `error` is its largest absolute difference; `difference` is None if it agrees."""
+class _Made(NamedTuple):
+    """One of the model's own values, as the chain that runs has it."""
 
-    position: int | None
-    op_type: str
+    node: Node | None
     name: str
-    value: str
-    error: float
-    difference: str | None
+    value: Any
+    is_widened: bool = False
+
+    def beside(self, wanted: Any) -> tuple[Any, Any]:
+        return in_one_type(self.value, wanted) if self.is_widened else (self.value, wanted)
 
 
-class Comparison(Report):
-    """`checks` are in the order of the chain, and `first` is the first that differs, or None."""
-
-    def __init__(self, against: str, checks: list[Check], node: Node | None) -> None:
-        self.against = against
-        self.checks = checks
-        self.first = next((check for check in checks if check.difference), None)
-        self._node = node
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "against": self.against,
-            "first": self.first and asdict(self.first),
-            "checks": [asdict(check) for check in self.checks],
-        }
-
-    def format(self, page: Page) -> str:
-        reference, first, node = _REFERENCES[self.against], self.first, self._node
-        if first is None:
-            text = f"No difference from {reference} in {count_of(len(self.checks), 'value')}."
-            worst = max(self.checks, key=lambda check: check.error, default=None)
-            if worst is not None and worst.error:
-                text += f" The largest error is {worst.error:.2g}, in {worst.value!r}."
-            return "\n".join(page.wrap(text))
-        where = "a constant output" if node is None else f"#{first.position}, {node.op_type}"
-        where += f" node {first.name!r}" if first.name else ""
-        heading = page.wrap(f"The first difference from {reference}: {where}")
-        lines = [page.paint(line, RED) for line in heading]
-        if node is not None and len(node.originals) > 1:
-            lines += page.wrap(names_of(node.originals), "  replaces ")
-        lines += [*page.wrap(first.value, "  makes    "), *page.wrap(first.difference or "", "  ")]
-        if node is not None and not node.deterministic and not isinstance(node, SubgraphNode):
-            lines.append("  This operator may draw random numbers, which no two runtimes share.")
-        differing = sum(check.difference is not None for check in self.checks)
-        return "\n".join([*lines, f"Values that differ: {differing} of {len(self.checks)}."])
-
-
-class Tolerance(NamedTuple):
-    rtol: float | None
-    atol: float | None
-
-    def around(self, wanted: Array, dtype: DType) -> Any:
-        """Rounding errors follow the size of a tensor's large elements, not of each one."""
-        rtol, atol, sizes = self.rtol, self.atol, np.abs(wanted)
-        usual = 0.0
-        if is_float(dtype) or dtype.kind == "c":
-            dtype = np.empty(0, dtype).real.dtype
-            usual = _USUAL_RTOL.get(dtype, _NARROW_RTOL)
-        rtol = usual if rtol is None else rtol
-        if atol is None:
-            atol = rtol * sizes.max(initial=_LEAST_SCALE, where=sizes < _MASK)
-        return atol + rtol * np.where(np.isfinite(sizes), sizes, 0)
-
-
-def compare(
-    model: Model,
-    executor: Executor,
-    feeds: Mapping[str, Any],
-    against: str,
-    rtol: float | None,
-    atol: float | None,
+def compare_with_runtime(
+    model: Model, executor: Executor, feeds: Mapping[str, Any], against: str, tolerance: Tolerance
 ) -> Comparison:
-    if against not in _REFERENCES:
-        raise FeedError(f"cannot compare against {against!r}; expected 'numpy' or 'onnxruntime'")
-    if not all(one is None or one >= 0 for one in (rtol, atol)):
-        raise FeedError("a tolerance cannot be below zero")
+    """`against` is "numpy" or "onnxruntime"."""
     graph, ours = _our_values(model.graph, executor, list(feeds.values()))
+    reference = functools.partial(onnxruntime_values, model, feeds)
     if against == "numpy":
-        names = dict.fromkeys(name for _, name, _ in ours)
-        theirs = numpy_values(model, executor, feeds, list(names))
-    else:
-        # onnxruntime cannot hand over the types that NumPy itself lacks.
-        names = dict.fromkeys(
-            n for _, n, one in ours if getattr(one, "dtype", STRING).isbuiltin != 2
-        )
-        theirs = onnxruntime_values(model, feeds, list(names))
-    checks, first = [], None
-    for node, name, value in ours:
-        if name in theirs:
-            error, difference = _difference(value, theirs[name], Tolerance(rtol, atol))
-            op_type, maker = (node.op_type, name_of(node)) if node else ("", "")
-            position = graph.positions[node] if node else None
-            checks.append(Check(position, op_type, maker, name, error, difference))
-            first = first or (node if difference else None)
-    return Comparison(against, checks, first)
+        reference = functools.partial(numpy_values, model, executor, feeds)
+    names = dict.fromkeys(made.name for made in ours)
+    unfit = _unfit_for_onnxruntime(model.graph) if against == "onnxruntime" else set()
+    theirs = reference([name for name in names if name not in unfit], {})
+    skipped = _skipped(model.graph, set(names), theirs, against)
+    ours = [made for made in ours if made.name in theirs]
+    checks = []
+    for made in ours:
+        got, wanted = made.beside(theirs[made.name])
+        error, text = difference(got, wanted, tolerance)
+        if text is None and made.name in graph.outputs and is_all_nan(got):
+            text = ALL_NAN
+        snr = signal_to_noise(got, wanted)
+        checks.append(check_of(graph, made.node, made.name, error, text, snr))
+    if tolerance.is_usual and any(check.difference for check in checks):
+        checks = _apart_from_rounding(model.graph, ours, theirs, checks, reference)
+    pairs = zip(reversed(ours), reversed(checks), strict=True)
+    nodes = {made.name: made.node for made, check in pairs if made.node and check.difference}
+    return Comparison(against, checks, nodes, skipped)
 
 
-def _our_values(
-    raw: Graph, executor: Executor, feeds: list[Any]
-) -> tuple[Graph, list[tuple[Node | None, str, Any]]]:
-    """The chain that ran, and each of the model's own values that it made, with its node."""
+def check_of(
+    graph: Graph, node: Node | None, value: str, error: float, text: str | None, snr: float | None
+) -> Check:
+    if node is None:
+        return Check(None, "", "", value, error, text, snr)
+    return Check(graph.positions[node], node.op_type, name_of(node), value, error, text, snr)
+
+
+def _apart_from_rounding(
+    raw: Graph,
+    ours: Sequence[_Made],
+    theirs: Mapping[str, Any],
+    checks: list[Check],
+    reference: Callable[[Sequence[str], Mapping[str, Array]], dict[str, Any]],
+) -> list[Check]:
+    """Judges again the values that the model's own rounding reaches.
+
+    A last bit can become a whole step there, and steps add up from layer to layer. So the reference
+    runs once more with each node reading our values, which leaves only that node's own error.
+    """
+    rounding = Rounding(raw)
+    reached = rounding.reaches()
+    if not any(check.difference and check.value in reached for check in checks):
+        return checks
+    fed = {}
+    for made in ours:
+        got, wanted = made.beside(theirs[made.name])
+        if made.name in reached and _can_stand_in(got, wanted):
+            fed[made.name] = got
+    local, rounds_locally = reference(list(theirs), fed), rounding.reaches(exact=fed)
+    judged = []
+    for made, check in zip(ours, checks, strict=True):
+        if check.difference not in (None, ALL_NAN) and made.name in reached:
+            got, wanted = made.beside(local[made.name])
+            _, text = difference(got, wanted, Tolerance())
+            if text is None or (made.name in rounds_locally and is_within_rounding(got, wanted)):
+                check = replace(check, difference=None, rounding=True)
+            else:
+                check = replace(check, difference=f"from the same inputs, {text}")
+        judged.append(check)
+    return judged
+
+
+def _can_stand_in(got: Any, wanted: Any) -> bool:
+    """Wide integers do not: a runtime may need to know them beforehand, as sizes."""
+    if not (isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray)):
+        return False
+    is_data = is_float(got.dtype) or got.dtype.itemsize <= 4
+    return is_data and (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+
+
+def _unfit_for_onnxruntime(graph: Graph) -> set[str]:
+    """It cannot hand over the types that NumPy itself lacks."""
+    return {name for name, dtype in dtypes_in(graph).items() if dtype.isbuiltin == 2}
+
+
+def _our_values(raw: Graph, executor: Executor, feeds: list[Any]) -> tuple[Graph, list[_Made]]:
+    """The chain that ran, and each of the model's own values that it made."""
     collector = Collector(executor.request)
     collector.run(feeds)
     graph, values = collector.stages[0].graph, collector.values
     values |= zip(graph.outputs, executor.run(feeds), strict=True)  # as `run` really gives them
-    found: list[tuple[Node | None, str, Any]] = []
+    found: list[_Made] = []
     for node in graph:
         for name in filter(values.__contains__, node.outputs):
-            planar = name.removesuffix(_CHANNELS_LAST)
+            value = values[name]
+            if name not in raw.producers and name.endswith(_CHANNELS_LAST) and np.ndim(value) > 2:
+                name, value = name.removesuffix(_CHANNELS_LAST), np.moveaxis(value, -1, 1)
             if name in raw.producers:
-                found.append((node, name, values[name]))
-            elif planar in raw.producers and np.ndim(values[name]) > 2:
-                found.append((node, planar, np.moveaxis(values[name], -1, 1)))
-    return graph, found + [(None, n, values[n]) for n in graph.outputs if n not in graph.producers]
+                found.append(_Made(node, name, value))
+            elif name.removesuffix(_WIDENED) in raw.producers:
+                found.append(_Made(node, name.removesuffix(_WIDENED), value, is_widened=True))
+    unmade = [name for name in graph.outputs if name not in graph.producers]
+    return graph, found + [_Made(None, name, values[name]) for name in unmade]
 
 
-def _difference(got: Any, wanted: Any, tolerance: Tolerance) -> tuple[float, str | None]:
-    if isinstance(got, dict) and isinstance(wanted, dict):
-        if got.keys() != wanted.keys():
-            return 0, f"its keys are {list(got)}; the reference's are {list(wanted)}"
-        got, wanted = (_as_array([one[key] for key in got]) for one in (got, wanted))
-    if isinstance(got, list) and isinstance(wanted, list):
-        if len(got) != len(wanted):
-            return 0, f"it has {count_of(len(got), 'item')}; the reference has {len(wanted)}"
-        found = [_difference(*pair, tolerance) for pair in zip(got, wanted, strict=True)]
-        texts = (f"in item {index}, {text}" for index, (_, text) in enumerate(found) if text)
-        return max((error for error, _ in found), default=0), next(texts, None)
-    if spec_of(got) != spec_of(wanted):
-        return 0, f"it is {spec_of(got)}; the reference is {spec_of(wanted)}"
-    return (0, None) if got is None else _array_difference(got, wanted, tolerance)
+def _skipped(
+    raw: Graph, ours: set[str], theirs: Mapping[str, Any], against: str
+) -> dict[str, list[str]]:
+    return {
+        "that the passes fuse or fold away (--no-optimize keeps them)": [
+            name for name in computed_values(raw) if name not in ours
+        ],
+        f"that {against} cannot hand over": sorted(ours - theirs.keys()),
+        "inside subgraphs": values_in_subgraphs(raw),
+    }
 
 
-def _as_array(items: list[Any]) -> Array:
-    return np.array(items, STRING if any(isinstance(item, str) for item in items) else FLOAT32)
+def computed_values(graph: Graph) -> list[str]:
+    nodes = [node for node in graph.nodes if node.op_type != "Constant"]
+    return [name for node in nodes for name in node.outputs if name]
 
 
-def _array_difference(got: Array, wanted: Array, tolerance: Tolerance) -> tuple[float, str | None]:
-    wrong = np.asarray(got != wanted)
-    errors = wrong.astype(float)
-    if got.dtype != STRING:
-        wide = np.complex128 if got.dtype.kind == "c" else np.float64
-        left, right = got.astype(wide), wanted.astype(wide)
-        with np.errstate(all="ignore"):
-            wrong &= ~(np.isnan(left) & np.isnan(right))
-            errors = np.where(wrong, np.abs(left - right), 0)
-            # Unequal integers are at least 1 apart, even where float64 cannot tell.
-            errors = np.where(wrong & (errors == 0), 1, np.where(np.isnan(errors), np.inf, errors))
-            wrong = errors > tolerance.around(right, got.dtype)
-    largest = float(errors.max(initial=0))
-    if not wrong.any():
-        return largest, None
-    worst = np.unravel_index(np.where(wrong, errors, 0).argmax(), got.shape)
-    return largest, (
-        f"{np.count_nonzero(wrong):,} of {count_of(got.size, 'element')} differ, most at "
-        f"{list(map(int, worst))}: {got[worst]!s} here, {wanted[worst]!s} in the reference"
-    )
+def values_in_subgraphs(graph: Graph) -> list[str]:
+    names = []
+    for node in graph.nodes:
+        for inner in node.subgraphs.values() if isinstance(node, SubgraphNode) else ():
+            assert isinstance(inner, Graph)
+            names += [*computed_values(inner), *values_in_subgraphs(inner)]
+    return names

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dataflow.debug.profile.flops import count_flops
+from dataflow.debug.profile.modules import Module, Step, module_tree
 from dataflow.debug.profile.stopwatch import Stopwatch, Timing
+from dataflow.debug.scopes import Scopes
 from dataflow.debug.show.notation import brief, brief_operator
 from dataflow.debug.text import (
     CYAN,
@@ -71,6 +73,18 @@ class OperatorCost(Cost):
     count: int
 
 
+@dataclass(frozen=True)
+class ModuleCost:
+    """`name` is a path. The figures include those of the modules inside."""
+
+    name: str
+    seconds: float
+    share: float
+    flops: int
+    gflops: float | None
+    count: int
+
+
 class Profile(Report):
     """`nodes` are in the order that they run, and `operators` slowest first. Times are medians.
 
@@ -79,8 +93,14 @@ class Profile(Report):
     """
 
     def __init__(
-        self, timings: Sequence[Timing], call_seconds: float, runs: int, plans_again_for: list[str]
+        self,
+        timings: Sequence[Timing],
+        call_seconds: float,
+        runs: int,
+        plans_again_for: list[str],
+        scopes: Scopes,
     ) -> None:
+        self.timings = timings
         self.plans_again_for = plans_again_for
         self.runs = runs
         self.call_seconds = call_seconds
@@ -90,6 +110,14 @@ class Profile(Report):
         for node in self.nodes:
             groups[node.op_type].append(node)
         self.operators = _slowest_first([self._operator_cost(one) for one in groups.values()])
+        self._labels = {
+            id(cost): scopes.label(one.node) for one, cost in zip(timings, self.nodes, strict=True)
+        }
+        self._tree = module_tree(
+            Step(scopes.of(timing.node), cost.seconds, cost.flops)
+            for timing, cost in zip(timings, self.nodes, strict=True)
+        )
+        self.modules = [self._module_cost(*one) for one in self._tree.walk()]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -98,6 +126,7 @@ class Profile(Report):
             "call_seconds": self.call_seconds,
             "plans_again_for": self.plans_again_for,
             "operators": [asdict(one) for one in self.operators],
+            "modules": [asdict(one) for one in self.modules],
             "nodes": [asdict(one) for one in self.nodes],
         }
 
@@ -110,8 +139,33 @@ class Profile(Report):
             start += node.seconds * 1e6
         Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
 
-    def format(self, page: Page, top: int = 20) -> str:
-        """`top` is the number of nodes to list, slowest first; 0 lists all in order."""
+    def format(self, page: Page, top: int = 20, by: str = "node") -> str:
+        """`top` is the number of nodes to list, slowest first; 0 lists all in order.
+
+        `by="module"` sums by the exporter's scopes instead, and then 0 keeps layers apart.
+        """
+        total = (
+            f"{format_seconds(self.seconds)} in {count_of(len(self.nodes), 'step')}; a whole call "
+            f"of run takes {format_seconds(self.call_seconds)}. "
+            f"Medians of {count_of(self.runs, 'run')}."
+        )
+        notes = [total]
+        if self.plans_again_for:
+            notes += page.wrap(printable(describe_replanning(self.plans_again_for)), "Note: ")
+        tables = self._by_module(page, bool(top)) if by == "module" else self._by_node(page, top)
+        return "\n".join([*tables, "", *notes]).lstrip("\n")
+
+    def _by_module(self, page: Page, merge_layers: bool) -> list[str]:
+        rows: list[list[TableCell]] = []
+        for path, module in (
+            self._tree.with_layers_merged() if merge_layers else self._tree
+        ).walk():
+            cost = Cost("", *self._figures(module.seconds, module.flops))
+            rows.append(["  " * (len(path) - 1) + module.name, str(module.steps), *cost.figures()])
+        columns = [Column("module", 24, style=CYAN), Column("steps", right=True), *_FIGURES]
+        return format_table(columns, rows, page)
+
+    def _by_node(self, page: Page, top: int) -> list[str]:
         shown = _slowest_first(self.nodes)[:top] if top else self.nodes
         operator = Column("operator", 22, worth=6, style=CYAN)
         by_node = format_table(
@@ -127,7 +181,7 @@ class Profile(Report):
                 [
                     "" if node.position is None else str(node.position),
                     brief_operator(node.op_type),
-                    name_cell(node.name, node.op_type, *node.replaces),
+                    name_cell(self._labels[id(node)]),
                     node.output,
                     node.engine,
                     *node.figures(),
@@ -148,15 +202,7 @@ class Profile(Report):
             ],
             page,
         )
-        total = (
-            f"{format_seconds(self.seconds)} in {count_of(len(self.nodes), 'step')}; a whole call "
-            f"of run takes {format_seconds(self.call_seconds)}. "
-            f"Medians of {count_of(self.runs, 'run')}."
-        )
-        notes = [total]
-        if self.plans_again_for:
-            notes += page.wrap(printable(describe_replanning(self.plans_again_for)), "Note: ")
-        return "\n".join([*by_node, "", *by_operator, "", *notes]).lstrip("\n")
+        return [*by_node, "", *by_operator]
 
     def _node_cost(self, timing: Timing) -> NodeCost:
         node, operation = timing.node, timing.operation
@@ -182,13 +228,22 @@ class Profile(Report):
         seconds, flops = sum(one.seconds for one in nodes), sum(one.flops for one in nodes)
         return OperatorCost(nodes[0].op_type, *self._figures(seconds, flops), len(nodes))
 
+    def _module_cost(self, path: Sequence[str], module: Module) -> ModuleCost:
+        return ModuleCost(
+            "/".join(path), *self._figures(module.seconds, module.flops), module.steps
+        )
+
     def _figures(self, seconds: float, flops: int) -> tuple[float, float, int, float | None]:
         rate = flops / seconds / 1e9 if flops and seconds else None
         return seconds, seconds / (self.seconds or 1), flops, rate
 
 
 def profile(
-    request: Request, values: Sequence[Any], call: Callable[[], object], runs: int | None
+    request: Request,
+    values: Sequence[Any],
+    call: Callable[[], object],
+    runs: int | None,
+    scopes: Scopes,
 ) -> Profile:
     """`call` is the same run, as its caller makes it."""
     if runs is not None and runs < 1:
@@ -203,7 +258,7 @@ def profile(
         stopwatch.run(values)
     whole = statistics.median(_seconds_of(call) for _ in range(runs))
     causes = [str(node) for node in causes_of_replanning(request, values)]
-    return Profile(list(stopwatch.timings()), whole, runs, causes)
+    return Profile(list(stopwatch.timings()), whole, runs, causes, scopes)
 
 
 def _seconds_of(call: Callable[[], object]) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import html
 import itertools
 from collections import Counter
@@ -9,14 +10,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from dataflow.debug.scopes import Scopes
 from dataflow.debug.show import rows
+from dataflow.debug.show.detail import NodeDetail, count_trees, describe_trees
+from dataflow.debug.show.folding import Fold
 from dataflow.debug.show.listing import format_listing
 from dataflow.debug.show.rows import Plan, Section, layout_of
+from dataflow.debug.show.selection import View
 from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable, shorten
 from dataflow.debug.watching import describe_replanning
 from dataflow.graph.graph import Graph
 from dataflow.planning.stage import Stage
 from nodes.node import Node
+from tensor_map.errors import FeedError
 from tensor_map.memory import format_bytes
 
 _FILLS = {rows.NATIVE: "#d9ecd0", rows.NUMPY: "#fde3c0", rows.SIZED_BY_DATA: "#f6c9c9"}
@@ -40,18 +48,41 @@ class Chain(Report):
         if stages:
             inputs = {name: stages[0].entries[name].spec for name in inputs}
         self._top = Section(graph, inputs, Plan(stages) if stages else None)
+        self.view = View(self._top, Scopes())
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        return self._stages
+
+    def viewed(
+        self, scopes: Scopes, fold: bool, match: str | None = None, around: str | None = None
+    ) -> Chain:
+        """The same chain, folded or cut down."""
+        other = copy.copy(self)
+        other.view = View(self._top, scopes, fold, match, around)
+        return other
+
+    def node(self, name: int | str) -> NodeDetail:
+        """One node whole, by its position, its name or the name of a value that it makes."""
+        first, *others = self.view.find(name)
+        if others:
+            places = ", ".join(f"#{row.position}" for _, row in [first, *others[:7]])
+            raise FeedError(f"{name!r} fits {len(others) + 1} nodes, such as {places}: choose one")
+        return NodeDetail(*first)
 
     def format(self, page: Page) -> str:
-        lines = format_listing(self._top, page)
-        for label, text in self._totals_in_words():
+        lines = format_listing(self.view, page)
+        for label, text in self.totals_in_words():
+            if label == "total" and any(self.view.folds.values()):
+                text += "; --all unfolds the chain"
             lines += page.wrap(text, f"{label:9}")
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**_as_data(self._top), "totals": self._totals()}
+        return {**_as_data(self.view, self._top), "totals": self._totals()}
 
     def to_dot(self) -> str:
-        body = _dot_statements(self._top, "n", itertools.count())
+        body = _dot_statements(self.view, self._top, "n", itertools.count())
         return "\n".join(
             ["digraph chain {", '  node [shape=box, fontname="Helvetica"];', *body, "}"]
         )
@@ -59,20 +90,25 @@ class Chain(Report):
     def _repr_html_(self) -> str:
         titles = ["#", "operator", "name", "inputs", "outputs", "next"]
         titles += ["plan", "replaces"] if self._stages else []
-        lines = [_html_row("th", titles), *_html_rows(self._top, 0, len(titles))]
+        lines = [_html_row("th", titles), *_html_rows(self.view, self._top, 0, len(titles))]
         totals = "".join(
-            f"<p>{label}: {html.escape(text)}</p>" for label, text in self._totals_in_words()
+            f"<p>{label}: {html.escape(text)}</p>" for label, text in self.totals_in_words()
         )
         return f"<table>{''.join(lines)}</table>{totals}"
 
     def _totals(self) -> dict[str, Any]:
         sections = list(self._top.sections())
         constants = {id(one): one for part in sections for one in part.graph.constants.values()}
+        nodes = [row.node for part in sections for row in part.rows]
+        for node in nodes:  # classical models keep their weights in attributes
+            constants |= {id(x): x for x in node.attributes.values() if isinstance(x, np.ndarray)}
         totals: dict[str, Any] = {
             "nodes": len(self._top.rows),
             "nodes_in_file": self._raw_count,
             "constant_bytes": sum(one.nbytes for one in constants.values()),
         }
+        if forests := [forest for node in nodes if (forest := count_trees(node))]:
+            totals["trees"], totals["tree_nodes"] = map(sum, zip(*forests, strict=True))
         if self._stages:
             kinds = Counter(row.placement.kind for row in self._top.rows if row.placement)
             totals |= {
@@ -84,12 +120,17 @@ class Chain(Report):
             }
         return totals
 
-    def _totals_in_words(self) -> Iterator[tuple[str, str]]:
+    def totals_in_words(self) -> Iterator[tuple[str, str]]:
         totals = self._totals()
         nodes = count_of(totals["nodes"], "node")
         if totals["nodes"] != self._raw_count:
             nodes += f" ({self._raw_count:,} in the file)"
-        yield "total", f"{nodes}, {format_bytes(totals['constant_bytes'])} of constants"
+        holds = f"{format_bytes(totals['constant_bytes'])} of constants"
+        if "trees" in totals:
+            holds = describe_trees(totals["trees"], totals["tree_nodes"])
+        if self.view.chosen is not None:
+            holds += f"; {len(self.view.chosen_rows(self._top))} shown"
+        yield "total", f"{nodes}, {holds}"
         if not self._stages:
             return
         kinds = ", ".join(f"{count} {kind}" for kind, count in totals["kinds"].items())
@@ -104,7 +145,7 @@ class Chain(Report):
             yield "", f"what follows #{position} is planned once that has run: give feeds to see it"
 
 
-def _as_data(section: Section) -> dict[str, Any]:
+def _as_data(view: View, section: Section) -> dict[str, Any]:
     def values(names: Iterable[str]) -> list[dict[str, str]]:
         return [{"name": name, "type": str(section.spec(name))} for name in names if name]
 
@@ -118,15 +159,19 @@ def _as_data(section: Section) -> dict[str, Any]:
             "successors": row.successors,
             "replaces": [{"op_type": one.op_type, "name": one.name} for one in row.replaces],
             "plan": row.placement and asdict(row.placement),
-            "subgraphs": {name: _as_data(inner) for name, inner in row.subgraphs.items()},
+            "subgraphs": {name: _as_data(view, inner) for name, inner in row.subgraphs.items()},
         }
-        for row in section.rows
+        for row in view.chosen_rows(section)
     ]
-    graph = section.graph
-    return {"inputs": values(graph.inputs), "nodes": nodes, "outputs": values(graph.outputs)}
+    return {
+        "inputs": values(section.graph.inputs),
+        "nodes": nodes,
+        "outputs": values(section.graph.outputs),
+        "folds": [fold._asdict() for fold in view.folds[section]],
+    }
 
 
-def _html_rows(section: Section, depth: int, columns: int) -> Iterator[str]:
+def _html_rows(view: View, section: Section, depth: int, columns: int) -> Iterator[str]:
     def values(names: Iterable[str]) -> list[str]:
         return [f"{name} {section.spec(name)}" for name in names if name]
 
@@ -135,7 +180,11 @@ def _html_rows(section: Section, depth: int, columns: int) -> Iterator[str]:
     yield _html_row(
         "td", ["", "inputs", "", "", values(section.graph.inputs), *blank][:columns], indent
     )
-    for row in section.rows:
+    for row in view.items(section):
+        if isinstance(row, Fold):
+            text = html.escape(printable(f"#{row.start} to #{row.stop - 1}: {row.text}"))
+            yield f"<tr><th align=left colspan={columns}>{indent}{text}</th></tr>"
+            continue
         node, successors = row.node, " ".join(map(str, row.successors))
         cells = [str(row.position), node.op_type, name_of(node), values(node.inputs)]
         cells += [
@@ -147,7 +196,7 @@ def _html_rows(section: Section, depth: int, columns: int) -> Iterator[str]:
         yield _html_row("td", cells[:columns], indent)
         for name, inner in row.subgraphs.items():
             yield _html_row("th", ["", f"{name}:", *blank][:columns], indent + "\N{EM SPACE}")
-            yield from _html_rows(inner, depth + 1, columns)
+            yield from _html_rows(view, inner, depth + 1, columns)
     yield _html_row(
         "td", ["", "outputs", "", values(section.graph.outputs), *blank][:columns], indent
     )
@@ -164,10 +213,14 @@ def _html_row(tag: str, cells: Sequence[Sequence[str]], indent: str = "") -> str
     return f"<tr>{''.join(f'<{tag} align=left>{text}</{tag}>' for text in texts)}</tr>"
 
 
-def _dot_statements(section: Section, prefix: str, serials: Iterator[int]) -> Iterator[str]:
-    graph = section.graph
+def _dot_statements(
+    view: View, section: Section, prefix: str, serials: Iterator[int]
+) -> Iterator[str]:
+    graph, chosen = section.graph, view.chosen_rows(section)
     sources = {name: f"{prefix}in{index}" for index, name in enumerate(graph.inputs)}
-    sources |= {name: f"{prefix}{graph.positions[node]}" for name, node in graph.producers.items()}
+    sources |= {
+        name: f"{prefix}{row.position}" for row in chosen for name in row.node.outputs if name
+    }
 
     def edge(name: str, target: str) -> Iterator[str]:
         if name in sources:
@@ -175,7 +228,7 @@ def _dot_statements(section: Section, prefix: str, serials: Iterator[int]) -> It
 
     for name in graph.inputs:
         yield f"  {sources[name]} [shape=ellipse, label={_dot_text(name)}];"
-    for row in section.rows:
+    for row in chosen:
         here, placement = f"{prefix}{row.position}", row.placement
         name = shorten(name_of(row.node), _LONGEST_LABEL)
         label = _dot_text(f"#{row.position} {row.node.op_type}", name, str(placement or ""))
@@ -187,7 +240,9 @@ def _dot_statements(section: Section, prefix: str, serials: Iterator[int]) -> It
             serial = next(serials)
             yield f"  subgraph cluster{serial} {{"
             yield f"    label={_dot_text(f'{name} of #{row.position}')};"
-            yield from (f"  {line}" for line in _dot_statements(inner, f"g{serial}n", serials))
+            yield from (
+                f"  {line}" for line in _dot_statements(view, inner, f"g{serial}n", serials)
+            )
             yield "  }"
             for index in range(len(inner.graph.outputs)):
                 yield f"  g{serial}nout{index} -> {here} [style=dashed];"

@@ -31,6 +31,7 @@ class Aliases:
         sizes = dict.fromkeys(str(n) for shape in shapes for n in shape if type(n) is Expression)
         taken = {word for size in sizes for word in re.findall(r"\w+", size)}
         self._aliases: dict[str, str] = {}
+        self.used: set[str] = set()  # the sizes that have been spelled
         for size in sizes:
             if len(size) > _LONGEST_SIZE:
                 letter = next((c for c in size if c.isalpha()), "n")
@@ -42,9 +43,10 @@ class Aliases:
     def spell(self, spec: Spec) -> str:
         if not isinstance(spec, TensorSpec):
             return brief(spec)
+        self.used.update(map(str, spec.shape))
         sizes = ",".join(self._aliases.get(str(size), str(size)) for size in spec.shape)
         return f"{brief(spec.with_shape(()))[:-2]}[{sizes}]"
 
     @property
     def legend(self) -> list[str]:
-        return [f"{alias} = {size}" for size, alias in self._aliases.items()]
+        return [f"{alias} = {size}" for size, alias in self._aliases.items() if size in self.used]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from dataflow.debug.trace.summary import Summary, summarize
@@ -18,13 +19,14 @@ from dataflow.planning.request import Request
 from nodes.node import Node
 from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import Array, is_float
 from tensor_map.mapping import detach
 from tensor_map.specs import UnknownSpec, freeze
 from tensor_map.weights import WeightStore, is_constant
 
 _STATE_A_VALUE = ("Constant", "ConstantOfShape")  # an infinity from these is the author's choice
 _READ_NO_ELEMENTS = ("Shape", "Size")
+_float_limits: Any = ml_dtypes.finfo
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +60,23 @@ class TracedStep:
         """Whether it makes a NaN or infinity from finite inputs."""
         if self.op_type in _STATE_A_VALUE or all(s.is_finite for s in self.summaries.values()):
             return False
-        return all(summarize(value).is_finite for value in self.inputs.values())
+        return all(summarize(value).is_finite for value in self.inputs.values()) and not self._masks
+
+    @property
+    def _masks(self) -> bool:
+        """Whether its only faults are -inf, in the two ways that masks are made without one.
+
+        Those are the logarithm of ones and zeros, and narrowing the least number of a wider type.
+        """
+        if self.op_type not in ("Log", "Cast", "CastLike"):
+            return False
+        given, made = next(iter(self.inputs.values())), next(iter(self.outputs.values()))
+        if not is_float(given.dtype):
+            return False
+        if self.op_type == "Log":
+            return bool(np.isin(given, (0, 1)).all())
+        least = _float_limits(given.dtype).min
+        return bool((given[~np.isfinite(made)] == least).all())
 
     @cached_property
     def makes_nan(self) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from dataflow.debug.show.notation import brief, brief_operator
 from dataflow.debug.text import (
@@ -17,11 +18,9 @@ from dataflow.debug.text import (
     Page,
     Report,
     TableCell,
-    first_that_fits,
     format_table,
     numbered,
-    printable,
-    shorten,
+    value_cell,
 )
 from dataflow.debug.trace.stepping import Stepper, TracedStep
 from dataflow.debug.trace.summary import Summary, summarize
@@ -54,7 +53,9 @@ class Trace(Report, Mapping[str, Any]):
         constant_outputs: dict[str, Any],
         steps: list[TracedStep],
         error: DataflowError | None,
+        outputs: Sequence[str],
     ) -> None:
+        self._outputs = outputs
         self.steps = steps
         self.error = error
         self._feeds = feeds
@@ -87,10 +88,21 @@ class Trace(Report, Mapping[str, Any]):
         """The first step that makes a NaN from inputs without one."""
         return next((step for step in self.steps if step.makes_nan), None)
 
+    @property
+    def has_fault(self) -> bool:
+        """Whether a node makes a NaN or an infinity, or an output holds a NaN.
+
+        A mask's -inf is no fault. Nor is a NaN that is fed for a missing value, and handled.
+        """
+        made = self.first_non_finite or self.first_nan
+        reached = (self.summary(name).nans for name in self._outputs if name in self._values)
+        return made is not None or any(reached)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "first_non_finite": self.first_non_finite and _step_data(self.first_non_finite),
             "first_nan": self.first_nan and _step_data(self.first_nan),
+            "has_fault": self.has_fault,
             "error": self.error and str(self.error),
             "inputs": _values_data(self._feeds),
             "steps": list(map(_step_data, self.steps)),
@@ -114,6 +126,15 @@ class Trace(Report, Mapping[str, Any]):
             lines += [*(page.paint(one, DIM) for one in headings.get(index, ())), line]
         return "\n".join([*lines, "", *self._verdict(page)])
 
+    def _only_masks(self) -> bool:
+        unclean = [
+            step.outputs[name]
+            for step in self.steps
+            for name, summary in step.summaries.items()
+            if summary.faults
+        ]
+        return all(isinstance(one, np.ndarray) and (one < np.inf).all() for one in unclean)
+
     def _verdict(self, page: Page) -> Iterator[str]:
         faulty = [(name, summarize(value).faults) for name, value in self._feeds.items()]
         fed = [f"{name!r} ({faults})" for name, faults in faulty if faults]
@@ -132,6 +153,8 @@ class Trace(Report, Mapping[str, Any]):
                 yield "No value holds a NaN or infinity."
             elif fed:
                 yield "No node makes a NaN or infinity from finite inputs."
+            elif carrier is not None and self._only_masks():
+                yield from page.wrap(f"No NaN, and no infinity but a mask's -inf, from {carrier}.")
             elif carrier is not None:
                 yield from _finding("A NaN or infinity among the constants enters", carrier, page)
         if self.error is not None:
@@ -145,18 +168,14 @@ def trace(graph: Graph, feeds: Mapping[str, Any], engine: Engine) -> Trace:
     try:
         Stepper(engine).run(graph, kept, steps)
     except DataflowError as error:
-        return Trace(kept, stored, steps, error)
-    return Trace(kept, stored, steps, None)
+        return Trace(kept, stored, steps, error, graph.outputs)
+    return Trace(kept, stored, steps, None, graph.outputs)
 
 
 def _cells(name: str, value: Any, summary: Summary) -> list[TableCell]:
-    """Exporters end a value's name with its operator's, which is the first thing to go."""
-    stem, cut = re.subn(r"(?<=.)/\w+_output_0$", "", printable(name))
-    end = "/…" if cut else ""
-    label = first_that_fits(name, lambda width: shorten(stem, width - len(end)) + end)
     kind = f"sequence of {len(value)}" if isinstance(value, list) else brief(spec_of(value))
     counts = [str(count or "") for count in (summary.nans, summary.infinities)]
-    return [label, kind, *summary.figures(), *counts]
+    return [value_cell(name), kind, *summary.figures(), *counts]
 
 
 def _finding(title: str, step: TracedStep, page: Page) -> Iterator[str]:

@@ -5,27 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from dataflow.cli.main import main
 from tests.support import model, node, normal
 
 X = "x=[[1, -1]]"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command where model.onnx is, and gives its exit code, output and notes."""
-    monkeypatch.chdir(tmp_path)
-    nodes = [node("Neg", "x", "file", name="negate"), node("Sqrt", "file", name="root")]
-    onnx.save(model(nodes, {"x": ["rows", 2]}), "model.onnx")
-
-    def run(name, *arguments, path="model.onnx"):
-        try:
-            status = main([name, path, *arguments])
-        except SystemExit as leaving:
-            status = leaving.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -36,6 +18,15 @@ def command(tmp_path, monkeypatch, capsys):
         (["show", "--dim", "rows=3", "--engine", "numpy"], "numpy, "),
         (["show", X], "[1,2]"),
         (["show", "--dot"], "digraph"),
+        (["show", "--raw", "--match", "Sq"], "1 shown"),
+        (["show", "--around", "root", "--all"], "1 shown"),
+        (["show", "--node", "0"], "Sqrt root"),
+        (["show", "--html", "-"], "<!doctype html>"),
+        (["run", X, "--fetch", "#0"], "[[nan  1.]]"),
+        (["profile", "--runs", "2", "--by", "module"], "(no module)"),
+        (["explain", "--engine", "numpy"], "Every step runs on NumPy"),
+        (["compare", X, "--against", "model.onnx"], "exact"),
+        (["bench", X, "--seconds", "0.01"], "The answers agree"),
         (["run", "--threads", "1", X], "[[nan  1.]]"),
         (["run", X, "--fetch", "file"], "[[-1.  1.]]"),
         (["trace", X], "Sqrt node 'root'"),
@@ -56,6 +47,7 @@ def test_a_command_prints_plain_text(command, arguments, words):
         ("trace", ["first_non_finite", "name"], "root"),
         ("profile", ["nodes", 0, "name"], "negate"),
         ("compare", ["first"], None),
+        ("explain", ["operators", 0, "op_type"], "Neg+Sqrt"),
     ],
 )
 def test_json_is_strict_and_alone_on_the_output(command, name, path, value):
@@ -113,6 +105,16 @@ def test_colour_is_for_terminals(command, monkeypatch):
         (["show", "--colour\x1b"], r"--colour\x1b"),
         (["profile", X, "--runs", "0"], "at least 1"),
         (["compare", X, "--rtol", "-1"], "below zero"),
+        (["show", "--match", "("], "no regular expression"),
+        (["show", "--around", "rooot"], "did you mean 'root'"),
+        (["show", "--node", "1"], "no #1"),
+        (["show", "--html", "feeds.npz"], "would write over"),
+        (["run", X, "--fetch", "#0.1"], "no output 1"),
+        (["run", X, "--columns", "a"], "for a table"),
+        (["compare", X, "--against", "onxruntime"], "expected 'numpy', 'onnxruntime'"),
+        (["compare", X, "--against", "missing.npz"], "cannot read 'missing.npz'"),
+        (["bench", "--dim", "rows=1,x"], "batch=1,8,64"),
+        (["bench", "--against", "none", "--min-lead", "2"], "needs a rival"),
         (["draw"], "invalid choice"),
     ],
 )
@@ -134,3 +136,39 @@ def test_a_trace_prints_what_came_before_a_failure(command):
     onnx.save(lookup, "lookup.onnx")
     status, output, notes = command("trace", "x=[77]", path="lookup.onnx")
     assert status == 1 and "77" in output and "Gather" in notes
+
+
+def test_a_trace_fails_on_a_nan_only_if_asked(command):
+    assert [command("trace", X, *flag)[0] for flag in ([], ["--fail-on-nan"])] == [0, 1]
+    assert command("trace", "x=[[-1, -4]]", "--fail-on-nan")[0] == 0
+
+
+def test_a_saved_trace_brings_its_own_feeds_to_a_comparison(command):
+    command("trace", "x=[[-1, -4]]", "-o", "all.npz")
+    status, output, notes = command("compare", "--against", "all.npz")
+    assert (status, notes) == (0, "") and "No difference from all.npz in 2 values" in output
+    assert "another value of the input 'x'" in command("compare", X, "--against", "all.npz")[2]
+
+
+def test_a_benchmark_has_a_row_for_each_size_and_fails_below_the_least_lead(command):
+    arguments = ["bench", "--dim", "rows=8,64", "--seconds", "0.01", "--json", "--min-lead"]
+    status, output, notes = command(*arguments, "1e9")
+    rows = json.loads(output, parse_constant=pytest.fail)["rows"]
+    assert [row["feeds"] for row in rows] == [{"x": "f32[8,2]"}, {"x": "f32[64,2]"}]
+    assert all(row["spread"][0] <= row["lead"] <= row["spread"][1] for row in rows)
+    assert status == 1 and "the lead at rows=64 is" in notes
+    assert command(*arguments, "1e-9")[0] == 0
+
+
+def test_explain_knows_the_type_that_a_feed_was_saved_in(command):
+    np.save("x.npy", np.zeros((1, 2)))
+    assert "'x' is float64, not float32" in command("explain", "x.npy")[1]
+    assert "converts" not in command("explain", X)[1]
+
+
+def test_a_folder_in_place_of_a_model_gets_advice(command, tmp_path):
+    assert "such as 'model.onnx'" in command("show", path=".")[2]
+    (tmp_path / "checkpoint").mkdir()
+    assert "export the model to ONNX" in command("show", path="checkpoint")[2]
+    (tmp_path / "checkpoint" / "model.safetensors").touch()
+    assert "optimum-cli export onnx" in command("show", path="checkpoint")[2]

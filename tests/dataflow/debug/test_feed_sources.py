@@ -136,3 +136,27 @@ def test_one_axis_of_one_input_can_be_sized():
     assert (feeds["a"].shape, feeds["b"].shape) == ((2, 5), (2, 3))
     with pytest.raises(dataflow.FeedError, match="no open axis 0"):
         session.random_feeds({"b:0": 3})
+
+
+@pytest.mark.parametrize("total", ["past_length + length", "past_length + 1", "total_length"])
+def test_a_decoders_mask_spans_its_past_and_positions_follow_it(total):
+    inputs = {"position_ids": (np.int64, ["batch", "length"]), "mask": ["batch", total]}
+    inputs |= {"past": ["batch", "past_length"], "use_cache_branch": (bool, [1])}
+    nodes = [node("Identity", name, f"{name}_") for name in inputs]
+    session = dataflow.InferenceSession(model(nodes, inputs, "mask_"))
+    feeds = session.random_feeds({"past": 5, "length": 3})
+    assert feeds["mask"].shape == (1, 8) and feeds["position_ids"].tolist() == [[5, 6, 7]]
+    assert feeds["use_cache_branch"].all()
+
+
+def test_a_setting_is_one_that_the_model_knows_and_a_state_has_the_batchs_size():
+    inputs = {
+        "x": [None, None],
+        "state": [2, None, 4],
+        "mode": (np.int64, []),
+        "sr": (np.int64, []),
+    }
+    session = dataflow.InferenceSession(model(node("Equal", "mode k"), inputs, "y", {"k": 7}))
+    feeds = session.random_feeds({"batch": 3})
+    assert (feeds["x"].shape, feeds["state"].shape) == ((3, 16), (2, 3, 4))
+    assert (feeds["mode"], feeds["sr"]) == (7, 16000)

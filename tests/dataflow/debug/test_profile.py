@@ -5,6 +5,7 @@ import pytest
 
 import dataflow
 from dataflow.debug.profile.stopwatch import Stopwatch
+from dataflow.debug.text import Page
 from tests.support import assert_same, graph, model, node, normal
 
 X = {"x": normal(16, 64)}
@@ -87,3 +88,27 @@ def test_the_chrome_trace_lays_the_nodes_end_to_end(tmp_path):
     layers("native").profile(X, runs=2).save_chrome_trace(tmp_path / "trace.json")
     first, second, _ = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert (first["ph"], first["args"]["name"], second["ts"]) == ("X", "first", first["dur"])
+
+
+def scoped(name_by_metadata):
+    nodes = []
+    for n in range(4):
+        for part, source, made in (("attention", f"x{n}", f"a{n}"), ("mlp", f"a{n}", f"x{n + 1}")):
+            nodes.append(node("Softmax", source, made, name=f"/layers.{n}/{part}/Softmax"))
+            if name_by_metadata:
+                scopes = ["", f"layers.{n}", f"layers.{n}.{part}", "softmax"]
+                nodes[-1].name = f"node_softmax_{len(nodes)}"
+                nodes[-1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+    return dataflow.InferenceSession(model(nodes, {"x0": [16, 64]}, "x4"), engine="numpy")
+
+
+@pytest.mark.parametrize("name_by_metadata", [False, True])
+def test_modules_add_up_their_steps(name_by_metadata):
+    session = scoped(name_by_metadata)
+    profile = session.profile({"x0": X["x"]}, runs=2)
+    modules = {one.name: one for one in profile.modules}
+    assert len(modules) == 12 and modules["layers.1/mlp"].seconds == profile.nodes[3].seconds
+    assert modules["layers.0"].seconds == pytest.approx(sum(x.seconds for x in profile.nodes[:2]))
+    lines = profile.format(Page(), by="module").splitlines()
+    assert lines[1].split()[:2] == ["layers.{0..3}", "8"] and lines[2].startswith("  ")
+    assert "layers.3/mlp" in str(session)

@@ -108,7 +108,7 @@ def test_a_model_without_nodes():
 
 @pytest.mark.parametrize("options", [{}, {"raw": True}, {"dims": {"seq": 16}}])
 def test_minilm_fits_100_columns_with_its_layers_told_apart(minilm, options):
-    text = str(dataflow.InferenceSession(minilm).show(**options))
+    text = str(dataflow.InferenceSession(minilm).show(fold=False, **options))
     assert max(map(len, text.splitlines())) <= 100
     assert all(re.search(rf"layer\.{layer}/\S*query", text) for layer in range(6))
 
@@ -120,7 +120,7 @@ def test_minilm_fits_100_columns_with_its_layers_told_apart(minilm, options):
         (30, "layer.3/attention/self/query"),
         (22, "layer.3/…/self/query"),
         (16, "layer.3/…/query"),
-        (4, "q…ry"),
+        (4, "3…ry"),
     ],
 )
 def test_a_path_loses_its_plain_parts_first(width, short):

@@ -93,3 +93,26 @@ def test_any_value_prints(x):
     traced = trace(node("SequenceConstruct", "x"), {"x": x})
     assert_same(traced["y"], [x])
     assert "SequenceConstruct" in str(traced)
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        [node("Constant", "", "mask", value=np.float32([0, -np.inf]))],
+        [node("Log", "keep", "mask")],
+        [node("Cast", "least", "half", to=10), node("Cast", "half", "mask", to=1)],
+    ],
+)
+def test_a_mask_is_no_fault_however_it_is_made(making):
+    nodes = [*making, node("Add", "x mask", "masked"), node("Softmax", "masked")]
+    constants = {"keep": np.float32([1, 0]), "least": np.float32([0, np.finfo("f4").min])}
+    traced = trace(nodes, {"x": normal(2)}, constants, "numpy")
+    assert not traced.has_fault and "no infinity but a mask's -inf" in str(traced)
+
+
+def test_an_overflow_is_a_fault_and_a_fed_nan_is_one_if_it_comes_out():
+    assert trace(node("Cast", "x", to=10), {"x": np.float32([-1e6])}, engine="numpy").has_fault
+    assert trace(node("Log", "x"), {"x": np.float32([0, 0.5])}, engine="numpy").has_fault
+    nan = {"x": np.float32([np.nan])}
+    assert trace(node("Neg", "x"), nan, engine="numpy").has_fault
+    assert not trace(node("IsNaN", "x"), nan, engine="numpy").has_fault

@@ -1,0 +1,1 @@
+"""`bench`: the time of a call, beside a rival's."""

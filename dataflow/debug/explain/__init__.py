@@ -1,0 +1,1 @@
+"""`explain`: what is slow, and what to do about it."""

@@ -1,0 +1,1 @@
+"""`show --html`: one page that needs no other file."""

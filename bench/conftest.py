@@ -4,6 +4,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from bench.workloads import WORKLOADS
+from dataflow.pytest_plugin import dataflow_bench  # noqa: F401
 
 
 def pytest_addoption(parser):
@@ -22,5 +23,5 @@ def workload(request, tmp_path_factory):
     built, folder = WORKLOADS[request.param](), tmp_path_factory.mktemp("model")
     path = folder / "model.onnx"
     path.write_bytes(built.model)
-    yield SimpleNamespace(name=request.param, path=str(path), calls={}, **built._asdict())
+    yield SimpleNamespace(name=request.param, path=str(path), **built._asdict())
     path.unlink()

@@ -115,6 +115,32 @@ def detector(side: int) -> bytes:
     return net.serialize(net.convolution(head, 64, 24, 1))
 
 
+def suppressing_detector(side: int, classes: int) -> bytes:
+    """A small backbone, then SSD's ending: each class has its own threshold and suppression."""
+    net, x = Network(x=[1, 3, side, side]), "x"
+    for inputs, outputs in ((3, 16), (16, 32), (32, 32)):
+        x = net("Relu", net.convolution(x, inputs, outputs, 3, 2))
+
+    def head(width: int) -> str:
+        """A row for each cell of the last feature map."""
+        return net("Transpose", net("Reshape", net.convolution(x, 32, width, 3), [width, -1]))
+
+    cells = np.indices((side // 8, side // 8)).reshape(2, -1).T
+    anchors = np.float32(np.hstack([cells - 2, cells + 2]))
+    boxes, chances = net("Add", head(4), anchors), net("Softmax", head(classes))
+    found = []
+    for label in range(classes):
+        scores = net("Gather", chances, label, axis=1)
+        likely = net("Reshape", net("NonZero", net("Greater", scores, 3 / classes)), [-1])
+        candidates, scores = net("Gather", boxes, likely), net("Gather", scores, likely)
+        batched = net("Unsqueeze", candidates, [0]), net("Unsqueeze", scores, [0, 1])
+        kept = net(
+            "Gather", net("NonMaxSuppression", *batched, [100], np.float32([0.5])), 2, axis=1
+        )
+        found.append((net("Gather", candidates, kept), net("Gather", scores, kept)))
+    return net.serialize(*(net("Concat", *parts, axis=0) for parts in zip(*found, strict=True)))
+
+
 def recurrence(width: int) -> bytes:
     """A Scan that carries a small state over a signal."""
     body = Network(state=[1, width], item=[1, width])

@@ -25,9 +25,8 @@ def main(results_path: str) -> None:
     rows: dict[str, Row] = {}
     for one in results["benchmarks"]:
         figures = one["extra_info"]
-        best = rows.setdefault(one["group"], {}).setdefault(figures["runtime"], figures)
-        for name in ("seconds", "p99"):
-            best[name] = min(best[name], figures[name])
+        if "runtime" in figures:  # which one that sat out lacks
+            rows.setdefault(one["group"], {})[figures["runtime"]] = figures | figures["ours"]
     replace_block("calls", f"{_setting(results['machine_info'], rows)}\n\n{_table(rows)}")
     _draw(rows, DOCS / "speed.png")
 
@@ -48,9 +47,9 @@ def table_of(lines: list[list[str]]) -> str:
 
 
 def _lead(row: Row, ours: str, peers: Iterable[str]) -> float | None:
-    """The fastest peer's time over ours."""
-    fastest = min(row[peer]["seconds"] for peer in peers if peer in row)
-    return fastest / row[ours]["seconds"] if ours in row else None
+    """The fastest peer's time over ours, from the lead of each over onnxruntime."""
+    leads = {name: figures["lead"] or 1 for name, figures in row.items()}
+    return leads[ours] / max(leads[peer] for peer in peers if peer in row) if ours in row else None
 
 
 def _leads(row: Row) -> tuple[float | None, float | None]:

@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     pool: list[Feeds]
     bindable: bool = True  # its inputs and outputs are numeric tensors
     tolerance: float = 1e-3
-    changes_shape: bool = False  # on every call, so nothing is bound or fixed to one shape
+    changes_shape: bool = False  # on every call, inside or out, so nothing is bound or fixed
     is_large: bool = False  # too slow for the runtimes that only serve as a yardstick
     is_rounded: bool = False  # its activations are, which turns a last bit into a whole step
 
@@ -113,6 +113,20 @@ def _tabular_batches() -> Workload:
     return Workload(model, [{"X": rows[:count]} for count in counts], changes_shape=True)
 
 
+def _server_batches() -> Workload:
+    """As many rows as happen to be waiting: 1 to 32, and never the same twice running."""
+    random = np.random.default_rng(0)
+    counts = np.cumsum(random.integers(1, 32, 256)) % 32 + 1
+    pool = [{"x": normal(int(count), 48, seed=turn)} for turn, count in enumerate(counts)]
+    return Workload(networks.perceptron(_POLICY, "Tanh"), pool, changes_shape=True)
+
+
+def _detections() -> Workload:
+    """Each image leaves each class other numbers of candidates and of boxes."""
+    model, pool, *_ = _random(networks.suppressing_detector(96, 20), 100, x=(1, 3, 96, 96))
+    return Workload(model, pool, changes_shape=True, is_large=True)
+
+
 def _image_classifier(build: Callable[[], bytes], quantize: bool = False) -> Workload:
     model, pool, *_ = _random(build(), 2, x=(1, 3, 224, 224))
     model = full_size.quantized(model, pool[0]) if quantize else model
@@ -130,6 +144,7 @@ def _decoder(bits: int | None) -> Workload:
     return Workload(model, pool, changes_shape=True, is_large=True, is_rounded=bool(bits))
 
 
+_POLICY = (48, 64, 64, 16)
 _WIDE = (256, 512, 512, 16)
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -138,7 +153,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "LightGBM, 1024 rows": partial(_tabular, "lightgbm", 1024),
     "Random forest": partial(_tabular, "forest"),
     "TF-IDF classifier": _text,
-    "MLP policy": lambda: _random(networks.perceptron((48, 64, 64, 16), "Tanh"), x=(1, 48)),
+    "MLP policy": lambda: _random(networks.perceptron(_POLICY, "Tanh"), x=(1, 48)),
     "Wide MLP": lambda: _random(networks.perceptron(_WIDE, "Relu"), x=(1, 256)),
     "Wide MLP, 256 rows": lambda: _random(networks.perceptron(_WIDE, "Relu"), 4, x=(256, 256)),
     "LSTM step": partial(_lstm, 1, 1),
@@ -156,6 +171,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "ResNet-50 int8": partial(_image_classifier, full_size.resnet50, quantize=True),
     "MobileNetV2": partial(_image_classifier, full_size.mobilenet_v2),
     "MobileNetV2 int8": partial(_image_classifier, full_size.mobilenet_v2, quantize=True),
+    "MLP policy, 1 to 32 rows": _server_batches,
+    "Detector, suppression by class": _detections,
     "LightGBM, new batch sizes": _tabular_batches,
     "MiniLM, new shapes": partial(_minilm, "model", None),
     "MiniLM int8, new shapes": partial(_minilm, "model_quantized", None),

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,11 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["DATAFLOW_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "kernels")
 pytest.register_assert_rewrite("tests.support")
+
+if sys.platform == "win32" and "WINEPREFIX" in os.environ:
+    import _winapi
+
+    vars(_winapi).pop("CopyFile2", None)  # shutil would call it, and that ends a process in Wine 8
 
 TESTS = Path(__file__).parent
 KERNEL_TESTS, OPERATOR_TESTS = TESTS / "dataflow" / "native", TESTS / "nodes"

@@ -1,5 +1,7 @@
+import contextlib
 import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -28,7 +30,11 @@ def write(path, data=None):
 
 def link(path, target):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.symlink_to(os.path.relpath(target, path.parent))
+    # Windows makes links only for users with that privilege, and Wine only says that it did.
+    with contextlib.suppress(*([OSError] if sys.platform == "win32" else [])):
+        path.symlink_to(os.path.relpath(target, path.parent), os.path.isdir(target))
+    if not os.path.islink(path):
+        pytest.skip("symbolic links cannot be made here")
     return path
 
 
@@ -47,14 +53,19 @@ def assert_refused(source, cause):
         dataflow.InferenceSession(source)
 
 
-def test_data_may_lie_in_a_subfolder_at_an_offset_or_behind_a_link_inside(tmp_path, monkeypatch):
+def test_data_may_lie_in_a_subfolder_at_an_offset(tmp_path, monkeypatch):
     folder = tmp_path / "model"
-    link(folder / "alias", write(folder / "deep" / "w.bin", b"12345" + WEIGHTS.tobytes() + b"67"))
+    write(folder / "deep" / "w.bin", b"12345" + WEIGHTS.tobytes() + b"67")
     assert_loads(save(folder / "a.onnx", location="deep/w.bin", offset=5, length=12))
-    assert_loads(save(folder / "a.onnx", location="./alias", offset=5))
-    assert_loads(link(tmp_path / "linked", folder) / "a.onnx")
     monkeypatch.chdir(folder / "deep")
     assert_loads("../a.onnx")
+
+
+def test_data_may_lie_behind_a_link_inside_the_folder(tmp_path):
+    folder = tmp_path / "model"
+    link(folder / "alias", write(folder / "deep" / "w.bin"))
+    assert_loads(save(folder / "a.onnx", location="./alias"))
+    assert_loads(link(tmp_path / "linked", folder) / "a.onnx")
 
 
 @pytest.mark.parametrize(
@@ -63,8 +74,10 @@ def test_data_may_lie_in_a_subfolder_at_an_offset_or_behind_a_link_inside(tmp_pa
 )
 def test_data_outside_the_folder_is_not_read(location, tmp_path):
     write(tmp_path / "model2" / "w.bin")
-    link(tmp_path / "model" / "file", write(tmp_path / "w.bin"))
-    link(tmp_path / "model" / "folder", tmp_path)
+    write(tmp_path / "w.bin")
+    if location in ("file", "folder/w.bin"):
+        link(tmp_path / "model" / "file", tmp_path / "w.bin")
+        link(tmp_path / "model" / "folder", tmp_path)
     path = save(tmp_path / "model" / "a.onnx", location=location.format(root=tmp_path))
     assert_refused(path, "outside the model's folder")
 
@@ -114,8 +127,12 @@ def test_a_hugging_face_cache_loads_but_opens_no_other_door(store, tmp_path):
 def test_data_that_cannot_be_had_is_explained(fields, cause, tmp_path):
     write(tmp_path / "w.bin")
     write(tmp_path / "pointer", b"version https://git-lfs.github.com/spec/v1\n")
-    link(tmp_path / "loop", tmp_path / "loop")
-    os.mkfifo(tmp_path / "pipe")
+    if fields["location"] == "loop":
+        link(tmp_path / "loop", tmp_path / "loop")
+    if fields["location"] == "pipe":
+        if not hasattr(os, "mkfifo"):
+            pytest.skip("Windows has no pipes among its files")
+        os.mkfifo(tmp_path / "pipe")
     assert_refused(save(tmp_path / "a.onnx", **fields), cause)
 
 

@@ -15,6 +15,7 @@ from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import BOOL, FLOAT32, INT64, STRING, DType, dtype_name, is_integer
 from tensor_map.entries import Entry, Home
 from tensor_map.interruptions import reraise_interruption
+from tensor_map.recording import value_of
 from tensor_map.sheltering import imported
 from tensor_map.specs import TensorSpec, freeze
 
@@ -85,14 +86,13 @@ def why_numpy(timing: Timing, engine: Engine) -> Reason:
 def arenas_of(stages: Sequence[Stage]) -> Iterator[Arena]:
     """One for each stage that has any bytes."""
     for stage in stages:
-        layout, sizes = layout_of(stage), stage.recording.as_recorded()
-        lifetimes = stage.arena.lifetimes
+        layout, lifetimes = layout_of(stage), stage.arena.lifetimes
         values: list[list[str]] = [[] for _ in lifetimes]
         for name, entry in stage.entries.items():
             buffer = entry.buffer
             if buffer is not None and buffer.home is Home.ARENA and buffer.index >= 0:
                 values[buffer.index].append(name)
-        lengths = sizes.of_each([lifetime.nbytes for lifetime in lifetimes])
+        lengths = [value_of(lifetime.nbytes) for lifetime in lifetimes]
         parts = zip(layout.offsets, lengths, lifetimes, values, strict=True)
         blocks = [Block(at, size, one.first, one.last, names) for at, size, one, names in parts]
         if layout.nbytes:
@@ -100,18 +100,19 @@ def arenas_of(stages: Sequence[Stage]) -> Iterator[Arena]:
 
 
 def _is_empty(entry: Entry | None) -> bool:
-    return entry is not None and not entry.size and entry.value is None
+    return entry is not None and not value_of(entry.size) and entry.value is None
 
 
 def _is_native_in(usual: DType, dtype: DType, operation: Operation, engine: Engine) -> bool:
     """Whether it would have a kernel, were its operands of `dtype` of the `usual` type."""
 
     def changed(entry: Entry | None) -> Entry | None:
-        if entry is None or entry.dtype != dtype:
+        if entry is None or not entry.is_tensor:
             return entry
+        wanted = usual if entry.dtype == dtype else entry.dtype
         if entry.value is not None:
-            return Entry(TensorSpec.of(freeze(entry.value.real.astype(usual))))
-        return Entry(entry.tensor.with_dtype(usual))
+            return Entry(TensorSpec.of(freeze(entry.value.real.astype(wanted))))
+        return Entry(TensorSpec(wanted, tuple(map(value_of, entry.shape))))
 
     inputs, outputs = list(map(changed, operation.inputs)), list(map(changed, operation.outputs))
     trial = Operation(operation.node, inputs, outputs)

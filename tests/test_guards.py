@@ -58,6 +58,5 @@ def test_one_element_out_of_bounds_ends_the_process(monkeypatch, place, side, in
 @pytest.mark.parametrize("side", guards.SIDES)
 def test_what_a_kernel_leaves_unwritten_is_poison(monkeypatch, side):
     guards.guard_buffers(monkeypatch, side)
-    monkeypatch.setattr(registry.find("", "Add", 21), "overwritable", ())
     y = run_with_a_kernel_that_touches(monkeypatch, "input", 0)
     assert np.isnan(y).tolist() == [False] + [True] * (SIZE - 1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dataflow.native.codegen.formulas import Formula
+from dataflow.native.declining import decline, decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.settings import Settings
 from nodes.custom import is_custom
@@ -70,22 +71,32 @@ class LoweringContext:
         self.temporaries.append(Entry(TensorSpec(dtype, tuple(shape))))
         return self.temporaries[-1]
 
-    def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call] | None:
-        """The calls for a node, which may be a part of the one that this context is for."""
+    def lower(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Call]:
+        """The calls for a node, which may be a part of this context's. Or it raises `Declined`."""
         lowering = _lowering_of(type(node))
+        if lowering is None and is_custom(type(node)):
+            decline("it is a custom operator", "Spell it with standard operators.")
         if lowering is None:
-            return None
+            decline(
+                f"there is no kernel for {node.op_type}",
+                "Export it as other operators, or do this part outside the model.",
+            )
         if type(node) not in _taking_objects:
             for entry in filter(None, (*inputs, *outputs)):
                 if entry.dtype == STRING:
-                    return None
+                    decline(
+                        "its kernel takes no text, sequence or map",
+                        "Turn them into numbers before the model.",
+                    )
         if type(node) not in _taking_empty:
             for entry in filter(None, inputs):
                 if not entry.size and entry.value is None:
-                    return None
+                    decline_empty()
         inner = LoweringContext(outputs, self.settings, self.weights)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
+        if calls is None:
+            decline("its kernel does not take these attributes or shapes")
         self.epilogue = inner.epilogue
         return [calls] if isinstance(calls, Call) else calls
 
@@ -110,7 +121,7 @@ def lowers(
 ) -> Callable[[Lowering], Lowering]:
     """Register `function(node, context, *input_entries)` for these classes.
 
-    It returns the calls that do the node's step, or None to leave the step to NumPy. Unless it
+    It returns the calls that do the node's step, or calls `decline` to leave it to NumPy. Unless it
     `takes_empty`, it meets no empty input but a constant. Unless it `takes_objects`, it meets no
     text and no list or dict, which a kernel gets as PyObject pointers.
     """

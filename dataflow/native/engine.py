@@ -6,13 +6,15 @@ import numpy as np
 
 from dataflow.failures import CompileError, warn_of_fallback
 from dataflow.native.context import LoweringContext
+from dataflow.native.declining import Declined
 from dataflow.native.jit import compiler
+from dataflow.native.overwriting import overwritable_inputs
 from dataflow.native.runtime.clock import add_clock, ticks_per_second
 from dataflow.native.runtime.converters import converter_for
 from dataflow.native.runtime.encoding import encode
 from dataflow.native.runtime.entry import builtin_repeat, builtin_run, builtin_walk
 from dataflow.native.runtime.threads import share_between_threads
-from dataflow.planning.actions import Operation
+from dataflow.planning.actions import Operation, Reason
 from dataflow.planning.engine import Engine, EntryPoint
 from dataflow.planning.stage import Stage
 from tensor_map.dtypes import Array, DType
@@ -37,11 +39,16 @@ class NativeEngine(Engine):
         context = LoweringContext(operation.outputs, self.settings, self.weights)
         try:
             calls = context.lower(operation.node, operation.inputs, operation.outputs)
+        except Declined as declined:
+            operation.declined = declined.reason
         except CompileError as error:
             warn_of_fallback(f"{error}; using NumPy for such steps")
-            return
-        if calls is not None:
+            operation.declined = Reason(str(error), "Report this, with the model if you can.")
+        else:
             operation.calls, operation.scratch = calls, context.temporaries
+            operation.kernels_overwrite = overwritable_inputs(
+                calls, operation.inputs, operation.outputs
+            )
 
     def encode(self, stage: Stage) -> int:
         try:

@@ -4,21 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from nodes.node import Node
 from tensor_map.entries import Entry
 
 
+class Reason(NamedTuple):
+    """Why a step runs on NumPy, and what its user can do."""
+
+    cause: str
+    advice: str
+
+
 @dataclass(slots=True, eq=False)
 class Operation:
-    """A node that costs a step. Where that step is native, the engine has given it `calls`."""
+    """A node that costs a step. The native engine gives it `calls`, or says why it `declined`."""
 
     node: Node
     inputs: Sequence[Entry | None]
     outputs: Sequence[Entry | None]
     calls: Sequence[Any] | None = None
     scratch: Sequence[Entry] = ()
+    declined: Reason | None = None
+    kernels_overwrite: tuple[int, ...] = ()
+
+    @property
+    def overwritable(self) -> tuple[int, ...]:
+        """The positions of the inputs that its step may write its first output over."""
+        return self.kernels_overwrite if self.is_native else self.node.overwritable
 
     @property
     def is_native(self) -> bool:

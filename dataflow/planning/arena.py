@@ -23,7 +23,7 @@ def plan_arena(
     if not reuse:
         uses.last = dict.fromkeys(uses.last, uses.position)
     for position, operation in uses.operations:
-        if operation.node.overwritable:
+        if operation.overwritable:
             _write_in_place(operation, position, uses)
     roots = [buffer for buffer in uses.first if buffer.overwrites is None]
     for index, buffer in enumerate(roots):
@@ -84,7 +84,7 @@ class _Uses:
 
 
 def _write_in_place(operation: Operation, position: int, uses: _Uses) -> None:
-    out, allowed = operation.outputs[0], operation.node.overwritable
+    out, allowed = operation.outputs[0], operation.overwritable
     made = None if out is None else out.buffer
     if out is None or made is None or uses.first.get(made) != position:
         return

@@ -13,13 +13,14 @@ import numpy as np
 
 from dataflow.debug.explain.fusions import near_fusions
 from dataflow.debug.explain.report import Explanation, Finding
-from dataflow.debug.plan_facts import Reason, why_numpy
 from dataflow.debug.profile.profile import NodeCost, Profile
+from dataflow.debug.reasons import why_numpy
 from dataflow.debug.text import count_of, some_of
 from dataflow.execution.executor import Executor
 from dataflow.execution.variants import ExecutorVariants, make_executor
 from dataflow.feeds import convert_feeds
 from dataflow.passes.near_misses import collecting_near_misses
+from dataflow.planning.actions import Reason
 from dataflow.planning.engine import Engine
 from tensor_map.dtypes import STRING, dtype_name
 from tensor_map.specs import Spec
@@ -70,8 +71,8 @@ def _numpy_steps(profile: Profile, engine: Engine) -> Iterator[Finding]:
         return
     groups: dict[tuple[str, Reason], list[NodeCost]] = defaultdict(list)
     for timing, cost in zip(profile.timings, profile.nodes, strict=True):
-        if cost.engine == "numpy":
-            groups[cost.op_type, why_numpy(timing, engine)].append(cost)
+        if cost.engine == "numpy" and (reason := why_numpy(timing.node, timing.operation)):
+            groups[cost.op_type, reason].append(cost)
     for (op_type, reason), costs in groups.items():
         steps = f", in {count_of(len(costs), 'step')}" if len(costs) > 1 else ""
         yield Finding(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dataflow.debug.reasons import why_numpy
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
 from dataflow.planning.actions import Action, flatten, operations_in
@@ -25,19 +26,23 @@ KNOWN, INLINED, EMPTY, UNPLANNED = "known before the run", "inlined", "empty", "
 
 @dataclass(frozen=True)
 class Placement:
-    """`offsets` has the arena offset of each output, or None, during the stage `stage`."""
+    """`offsets` has the arena offset of each output, or None, during the stage `stage`.
+
+    `why` is the reason for a step that the native engine leaves to NumPy.
+    """
 
     kind: str
     in_place: bool = False
     stage: int = 0
     offsets: tuple[int | None, ...] = ()
+    why: str | None = None
 
     def __str__(self) -> str:
         words = [self.kind, *["in place"] * self.in_place]
         if offsets := [str(offset) for offset in self.offsets if offset is not None]:
             stage = f" in stage {self.stage}" if self.stage else ""
             words.append(f"offset {' '.join(offsets)}{stage}")
-        return ", ".join(words)
+        return ", ".join(words) + (f", because {self.why}" if self.why else "")
 
 
 @dataclass(frozen=True)
@@ -141,11 +146,13 @@ class Plan:
         else:
             kind = VIEW if any(entry.size for entry in made) else EMPTY
         buffer = made[0].buffer if made else None
+        reason = why_numpy(node, action) if kind in (NUMPY, SIZED_BY_DATA) else None
         return Placement(
             kind,
             action is not None and buffer is not None and buffer.overwrites is not None,
             self.stages.index(self._stage_of[buffer]) if buffer else 0,
             tuple(map(self._offset, made)),
+            reason.cause if reason else None,
         )
 
     def _offset(self, entry: Entry) -> int | None:

@@ -9,6 +9,7 @@ Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the ta
 | `Annotated[In, INT64]` | elements of that dtype; plain `In` has the variant's `dtype` |
 | `Annotated[In, "index_dtype"]` | elements of the dtype that this keyword of the variant names |
 | `AnyIn`, `AnyOut` | elements of any dtype. The dtype given is part of the variant |
+| `Overwritable[In]` | the same. The kernel is right if the node's output lies exactly on it |
 | `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
 | `Code` | a compiled variant of a kernel, to be called by its address |
 | `MaybeCode` | the same, or None for an address of zero |
@@ -20,7 +21,7 @@ Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the ta
 from __future__ import annotations
 
 import enum
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from dataflow.native.codegen.values import Pointer, Value
 
@@ -37,7 +38,11 @@ class Kind(enum.Enum):
 class Option(enum.Enum):
     MAY_BE_NONE = enum.auto()
     ANY_DTYPE = enum.auto()
+    OVERWRITABLE = enum.auto()
 
+
+Elements = TypeVar("Elements")
+Overwritable: TypeAlias = Annotated[Elements, Option.OVERWRITABLE]
 
 In: TypeAlias = Annotated[Pointer, Kind.IN]
 Out: TypeAlias = Annotated[Pointer, Kind.OUT]

@@ -38,9 +38,11 @@ class Call(NamedTuple):
     """`arguments` has one for each word, and `positions` the words of each named parameter.
 
     `work` is about how many multiply-adds it is worth. Give it only if the kernel shares its work.
+    `overwritable` has the words of the parameters that are annotated `Overwritable`.
     """
 
     kernel: CompiledKernel
     arguments: Sequence[Argument]
     work: int = 0
     positions: Mapping[str, Sequence[int]] = {}
+    overwritable: Sequence[int] = ()

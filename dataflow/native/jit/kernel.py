@@ -35,7 +35,7 @@ class Kernel:
         """The call to put in a plan, from the arguments and the variant's keywords, by name."""
         arguments = self.signature.check(named)
         compiled = self._compiled(arguments.variant, arguments.form)
-        return Call(compiled, arguments.words, work, arguments.positions)
+        return Call(compiled, arguments.words, work, arguments.positions, arguments.overwritable)
 
     def compiled(self, **variant: Hashable) -> CompiledKernel:
         """A variant's code, to give as `Code`. Its arguments must choose no part of the variant."""

@@ -34,6 +34,7 @@ class Word(NamedTuple):
     kind: Kind
     dtype: DType | str | None
     may_be_none: bool
+    is_overwritable: bool
 
 
 class Several(NamedTuple):
@@ -56,6 +57,7 @@ class Arguments:
     words: list[Any] = field(default_factory=list)
     form: list[int | DType] = field(default_factory=list)
     positions: dict[str, list[int]] = field(default_factory=dict)
+    overwritable: list[int] = field(default_factory=list)
 
 
 class Signature:
@@ -108,7 +110,7 @@ def _parameter(annotation: Any) -> Parameter:
     dtype = dtypes[-1] if dtypes else "dtype"
     if Option.ANY_DTYPE in options:
         dtype = None
-    return Word(kind, dtype, Option.MAY_BE_NONE in options)
+    return Word(kind, dtype, Option.MAY_BE_NONE in options, Option.OVERWRITABLE in options)
 
 
 def _dtype_of(word: Word, variant: Mapping[str, Any]) -> Any:
@@ -141,6 +143,8 @@ def _add(arguments: Arguments, name: str, parameter: Parameter, given: Any) -> N
     else:
         _check_word(arguments, name, parameter, given)
         arguments.positions.setdefault(name, []).append(len(arguments.words))
+        if parameter.is_overwritable:
+            arguments.overwritable.append(len(arguments.words))
         arguments.words.append(given)
 
 

@@ -16,6 +16,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import Lowered, Lowering, LoweringContext
+from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import python_kernel
 from nodes.node import Node
@@ -84,12 +85,11 @@ def moving_text(lowering: Lowering) -> Lowering:
         if outputs[0].dtype != STRING:
             return lowering(node, context, *inputs)
         if not isinstance(outputs[0].spec, TensorSpec):
-            return None
+            decline("it moves a sequence, a map or an optional")
         inner = copy.copy(context)
         inner.outputs = [out and context.scratch(out.shape, INT64) for out in context.outputs]
         moves = lowering(node, inner, *inputs)
-        if moves is None:
-            return None
+        assert moves is not None
         takes = [
             take_references(pointers=pointers, out=out, count=out.size)
             for pointers, out in zip(filter(None, inner.outputs), outputs, strict=True)

@@ -65,7 +65,7 @@ def repeated(call: Call, axes: Sequence[Axis], *moving: str) -> Call:
     for size, strides in reversed(axes):
         described.append(size)
         described += [step * each for step, each in zip(strides, itemsizes, strict=True)]
-    return repeat(
+    outer = repeat(
         inner=call.kernel,
         count=count,
         rank=len(axes),
@@ -74,6 +74,8 @@ def repeated(call: Call, axes: Sequence[Axis], *moving: str) -> Call:
         given=[*call.arguments, *positions, *described],
         work=call.work * count,
     )
+    given = len(outer.positions)  # where the inner call's words start, after one for each name
+    return outer._replace(overwritable=[given + position for position in call.overwritable])
 
 
 @kernel

@@ -22,7 +22,7 @@ def findings(kind, nodes, feeds=X, outputs="y", constants=None, inputs=None, **o
         (node("Det", "x"), normal(3, 3), "no kernel"),
         (node("StringConcat", "x x"), np.array(["a"], object), "no kernel"),
         (node("Transpose", "x"), np.array([["a", "b"]] * 2, object), "takes no text"),
-        (node("MatMul", "x x"), np.ones((3, 3), np.uint64), "does not take uint64"),
+        (node("Trilu", "x"), np.ones((3, 3), np.complex128), "does not take complex128"),
         (node("Gemm", "x x", transA=1), np.zeros((0, 2), np.float32), "is empty"),
         (node("StringSplit", "x", "y n"), np.array(["a b"], object), "size of its result"),
     ],

@@ -10,6 +10,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
@@ -52,16 +53,21 @@ def lower_group_query_attention(
 ) -> Lowered:
     given, (y, *presents, shown) = Inputs(*entries), context.outputs
     dtype, bias = given.query.dtype, given.attention_bias
-    if y is None or shown is not None or dtype not in FLOATS or not given.query.size:
-        return None
-    if node.cache_bits or (node.sliding_window_cache and bias is not None):
-        return None
+    require_dtype(given.query, FLOATS)
+    if y is None or shown is not None:
+        decline("its scores are read, or its result is not")
+    if not given.query.size:
+        decline_empty()
+    if node.cache_bits:
+        decline("its cache is quantised")
+    if node.sliding_window_cache and bias is not None:
+        decline("it has both a sliding cache and a bias")
     query, key, value = _by_head(node, given)
     batch, heads, queries, size = query.shape
     room, past = room_for_keys(given, presents), given.past_length
     if node.sliding_window_cache:
         if (total := given.total_sequence_length.tensor.sizes()) is None:
-            return None
+            decline("its total length is not known before the run")
         room = past = total[0]
     elif given.only_reads:
         room = minimum(room, past)

@@ -10,6 +10,7 @@ from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.microsoft.linear_attention import Inputs, LinearAttention
@@ -134,8 +135,10 @@ def lower_linear_attention(
 ) -> Lowered:
     given, (y, present) = Inputs(*entries), context.outputs
     dtype, states = given.query.dtype, node.kv_num_heads
-    if y is None or dtype not in FLOATS or (given.past or y).dtype != dtype or not y.size:
-        return None
+    require_dtype(given.query, FLOATS)
+    require_dtype(given.past, [dtype])
+    if y is None or not y.size:
+        decline("its result is empty, or is not read")
     (batch, length, _), (depth, width) = given.query.shape, node.head_sizes(given)
     calls, factors = [], None
     if node.decays:

@@ -8,6 +8,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out, Record
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import Heads, OutHeads, Strided
@@ -115,8 +116,7 @@ def lower_rotary_embedding(
     cos: Entry,
     sin: Entry,
 ) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     heads = node.heads_in(x.shape, cos.shape)
     source, out = (Strided.by_head(one, heads) for one in (x, context.out))
     angles = Angles.each(positions) if positions.rank == 2 else Angles.counting_from(positions)
@@ -156,8 +156,7 @@ def lower_sectioned_rotary_embedding(
     cos: Entry,
     sin: Entry,
 ) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     heads, (_, batch, length), pairs = (
         node.heads_in(x.shape, cos.shape),
         positions.shape,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
+from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call
 from dataflow.native.kernels.attention.operands import CacheEntry, Strided
 from dataflow.native.kernels.attention.views import Views
@@ -18,14 +20,17 @@ def lower_fused_attention(
     node: FusedAttention, context: LoweringContext, *inputs: Entry
 ) -> Lowered:
     calls = _in_one_kernel(node, context, dict(zip(node.names, inputs, strict=True)))
-    if calls is not None or any(isinstance(entry, CacheEntry) for entry in inputs):
+    if calls is not None:
         return calls
+    if any(isinstance(entry, CacheEntry) for entry in inputs):
+        decline("it reads a cache in place, and does not fit the one attention kernel")
     return lower_members(node, context, *inputs)
 
 
 def _in_one_kernel(
     node: FusedAttention, context: LoweringContext, entries: dict[str, Entry]
-) -> Lowered:
+) -> list[Call] | None:
+    """None if its members must run one by one."""
     specs, parts = node.member_specs([entry.spec for entry in entries.values()]), node.parts
     scores, mix = node.members[parts.scores], node.members[parts.mix]
     formula, masks = formula_after(node, parts.scores, parts.softmax, specs)

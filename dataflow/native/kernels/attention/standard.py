@@ -8,6 +8,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
@@ -48,22 +49,24 @@ def lower_attention(
 ) -> Lowered:
     y, present_key, present_value, scores = context.outputs
     dtype = q.dtype
-    if y is None or scores is not None or dtype not in FLOATS or v.dtype != dtype:
-        return None
+    require_dtype(q, FLOATS)
+    require_dtype(v, [dtype])
+    require_dtype(mask, [BOOL, dtype])
+    require_dtype(lengths, [INT64])
+    if y is None or scores is not None:
+        decline("its scores are read, or its result is not")
     if node.softmax_precision not in (None, dtype_code(dtype)):
-        return None
-    if not (q.size and k.size and v.size) or (lengths is not None and lengths.dtype != INT64):
-        return None
+        decline("its softmax_precision is not its inputs' type")
+    if not (q.size and k.size and v.size):
+        decline_empty()
     past = 0 if past_key is None else past_key.shape[2]
     total = past + k.shape[-2]
-    if mask is not None and (
-        mask.dtype not in (BOOL, dtype) or node.keys_covered(mask.shape, total) < total
-    ):
-        return None
+    if mask is not None and node.keys_covered(mask.shape, total) < total:
+        decline("its mask is shorter than its keys")
     queries = q.shape[-2]
     offset = node.last_position(queries, past, total) - (queries - 1)
     if queries > 1 and offset != past:  # the kernel's queries stand side by side
-        return None
+        decline("its queries do not follow directly on its past keys")
 
     calls: list[Call] = []
     query, out = (Strided.by_head(one, node.q_num_heads) for one in (q, y))

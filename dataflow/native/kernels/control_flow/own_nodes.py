@@ -8,6 +8,7 @@ from typing import Annotated
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import take_references
@@ -38,7 +39,7 @@ def transfer(
 @lowers(Transfer, takes_objects=True)
 def lower_transfer(node: Transfer, context: LoweringContext, x: Entry) -> Lowered:
     if not x.is_tensor:
-        return None
+        decline("it moves a sequence, a map or an optional")
     if x.dtype == STRING:
         return take_references(pointers=Inside(x, seen_as=INT64), out=context.out, count=x.size)
     return transfer(source=_bytes(x), target=_bytes(context.out), nbytes=x.tensor.nbytes)

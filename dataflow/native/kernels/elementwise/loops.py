@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import (
+    MOST_OPERANDS,
+    RULES,
     Formula,
     Term,
     emit_formula,
@@ -15,9 +17,10 @@ from dataflow.native.codegen.formulas import (
     settings_of,
     work_of,
 )
-from dataflow.native.codegen.parameters import AnyIn, AnyOut, In, Int
+from dataflow.native.codegen.parameters import AnyIn, AnyOut, In, Int, Overwritable
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.strides import (
@@ -73,7 +76,7 @@ def emit_row(
 def apply_formula(
     k: Builder,
     out: AnyOut,
-    inputs: list[AnyIn],
+    inputs: list[Overwritable[AnyIn]],
     rows: Int,
     columns: Int,
     row_strides: list[Int],
@@ -81,7 +84,7 @@ def apply_formula(
     formula: Formula,
     runs: tuple[bool, ...],
 ) -> None:
-    """out[row, column] = formula(*inputs). `out` is contiguous, and may be one of the inputs.
+    """out[row, column] = formula(*inputs). `out` is contiguous.
 
     An input that `runs` has an element for each column; any other has one for each row.
     """
@@ -154,4 +157,15 @@ def lower_elementwise(
     if may_divide_by_zero(node, [one.tensor for one in inputs if one]):
         return _checked_division(node, context, *filter(None, inputs))
     formula = formula_of([node], list(given), specs)
-    return None if formula is None else elementwise_call(formula, list(given.values()), context.out)
+    if formula is None:
+        _decline_formula(node, [*given.values(), context.out])
+    return elementwise_call(formula, list(given.values()), context.out)
+
+
+def _decline_formula(node: Elementwise, operands: Sequence[Entry]) -> NoReturn:
+    if node.op_type not in RULES or node.domain:
+        decline(f"there is no kernel for {node.op_type}")
+    if len(node.inputs) > MOST_OPERANDS:
+        decline(f"it has more than {MOST_OPERANDS} inputs")
+    taken = RULES[node.op_type].dtypes
+    decline_dtype(next((one for one in operands if one.dtype not in taken), operands[-1]).dtype)

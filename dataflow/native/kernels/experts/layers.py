@@ -11,6 +11,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, MaybeOut, Out
 from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
+from dataflow.native.declining import decline, decline_empty, require_constant
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.block_products import rounding_call
@@ -82,12 +83,13 @@ def multiply_by_expert(
             )
 
 
-def packed_layer(context: LoweringContext, layer: Layer, block_size: int) -> Weights | None:
-    """The panels of each expert in turn, if the weights are constants that panels can hold."""
+def packed_layer(context: LoweringContext, layer: Layer, block_size: int) -> Weights:
+    """The panels of each expert in turn."""
     entries = (layer.weights, layer.scales, layer.zero_points)
     weights, scales, zeros = values = [entry and entry.value for entry in entries]
-    if any(entry and entry.value is None for entry in entries) or not weights.size:
-        return None
+    require_constant("each expert's weights", *entries)
+    if not weights.size:
+        decline_empty()
     store, (_, columns, stored) = context.weights, weights.shape
     if not layer.bits:
         panels = store.derived(
@@ -97,7 +99,7 @@ def packed_layer(context: LoweringContext, layer: Layer, block_size: int) -> Wei
     depth = stored * 8 // layer.bits
     wanted = Blocks(layer.bits, block_size or math.gcd(depth, _LARGEST_BLOCK))
     if not wanted.code_words:
-        return None
+        decline("its kernel does not take blocks of this size")
 
     def by_block(parameters: Array) -> Array:
         rows = _joined(parameters.astype(FLOAT32, copy=False).reshape(*weights.shape[:2], -1))

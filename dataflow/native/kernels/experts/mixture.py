@@ -8,6 +8,7 @@ from dataflow.native.codegen.parameters import Float, In, Int, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import sigmoid
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.experts.layers import layer_calls, packed_layer
 from dataflow.native.kernels.experts.routing import (
@@ -73,14 +74,11 @@ def lower_experts(
     node: MixtureOfExperts, context: LoweringContext, *entries: Entry | None
 ) -> Lowered:
     given = node.sorted_inputs(*entries)
-    if given.x.dtype != FLOAT32:
-        return None
+    require_dtype(given.x, [FLOAT32])
     block_size, may_round = 0, False
     if isinstance(node, QuantizedExperts) and node.block_size:
         block_size, may_round = node.block_size, node.accuracy_level == BYTE_ACCURACY
     first, second = (packed_layer(context, one, block_size) for one in (given.first, given.second))
-    if first is None or second is None:
-        return None
     (tokens, experts), hidden, inner = given.router.shape, first.depth, second.depth
     choices = tokens * node.k
     chosen, slots = (context.scratch((choices,), INT64) for _ in range(2))

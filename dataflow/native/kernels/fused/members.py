@@ -7,6 +7,7 @@ from typing import Any
 
 from dataflow.native.codegen.formulas import Formula, formula_of
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.fused.members import ElementwiseRun, Fused, WithEpilogue, operands_of
@@ -31,10 +32,9 @@ def lower_members(node: Fused, context: LoweringContext, *inputs: Entry) -> Lowe
         name, given = member.outputs[0], [entries.get(one) for one in member.inputs]
         spec, is_last = specs[name], member is node.members[-1]
         entries[name] = context.out if is_last else context.scratch(spec.shape, spec.dtype)
-        lowered = context.lower(member, given, [entries[name]]) if entries[name].size else None
-        if lowered is None:
-            return None
-        calls += lowered
+        if not entries[name].size:
+            decline_empty()
+        calls += context.lower(member, given, [entries[name]])
     return calls
 
 
@@ -52,11 +52,11 @@ def lower_with_epilogue(node: WithEpilogue, context: LoweringContext, *inputs: E
     specs, head = node.member_specs([entry.spec for entry in inputs]), node.members[0]
     formula, others = formula_after(node, 0, len(node.members), specs)
     if formula is None or specs[head.outputs[0]] != context.out.spec:
-        return None
+        return lower_members(node, context, *inputs)
     entries = dict(zip(node.names, inputs, strict=True))
     context.epilogue = Epilogue(formula, [entries[name] for name in others])
     calls = context.lower(head, [entries.get(name) for name in head.inputs], context.outputs)
     left = context.take_epilogue()
-    if calls is not None and left.formula:
+    if left.formula:
         calls.append(elementwise_call(left.formula, [context.out, *left.inputs], context.out))
     return calls

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -24,8 +25,11 @@ def _reorder(source: Entry, labels: str, wanted: str, sizes: Mapping[str, int], 
 
 @lowers(Einsum)
 def lower_einsum(node: Einsum, context: LoweringContext, *operands: Entry) -> Lowered:
-    if len(operands) != 2 or context.out.dtype not in FLOATS or not all(x.size for x in operands):
-        return None
+    require_dtype(context.out, FLOATS)
+    if len(operands) != 2:
+        decline("its kernel takes only two operands", "Spell it as one Einsum for each pair.")
+    if not all(x.size for x in operands):
+        decline_empty()
     (a, b), ((left, right), result) = operands, node.labels([x.rank for x in operands])
     pairs = list(zip(left + right, a.shape + b.shape, strict=True))
     sizes = dict(pairs)
@@ -39,7 +43,7 @@ def lower_einsum(node: Einsum, context: LoweringContext, *operands: Entry) -> Lo
         and all(sizes[label] == size for label, size in pairs)
     )
     if not (is_product and summed and rows + columns):
-        return None
+        decline("its equation is no product of matrices", "Spell it with Mul and ReduceSum.")
     calls: list[Call] = []
 
     def matrices(*groups: str) -> tuple[int, ...]:
@@ -66,7 +70,5 @@ def lower_einsum(node: Einsum, context: LoweringContext, *operands: Entry) -> Lo
         context.out.view(spec) if made == result else context.scratch(spec.concrete_shape, a.dtype)
     )
     multiplied = context.lower(make("MatMul", ["a", "b"], ["product"]), factors, [product])
-    if multiplied is None:
-        return None
     after = [] if made == result else [_reorder(product, made, result, sizes, context.out)]
     return calls + multiplied + after

@@ -7,8 +7,9 @@ from typing import Annotated
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int, MaybeIn, Out
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.linalg.matrices import Trilu
 from tensor_map.dtypes import INT64, DType
@@ -42,9 +43,8 @@ def clear_triangle(
 def lower_triangle(
     node: Trilu, context: LoweringContext, x: Entry, diagonal: Entry | None = None
 ) -> Lowered:
-    dtype, (height, width) = as_bits(x.dtype), x.shape[-2:]
-    if dtype is None or (diagonal is not None and diagonal.dtype != INT64):
-        return None
+    dtype, (height, width) = required_bits(x.dtype), x.shape[-2:]
+    require_dtype(diagonal, [INT64])
     count = x.size // (height * width)
     return [
         strided_copy(dtype, (x.size,), x, (1,), context.out),

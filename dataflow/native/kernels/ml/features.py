@@ -18,12 +18,13 @@ from dataflow.native.codegen.parameters import (
 )
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.reduction.lines import row_of
-from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from nodes.ml.features import (
     ArrayFeatureExtractor,
     Binarizer,
@@ -43,8 +44,7 @@ def _cast(source: int, dtype: DType) -> Term:
 
 @lowers(Scaler)
 def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     dtype = working_type(x.dtype)
     formula = (_cast(0, dtype), Term("Sub", (3, 1)), Term("Mul", (4, 2)), _cast(5, FLOAT32))
     operands = [
@@ -57,8 +57,7 @@ def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
 
 @lowers(Imputer)
 def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     dtype = x.dtype if x.dtype in FLOATS else INT64
     is_missing = Term("IsNaN", (3,)) if np.isnan(node.replaced) else Term("Equal", (3, 2))
     operands = [
@@ -73,8 +72,7 @@ def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
 
 @lowers(Binarizer)
 def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     dtype = x.dtype if x.dtype in FLOATS else FLOAT64
     formula = (_cast(0, dtype), Term("Greater", (2, 1)), _cast(3, x.dtype))
     return elementwise_call(
@@ -114,8 +112,7 @@ def normalize(
 
 @lowers(Normalizer)
 def lower_normalizer(node: Normalizer, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     return normalize(
         x=x,
         out=context.out,
@@ -152,9 +149,8 @@ def extract_features(
 def lower_extractor(
     node: ArrayFeatureExtractor, context: LoweringContext, x: Entry, indices: Entry
 ) -> Lowered:
-    bits = as_bits(x.dtype)
-    if bits is None or indices.dtype not in INTEGERS:
-        return None
+    bits = required_bits(x.dtype)
+    require_dtype(indices, INTEGERS)
     return extract_features(
         x=seen_as(x, bits),
         out=seen_as(context.out, bits),
@@ -187,8 +183,8 @@ def place_features(
 
 @lowers(FeatureVectorizer)
 def lower_vectorizer(node: FeatureVectorizer, context: LoweringContext, *inputs: Entry) -> Lowered:
-    if any(x.dtype not in NUMBERS for x in inputs):
-        return None
+    for x in inputs:
+        require_dtype(x, NUMBERS)
     rows, stride = context.out.shape
     return [
         place_features(

@@ -9,6 +9,7 @@ from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel, python_kernel
 from dataflow.native.kernels.objects import (
@@ -98,8 +99,7 @@ def _finding(index: KeyIndex, x: Entry, positions: Entry) -> Call:
 @lowers(CategoryMapper, ClassEncoder, LabelEncoder, takes_objects=True)
 @moving_text
 def lower_lookup(node: Lookup, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS | {STRING}:
-        return None
+    require_dtype(x, NUMBERS | {STRING})
     index, values = node.tables[kind_of(x.dtype)]
     positions = context.scratch(x.shape, INT64)
     taking = gather_call(context.constant(values), 0, positions, context.out)
@@ -133,8 +133,7 @@ def mark_categories(
 
 @lowers(OneHotEncoder, takes_objects=True)
 def lower_one_hot_encoder(node: OneHotEncoder, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS | {STRING}:
-        return None
+    require_dtype(x, NUMBERS | {STRING})
     positions = context.scratch(x.shape, INT64)
     marking = mark_categories(
         positions=positions,

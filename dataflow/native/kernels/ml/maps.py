@@ -12,6 +12,7 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int
 from dataflow.native.codegen.values import WORD, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import python_kernel
 from dataflow.native.kernels.objects import (
     ObjectsIn,
@@ -75,8 +76,7 @@ def _tables_of(node: ZipMap) -> tuple[Array, Array, Array]:
 
 @lowers(ZipMap, takes_objects=True)
 def lower_zip_map(node: ZipMap, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     keys, columns, blank = context.weights.derived(node, "tables", lambda: _tables_of(node))
     return zip_rows(
         x=x,

@@ -21,6 +21,7 @@ from dataflow.native.codegen.parameters import (
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
@@ -34,7 +35,7 @@ from nodes.ml.linear import Hyperplanes, LinearClassifier, LinearRegressor
 from nodes.ml.predictor import Predictor
 from nodes.ml.support_vectors import SupportVectors, SVMClassifier, SVMRegressor
 from nodes.ml.trees import TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor
-from tensor_map.dtypes import FLOAT64, INT64, STRING, DType
+from tensor_map.dtypes import FLOAT64, INT64, DType
 from tensor_map.entries import Entry
 
 _WORK_PER_SCORE = 150
@@ -111,8 +112,8 @@ _TRANSFORMS: dict[str, Callable[[Value], Value]] = {
 @lowers(TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor)
 def lower_predictor(node: Predictor, context: LoweringContext, x: Entry) -> Lowered:
     label, scores = None if node.labels is None else context.outputs[0], context.outputs[-1]
-    if x.dtype not in NUMBERS or (label is not None and label.dtype == STRING):
-        return None
+    require_dtype(x, NUMBERS)
+    require_dtype(label, NUMBERS)
     scorer, decision, dtype = node.scorer, node.decision, node.score_type(x.dtype)
     rows = math.prod(x.shape[:-1])
     many_rows = x.rank == 2 and (x.varies[0] or rows > 1)

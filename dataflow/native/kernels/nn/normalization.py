@@ -1,4 +1,4 @@
-"""Layer, instance, group, RMS, Lp and mean-variance normalisation. `out` may always be `x`."""
+"""Layer, instance, group, RMS, Lp and mean-variance normalisation."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out
+from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out, Overwritable
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.nn.moments import standardizer
@@ -45,7 +46,7 @@ _WORK_PER_ELEMENT = 10
 @kernel
 def normalize_rows(
     k: Builder,
-    x: In,
+    x: Overwritable[In],
     out: Out,
     scale: In,
     bias: MaybeIn,
@@ -83,8 +84,11 @@ def lower_layer_normalization(
     bias: Entry | None = None,
 ) -> Lowered:
     fits = all(_has_one_for_each_column(one, x.shape[node.axis :]) for one in (scale, bias))
-    if x.dtype not in FLOATS or not fits or any(context.outputs[1:]):
-        return None
+    require_dtype(x, FLOATS)
+    if not fits:
+        decline("its scale or bias is broadcast along the normalised axes")
+    if any(context.outputs[1:]):
+        decline("its mean or its deviation is read")
     return normalize_rows(
         x=x,
         out=context.out,
@@ -102,7 +106,7 @@ def lower_layer_normalization(
 @kernel
 def normalize_groups(
     k: Builder,
-    x: In,
+    x: Overwritable[In],
     out: Out,
     scale: In,
     bias: In,
@@ -129,8 +133,9 @@ def normalize_groups(
 def lower_channel_normalization(
     node: ChannelNormalization, context: LoweringContext, x: Entry, scale: Entry, bias: Entry
 ) -> Lowered:
-    if x.dtype not in FLOATS or node.precision(x.dtype) != x.dtype:
-        return None
+    require_dtype(x, FLOATS)
+    if node.precision(x.dtype) != x.dtype:
+        decline("its stash_type is not its input's type")
     groups = node.groups(scale.size)
     return normalize_groups(
         x=x,
@@ -149,7 +154,15 @@ def lower_channel_normalization(
 
 @kernel
 def divide_by_root_mean_square(
-    k: Builder, x: In, out: Out, scale: In, rows: Int, length: Int, epsilon: Float, *, dtype: DType
+    k: Builder,
+    x: Overwritable[In],
+    out: Out,
+    scale: In,
+    rows: Int,
+    length: Int,
+    epsilon: Float,
+    *,
+    dtype: DType,
 ) -> None:
     """out[row, :] = x[row, :] / sqrt(mean(x[row, :] ** 2) + epsilon) * scale."""
     share = 1 / length.astype(FLOAT64)
@@ -165,10 +178,11 @@ def divide_by_root_mean_square(
 def lower_rms_normalization(
     node: RMSNormalization, context: LoweringContext, x: Entry, scale: Entry
 ) -> Lowered:
-    if x.dtype not in FLOATS or not x.dtype == scale.dtype == node.precision(x.dtype):
-        return None
+    require_dtype(x, FLOATS)
+    if not x.dtype == scale.dtype == node.precision(x.dtype):
+        decline("its input, its scale and its stash_type differ in type")
     if not _has_one_for_each_column(scale, x.shape[node.axis :]):
-        return None
+        decline("its scale is broadcast along the normalised axes")
     return divide_by_root_mean_square(
         x=x,
         out=context.out,
@@ -183,7 +197,14 @@ def lower_rms_normalization(
 
 @kernel
 def divide_by_norm(
-    k: Builder, x: In, out: Out, extents: Extents, *, dtype: DType, order: int, by_rows: bool
+    k: Builder,
+    x: Overwritable[In],
+    out: Out,
+    extents: Extents,
+    *,
+    dtype: DType,
+    order: int,
+    by_rows: bool,
 ) -> None:
     """Divides each x[outer, :, inner] by its norm. Where that is zero, so is the result."""
     for line in each_line(k, x, extents, by_rows):
@@ -195,8 +216,7 @@ def divide_by_norm(
 
 @lowers(LpNormalization)
 def lower_lp_normalization(node: LpNormalization, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     axis = node.axis % x.rank
     return divide_by_norm(
         x=x,
@@ -213,8 +233,7 @@ def lower_lp_normalization(node: LpNormalization, context: LoweringContext, x: E
 def lower_mean_variance_normalization(
     node: MeanVarianceNormalization, context: LoweringContext, x: Entry
 ) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     out, axes = context.out, node.normalized_axes(x.rank)
     kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     statistic, calls = context.scratch(kept, x.dtype), []

@@ -15,6 +15,7 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
@@ -233,14 +234,13 @@ def lower_recurrent(
     initial_c: Entry | None = None,
     peepholes: Entry | None = None,
 ) -> Lowered:
-    if (
-        x.dtype not in FLOATS
-        or not x.size
-        or (lengths is not None and lengths.dtype != INT32)
-        or any(one is not None and one.value is None for one in (w, r, b, peepholes))
-        or any(one.name not in FUNCTIONS for group in node.functions for one in group)
-    ):
-        return None
+    require_dtype(x, FLOATS)
+    require_dtype(lengths, [INT32])
+    require_constant("each weight and bias", w, r, b, peepholes)
+    if not x.size:
+        decline_empty()
+    if others := {one.name for group in node.functions for one in group} - FUNCTIONS.keys():
+        decline(f"its kernel does not take the activation {min(others)}")
     dtype, (directions, _, hidden), depth = x.dtype, r.shape, x.shape[2]
     steps, batch = x.shape[1::-1] if node.layout else x.shape[:2]
     span = padded(hidden, dtype)

@@ -6,10 +6,11 @@ import math
 
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import In, Out
+from dataflow.native.codegen.parameters import In, Out, Overwritable
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import (
     Extents,
@@ -28,9 +29,16 @@ _WORK_PER_ELEMENT = 24
 
 @kernel
 def softmax(
-    k: Builder, x: In, out: Out, extents: Extents, *, dtype: DType, logarithm: bool, by_rows: bool
+    k: Builder,
+    x: Overwritable[In],
+    out: Out,
+    extents: Extents,
+    *,
+    dtype: DType,
+    logarithm: bool,
+    by_rows: bool,
 ) -> None:
-    """The softmax of each x[outer, :, inner], or its logarithm. `out` may be `x`."""
+    """The softmax of each x[outer, :, inner], or its logarithm."""
     if by_rows and not logarithm:
         with k.when(extents.length <= k.target.lanes(dtype)):
             _short_rows(k, x, out, extents.outer, extents.length)
@@ -88,8 +96,9 @@ def _log_probabilities(line: Line, x: Pointer, peak: Value, out: Pointer) -> Non
 
 @lowers(Softmax, FlatteningSoftmax)
 def lower_softmax(node: Softmax, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in FLOATS or node.op_type == "Hardmax":
-        return None
+    require_dtype(x, FLOATS)
+    if node.op_type == "Hardmax":
+        decline("there is no kernel for Hardmax")
     axis = node.axis % x.rank
     axes = range(axis, x.rank if isinstance(node, FlatteningSoftmax) else axis + 1)
     return softmax(

@@ -18,6 +18,7 @@ from dataflow.native.kernels.quantized.methods import choose_method
 from dataflow.native.kernels.quantized.panels import Panels
 from dataflow.native.kernels.strides import broadcast_strides
 from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.overwriting import overwriting
 from nodes.fused.quantized import ScaledProduct
 from nodes.quantized.products import MatMulInteger, QLinearMatMul
 from nodes.support.windows import Slide
@@ -55,7 +56,8 @@ def lower_scaled_product(node: ScaledProduct, context: LoweringContext, *inputs:
     if formula is None or specs[product.outputs[0]].shape != context.out.shape:
         return None
     context.epilogue = Epilogue(formula, [entries[name] for name in others])
-    return context.lower(product, [entries.get(name) for name in product.inputs], context.outputs)
+    calls = context.lower(product, [entries.get(name) for name in product.inputs], context.outputs)
+    return [overwriting(call, [inputs[at] for at in node.overwritable]) for call in calls]
 
 
 @lowers(QLinearMatMul)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.parameters import In, Int, Out, Overwritable
 from dataflow.native.codegen.values import Pointer, Value, intrinsic
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
@@ -33,12 +33,12 @@ def lower_table(node: ByteTable, context: LoweringContext, codes: Entry, table: 
 @kernel
 def look_up_bytes(
     k: Builder,
-    codes: Annotated[In, UINT8],
+    codes: Overwritable[Annotated[In, UINT8]],
     table: Annotated[In, UINT8],
     out: Annotated[Out, UINT8],
     count: Int,
 ) -> None:
-    """out[i] = table[codes[i]]. `out` may be `codes`."""
+    """out[i] = table[codes[i]]."""
     look_up = _in_registers(k, table)
     step = _SCALARS_AT_ONCE if look_up is None else k.target.vector_bytes
     first, stop = k.share(count, 64)

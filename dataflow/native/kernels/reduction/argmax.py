@@ -14,6 +14,7 @@ from dataflow.native.codegen.parameters import (
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, each_line, extents_of, is_always_one
 from nodes.reduction.argmax import ArgExtreme
@@ -92,8 +93,7 @@ def _vector_with_extreme(k: Builder, line: Pointer, length: Value, least: bool) 
 
 @lowers(ArgExtreme)
 def lower_arg_extreme(node: ArgExtreme, context: LoweringContext, data: Entry) -> Lowered:
-    if data.dtype not in NUMBERS:
-        return None
+    require_dtype(data, NUMBERS)
     axis = node.axis % data.rank
     return arg_extreme(
         x=data,

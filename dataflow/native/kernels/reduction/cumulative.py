@@ -10,6 +10,7 @@ from dataflow.native.codegen.parameters import (
     Out,
 )
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.cumulative import Cumulative
@@ -47,8 +48,9 @@ def accumulate(
 
 @lowers(Cumulative)
 def lower_cumulative(node: Cumulative, context: LoweringContext, x: Entry, axis: Entry) -> Lowered:
-    if axis.value is None or x.dtype not in FLOATS | INTEGERS:
-        return None
+    require_dtype(x, FLOATS | INTEGERS)
+    if axis.value is None:
+        decline("its axis is not a constant")
     along = axis.value.item() % x.rank
     return accumulate(
         x=x,

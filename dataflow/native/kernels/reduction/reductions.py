@@ -14,6 +14,7 @@ from dataflow.native.codegen.parameters import In, Out
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_dtype, decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import (
@@ -173,11 +174,11 @@ def lower_reduce(
     node: Reduce, context: LoweringContext, x: Entry, axes: Entry | None = None
 ) -> Lowered:
     if x.dtype not in NUMBERS or node.op_type not in _reductions_of(x.dtype):
-        return None
+        decline_dtype(x.dtype)
     reduced = node.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
+    if x.size == 0 and node.op_type not in _SUMS:
+        decline_empty()
     rounds = node.op_type == "ReduceMean" and x.dtype not in FLOATS
-    if (x.size == 0 and node.op_type not in _SUMS) or (
-        rounds and len(_adjacent_runs(x, reduced)) > 1
-    ):
-        return None
+    if rounds and len(_adjacent_runs(x, reduced)) > 1:
+        decline("it takes a mean of integers over axes that are not adjacent")
     return reduction_calls(node.op_type, context, x, reduced, context.out)

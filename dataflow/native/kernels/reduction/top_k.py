@@ -13,6 +13,7 @@ from dataflow.native.codegen.parameters import (
 )
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from nodes.reduction.top_k import TopK
@@ -102,8 +103,7 @@ def top_k(
 def lower_top_k(
     node: TopK, context: LoweringContext, x: Entry, count: Entry | None = None
 ) -> Lowered:
-    if x.dtype not in FLOATS | INTEGERS:
-        return None
+    require_dtype(x, FLOATS | INTEGERS)
     axis, shape = node.axis % x.rank, next(filter(None, context.outputs)).shape
     pairs = zip(context.outputs, (x.dtype, INT64), strict=True)
     values, positions = (out or context.scratch(shape, dtype) for out, dtype in pairs)

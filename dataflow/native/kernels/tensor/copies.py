@@ -12,6 +12,7 @@ from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
@@ -203,8 +204,7 @@ def count_up(k: Builder, start: In, delta: In, out: Out, count: Int, *, dtype: D
 def lower_range(
     node: Range, context: LoweringContext, start: Entry, limit: Entry, delta: Entry
 ) -> Lowered:
-    if start.dtype not in NUMBERS:
-        return None
+    require_dtype(start, NUMBERS)
     return count_up(
         start=start, delta=delta, out=context.out, count=context.out.size, dtype=start.dtype
     )

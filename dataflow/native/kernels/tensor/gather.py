@@ -8,6 +8,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyIn, In, Int, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
@@ -73,6 +74,5 @@ def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:
 @lowers(Gather, takes_objects=True)
 @moving_text
 def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: Entry) -> Lowered:
-    if indices.dtype not in (INT32, INT64):
-        return None
+    require_dtype(indices, (INT32, INT64))
     return gather_call(data, node.axis % data.rank, indices, context.out)

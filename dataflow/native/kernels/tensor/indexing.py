@@ -17,11 +17,12 @@ from dataflow.native.codegen.parameters import (
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
-from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.gather import checked_index, wrapped_index
 from nodes.tensor.gather import GatherElements, GatherND
@@ -41,13 +42,15 @@ _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
 _SHORTEST_COPIED = 16  # elements; shorter slices are not worth a call to memcpy
 
 
-def _working_type(action: str, data: Entry, indices: Entry) -> DType | None:
-    """None where there is no kernel. An action is "gather" or a scatter's reduction."""
-    if indices.dtype not in (INT32, INT64):
-        return None
+def _working_type(action: str, data: Entry, indices: Entry) -> DType:
+    """An action is "gather" or a scatter's reduction."""
+    require_dtype(indices, (INT32, INT64))
     if action in ("gather", "none"):
-        return as_bits(data.dtype)
-    return data.dtype if action in _REDUCTIONS and data.dtype in FLOATS | INTEGERS else None
+        return required_bits(data.dtype)
+    if action not in _REDUCTIONS:
+        decline(f"its kernel does not take the reduction {action}")
+    require_dtype(data, FLOATS | INTEGERS)
+    return data.dtype
 
 
 def _in_order(action: str, first: Either, second: Either) -> tuple[Either, Either]:
@@ -90,12 +93,8 @@ def by_elements(
         _transfer(action, data + place, listed + position)
 
 
-def _elements_call(
-    action: str, data: Entry, indices: Entry, listed: Entry, axis: int
-) -> Call | None:
+def _elements_call(action: str, data: Entry, indices: Entry, listed: Entry, axis: int) -> Call:
     dtype = _working_type(action, data, indices)
-    if dtype is None:
-        return None
     strides, own = strides_of(data.shape), strides_of(indices.shape)
     stride, strides[axis] = strides[axis], 0
     axes = merge_axes(indices.shape, strides, own, own)
@@ -149,12 +148,8 @@ def by_tuples(
                     _transfer(action, there + offset, here + offset)
 
 
-def _tuples_call(
-    action: str, data: Entry, indices: Entry, listed: Entry, batch_dims: int
-) -> Call | None:
+def _tuples_call(action: str, data: Entry, indices: Entry, listed: Entry, batch_dims: int) -> Call:
     dtype = _working_type(action, data, indices)
-    if dtype is None:
-        return None
     length = indices.shape[-1]
     source, target = _in_order(action, data, listed)
     return by_tuples(
@@ -170,8 +165,8 @@ def _tuples_call(
     )
 
 
-def _after_copy(data: Entry, out: Entry, call: Call | None) -> Lowered:
-    return None if call is None else [strided_copy(out.dtype, (out.size,), data, (1,), out), call]
+def _after_copy(data: Entry, out: Entry, call: Call) -> Lowered:
+    return [strided_copy(out.dtype, (out.size,), data, (1,), out), call]
 
 
 @lowers(GatherElements)
@@ -186,7 +181,7 @@ def lower_gather_tuples(
     node: GatherND, context: LoweringContext, data: Entry, indices: Entry
 ) -> Lowered:
     if data.shape[: node.batch_dims] != indices.shape[: node.batch_dims]:
-        return None  # one batch of data serves all
+        decline("one batch of its data serves several of its indices")
     return _tuples_call("gather", data, indices, context.out, node.batch_dims)
 
 
@@ -224,9 +219,8 @@ def mark_classes(
 def lower_one_hot(
     node: OneHot, context: LoweringContext, indices: Entry, depth: Entry, values: Entry
 ) -> Lowered:
-    out, dtype = context.out, as_bits(values.dtype)
-    if dtype is None or indices.dtype not in {INT32, INT64} | FLOATS:
-        return None
+    out, dtype = context.out, required_bits(values.dtype)
+    require_dtype(indices, {INT32, INT64} | FLOATS)
     axis = node.axis % out.rank
     extents = extents_of(out.shape, range(axis, axis + 1))
     on = Inside(values, 1, dtype)

@@ -10,8 +10,9 @@ from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from nodes.tensor.padding import Pad
 from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import DType
@@ -122,10 +123,10 @@ def lower_pad(
     value: Entry | None = None,
     axes: Entry | None = None,
 ) -> Lowered:
-    bits = as_bits(x.dtype)
+    bits = required_bits(x.dtype)
     widths = node.widths(x.rank, *[None if one is None else one.tensor for one in (pads, axes)])
-    if bits is None or widths is None:
-        return None
+    if widths is None:
+        decline("its pads are not known before the run")
     filler = node.default_value(x.dtype) if value is None or value.size != 1 else value
     return pad(
         x=seen_as(x, bits),

@@ -11,6 +11,7 @@ from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Pointer, Value, type_of
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.order_keys import order_key
 from dataflow.native.kernels.reduction.lines import Extents, extents_of
@@ -50,8 +51,7 @@ def count_non_zero(k: Builder, x: In, size: Int, count: Integers, *, dtype: DTyp
 
 @lowers(CountNonZero, takes_empty=True)
 def lower_count(node: CountNonZero, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     return count_non_zero(x=x, size=x.size, count=context.out, dtype=x.dtype)
 
 
@@ -79,8 +79,7 @@ def find_non_zero(
 
 @lowers(FindNonZero)
 def lower_find(node: FindNonZero, context: LoweringContext, x: Entry, count: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     out = context.out
     return find_non_zero(
         x=x, size=x.size, out=out, count=out.shape[1], sizes=x.shape[1:], dtype=x.dtype
@@ -168,8 +167,7 @@ def tabulate_unique(
 
 @lowers(UniqueTables, takes_empty=True)
 def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowered:
-    if x.dtype not in NUMBERS:
-        return None
+    require_dtype(x, NUMBERS)
     axis = None if node.unique.axis is None else node.unique.axis % x.rank
     return tabulate_unique(
         x=x,

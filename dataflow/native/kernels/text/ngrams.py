@@ -12,6 +12,7 @@ from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import python_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.lookups import Keys, find, keys_of
@@ -209,8 +210,10 @@ def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry
     vectorizer, out = node.vectorizer, context.out
     change_case = str if node.normalizer is None else node.normalizer.change_case
     runs = context.weights.derived(node.tokenizer, "runs", node.tokenizer.character_runs)
-    if runs is None or change_case not in (str, str.lower, str.upper):  # a kernel runs no bytecode
-        return None
+    if runs is None:
+        decline("its tokens are not plain runs of characters")
+    if change_case not in (str, str.lower, str.upper):  # a kernel runs no bytecode
+        decline("its change of case follows a locale")
     trie = context.weights.derived(vectorizer, "trie", lambda: _trie_of(vectorizer))
     counting = count_ngrams(
         texts=texts,

@@ -7,19 +7,19 @@ import math
 from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import (
     Images,
     Sampler,
     Tap,
     as_index,
-    can_sample,
     crossed,
     prepare_images,
+    require_samplable,
 )
 from nodes.vision.interpolation import CUBIC_SLOPE
 from nodes.vision.sampling import FAR, GridSample
@@ -117,10 +117,10 @@ def _padded(position: Value, weight: Value, length: Value, style: Style) -> Tap:
 def lower_grid_sample(node: GridSample, context: LoweringContext, x: Entry, grid: Entry) -> Lowered:
     style = Style(node.mode.removeprefix("bi"), node.padding_mode, node.align_corners)
     taps = _TAPS_PER_AXIS[style.mode] ** (x.rank - 2)
-    if x.dtype not in FLOATS or grid.dtype != x.dtype or not can_sample(x):
-        return None
+    require_samplable(x)
+    require_dtype(grid, [x.dtype])
     if taps > _MOST_TAPS or x.rank > 5:
-        return None
+        decline(f"its kernel does not take mode {style.mode} in {x.rank - 2} axes")
     batch, points = x.shape[0], math.prod(grid.shape[1:-1])
     calls, images = prepare_images(context, x, batch * points * taps)
     call = grid_sample(

@@ -11,6 +11,7 @@ from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, MaybeOut
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -159,12 +160,11 @@ def lower_resize(
     node: Resize, context: LoweringContext, x: Entry, *arguments: Entry | None
 ) -> Lowered:
     out = context.out
-    if x.dtype not in (NUMBERS if node.mode == "nearest" else FLOATS):
-        return None
+    require_dtype(x, (NUMBERS if node.mode == "nearest" else FLOATS))
     specs = [None if entry is None else entry.tensor for entry in arguments]
     samplings = node.samplings(x.tensor, *specs)
     if any(one.crop is not None for one in samplings):
-        return None
+        decline("its kernel does not crop, as tf_crop_and_resize asks")
     if not samplings:
         resample.compile_ahead(dtype=x.dtype, is_weighted=node.mode != "nearest")
         return strided_copy(x.dtype, (x.size,), x, (1,), out)

@@ -7,20 +7,20 @@ import math
 from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import AnyIn, Float, In, Int, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import (
     Images,
     Sampler,
     Tap,
     as_index,
-    can_sample,
     crossed,
     prepare_images,
+    require_samplable,
 )
 from nodes.vision.regions import RoiAlign, UncentredRoiAlign
 from tensor_map.dtypes import INT32, INT64, DType
@@ -125,12 +125,11 @@ def _axis(
 def lower_roi_align(
     node: RoiAlign, context: LoweringContext, x: Entry, rois: Entry, batch_indices: Entry
 ) -> Lowered:
-    if x.dtype not in FLOATS or not can_sample(x):
-        return None
+    require_samplable(x)
     count, _, *bins = context.out.shape
     taps = count * math.prod(bins) * (node.sampling_ratio or _USUAL_RATIO) ** 2 * _NEIGHBOURS
     if node.sampling_ratio**2 * math.prod(bins) > _MOST_SAMPLES:
-        return None
+        decline(f"a region takes more than {_MOST_SAMPLES} samples")
     calls, images = prepare_images(context, x, taps)
     regions = Regions(
         corners=rois,

@@ -13,9 +13,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.values import Pointer, Value, type_of
 from dataflow.native.context import LoweringContext
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.tensor.transposition import transposed, transposition_call
 from tensor_map.dimensions import round_up
@@ -140,9 +142,11 @@ def as_index(whole: Value) -> Value:
     return whole.like(whole.emit.fptosi(whole.raw, type_of(INT32, whole.lanes)), INT32)
 
 
-def can_sample(x: Entry) -> bool:
+def require_samplable(x: Entry) -> None:
+    require_dtype(x, FLOATS)
     sizes = x.shape[2:]
-    return all(size <= _LONGEST_AXIS for size in sizes) and math.prod(sizes) < _LARGEST_PLANE
+    if any(size > _LONGEST_AXIS for size in sizes) or math.prod(sizes) >= _LARGEST_PLANE:
+        decline("its image is too large for the kernel's 32-bit positions")
 
 
 def prepare_images(

@@ -11,6 +11,7 @@ from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import any_lane, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import MOST_LANES
 from nodes.fused.suppression import SurvivingBoxes
@@ -169,8 +170,9 @@ def lower_surviving_boxes(
     score: Entry | None = None,
 ) -> Lowered:
     batch, classes, count = scores.shape
-    if scores.dtype != FLOAT32 or count >= 1 << (_INDEX_BITS - 1):
-        return None
+    require_dtype(scores, [FLOAT32])
+    if count >= 1 << (_INDEX_BITS - 1):
+        decline("it has more boxes than its kernel can number")
     row = round_up(count, MOST_LANES)
     space = Workspace(
         keys=context.scratch((count + 1,), INT64),

@@ -31,6 +31,7 @@ def test_an_installed_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     where = run("-c", "import dataflow; print(dataflow.__file__)", folder=tmp_path, path=site)
     assert where.stdout.startswith(str(site))
     demo = run(site / "bin" / "dataflow", "demo", folder=tmp_path, path=site)
+    assert (site / "dataflow" / "debug" / "page" / "page.js").exists()
     assert "Softmax" in demo.stdout
     assert "Time per call" in demo.stdout
     assert int(demo.stdout.split("Right on ")[1].split()[0]) > 340

@@ -4,8 +4,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_readmes_example_runs(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
+def test_the_readmes_example_runs(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
     exec(example, {})
     printed = capsys.readouterr().out

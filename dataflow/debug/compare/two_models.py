@@ -151,7 +151,7 @@ def compare_by_name(
         checks |= {one.value: replace(one, difference=None, rounding=True) for one in noisy}
     skipped = {
         f"that {theirs.label} does not have": [name for name in own if name not in theirs.names],
-        f"that only {theirs.label} has": sorted(set(theirs.names) - set(own)),
+        f"that only {theirs.label} has": sorted(n for n in theirs.names if not graph.defines(n)),
         "of the same name but another shape or kind": unlike,
         "inside subgraphs": values_in_subgraphs(graph),
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from dataflow.execution.variants import ExecutorVariants, make_executor
 from dataflow.feeds import convert_feeds
@@ -210,8 +210,9 @@ class DebuggingCalls:
         return self.show()._repr_html_()
 
     def _open_alike(self, source: Any, **changes: Any) -> Any:
-        """A session for another model, with this one's settings."""
-        settings, make = self._executors.settings, cast("Any", type(self))
+        """A session for another model, with this one's settings. It is of no user's subclass."""
+        settings, lineage = self._executors.settings, type(self).__mro__
+        make = next(one for one in lineage if DebuggingCalls in one.__bases__)
         names = ("engine", "threads", "optimize", "memory_limit")
         return make(source, **{name: getattr(settings, name) for name in names} | changes)
 

@@ -20,13 +20,14 @@ from tensor_map.errors import FeedError
 _FIRST_LINES = 60  # from which the layout is found
 
 
-class CsvOptions(NamedTuple):
+class TableOptions(NamedTuple):
     header: bool | None = None  # None for a header, unless the first row looks like data
     decimal_comma: bool = False
+    is_json: bool = False  # whatever its first line is
 
 
 def read_rows(
-    lines: Iterable[str], size: int, names: Collection[str], options: CsvOptions
+    lines: Iterable[str], size: int, names: Collection[str], options: TableOptions
 ) -> Iterator[Rows]:
     """JSON Lines if the first line is an object, or else CSV, whose header may hold `names`.
 
@@ -42,10 +43,10 @@ def read_rows(
         raise FeedError("it is empty")
     if "\0" in first[-1]:
         raise FeedError("it holds zero bytes, so it is no text, or needs --encoding utf-16-le")
-    if first[-1].lstrip().startswith("{"):
-        return batches_of_records(_json_records(itertools.chain(first, rest)), size, _spell_place)
     if first[-1].strip() == "[" or first[-1].lstrip().startswith("[{"):
         raise FeedError("it is one JSON list; expected JSON Lines, with an object on each line")
+    if options.is_json or first[-1].lstrip().startswith("{"):
+        return batches_of_records(_json_records(itertools.chain(first, rest)), size, _spell_place)
     first += itertools.islice(rest, _FIRST_LINES)
     layout = find_layout(first, names, options.header)
     if layout.titles:
@@ -67,7 +68,7 @@ def _json_records(lines: Iterable[str]) -> Iterator[tuple[tuple[int, int], Any]]
 
 
 def _csv_batches(
-    lines: Iterable[str], layout: Layout, size: int, options: CsvOptions
+    lines: Iterable[str], layout: Layout, size: int, options: TableOptions
 ) -> Iterator[Rows]:
     records = _csv_records(lines, layout)
     top = next(records)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import html
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -13,22 +12,19 @@ from typing import Any
 import numpy as np
 
 from dataflow.debug.scopes import Scopes
-from dataflow.debug.show import rows
 from dataflow.debug.show.detail import NodeDetail, count_trees, describe_trees
 from dataflow.debug.show.folding import Fold
+from dataflow.debug.show.graphviz import to_dot
 from dataflow.debug.show.listing import format_listing
 from dataflow.debug.show.rows import Plan, Section, layout_of
 from dataflow.debug.show.selection import View
-from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable, shorten
+from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable
 from dataflow.debug.watching import describe_replanning
 from dataflow.graph.graph import Graph
 from dataflow.planning.stage import Stage
 from nodes.node import Node
 from tensor_map.errors import FeedError
 from tensor_map.memory import format_bytes
-
-_FILLS = {rows.NATIVE: "#d9ecd0", rows.NUMPY: "#fde3c0", rows.SIZED_BY_DATA: "#f6c9c9"}
-_LONGEST_LABEL = 40
 
 
 class Chain(Report):
@@ -82,10 +78,7 @@ class Chain(Report):
         return {**_as_data(self.view, self._top), "totals": self._totals()}
 
     def to_dot(self) -> str:
-        body = _dot_statements(self.view, self._top, "n", itertools.count())
-        return "\n".join(
-            ["digraph chain {", '  node [shape=box, fontname="Helvetica"];', *body, "}"]
-        )
+        return to_dot(self.view)
 
     def _repr_html_(self) -> str:
         titles = ["#", "operator", "name", "inputs", "outputs", "next"]
@@ -211,46 +204,3 @@ def _html_row(tag: str, cells: Sequence[Sequence[str]], indent: str = "") -> str
     ]
     texts[1] = indent + texts[1]
     return f"<tr>{''.join(f'<{tag} align=left>{text}</{tag}>' for text in texts)}</tr>"
-
-
-def _dot_statements(
-    view: View, section: Section, prefix: str, serials: Iterator[int]
-) -> Iterator[str]:
-    graph, chosen = section.graph, view.chosen_rows(section)
-    sources = {name: f"{prefix}in{index}" for index, name in enumerate(graph.inputs)}
-    sources |= {
-        name: f"{prefix}{row.position}" for row in chosen for name in row.node.outputs if name
-    }
-
-    def edge(name: str, target: str) -> Iterator[str]:
-        if name in sources:
-            yield f"  {sources[name]} -> {target} [label={_dot_text(str(section.spec(name)))}];"
-
-    for name in graph.inputs:
-        yield f"  {sources[name]} [shape=ellipse, label={_dot_text(name)}];"
-    for row in chosen:
-        here, placement = f"{prefix}{row.position}", row.placement
-        name = shorten(name_of(row.node), _LONGEST_LABEL)
-        label = _dot_text(f"#{row.position} {row.node.op_type}", name, str(placement or ""))
-        fill = _FILLS.get(placement.kind, "white") if placement else "white"
-        yield f'  {here} [label={label}, style=filled, fillcolor="{fill}"];'
-        for name in dict.fromkeys(row.node.inputs):
-            yield from edge(name, here)
-        for name, inner in row.subgraphs.items():
-            serial = next(serials)
-            yield f"  subgraph cluster{serial} {{"
-            yield f"    label={_dot_text(f'{name} of #{row.position}')};"
-            yield from (
-                f"  {line}" for line in _dot_statements(view, inner, f"g{serial}n", serials)
-            )
-            yield "  }"
-            for index in range(len(inner.graph.outputs)):
-                yield f"  g{serial}nout{index} -> {here} [style=dashed];"
-    for index, name in enumerate(graph.outputs):
-        yield f"  {prefix}out{index} [shape=ellipse, label={_dot_text(name)}];"
-        yield from edge(name, f"{prefix}out{index}")
-
-
-def _dot_text(*lines: str) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(printable(line).translate(escapes) for line in lines if line) + '"'

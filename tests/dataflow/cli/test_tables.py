@@ -165,3 +165,8 @@ def test_memory_does_not_grow_with_the_file(score):
     peak(1)
     # A row takes hundreds of bytes to hold. The interpreter's own free lists take a few at first.
     assert (peak(10_000) - peak(1_000)) / 9_000 < 30
+
+
+def test_a_json_lines_file_is_never_taken_for_csv(score):
+    notes = score('// rows\n{"a": 1, "b": 2}\n', kind="matrix", file="rows.jsonl")[2]
+    assert "row 1 (line 1) is not JSON: a comment" in notes

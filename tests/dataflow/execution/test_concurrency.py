@@ -146,6 +146,7 @@ def fork_while_busy():
         other.result()
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_session_works_in_a_forked_child():
     in_a_new_process("""
         import os

@@ -117,7 +117,7 @@ def test_a_hugging_face_cache_loads_but_opens_no_other_door(store, tmp_path):
         ({"location": ""}, "is missing"),
         ({"location": "loop"}, "is missing"),
         ({"location": "pipe"}, "is missing"),
-        ({"location": "a\0b"}, "cannot be read"),
+        ({"location": "a\0b"}, "is missing" if sys.platform == "win32" else "cannot be read"),
         ({"location": "pointer"}, "Git LFS pointer"),
         ({"location": "w.bin", "offset": 4}, "cut off: it has 12 bytes of 16"),
         ({"location": "w.bin", "offset": -4}, "offset of its external data is '-4'"),

@@ -17,8 +17,23 @@ TESTS = Path(__file__).parent
 KERNEL_TESTS, OPERATOR_TESTS = TESTS / "dataflow" / "native", TESTS / "nodes"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--target", help="generate kernels for a named target, such as avx512")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "unguarded: needs the arena's real layout")
+    if name := config.getoption("target"):
+        from tests import targets
+
+        targets.choose(name)  # before any test module asks for the host
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if name := config.getoption("target"):
+        from tests import targets
+
+        terminalreporter.write_line(targets.describe(name))
 
 
 def is_guarded(test, folder):

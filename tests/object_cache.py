@@ -19,11 +19,14 @@ def install(patch, folder):
         return
     import llvmlite
 
-    from dataflow.native.codegen.target import host
+    from dataflow.native.codegen.target import host, processor
     from dataflow.native.jit import compiler, linker
+    from tests import emulation
 
     translate = compiler.object_file
     settings = [inspect.getsource(one) for one in (compiler._optimized, linker.machine_for)]
+    if translate is emulation.object_file:
+        settings += [inspect.getsource(emulation), processor()]
     folder.mkdir(parents=True, exist_ok=True)
 
     def object_file(text):

@@ -1,27 +1,51 @@
-"""Convolution and pooling on tensors whose channels are their last axis."""
+"""Convolution and pooling on tensors whose channels are their last axis.
+
+`NEEDS` says which operators have kernels for that layout, and what those ask of a node.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar, TypeVar
+from collections.abc import Collection, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from nodes.nn.convolution import Conv
-from nodes.nn.pooling import MaxPool, Pool
+from nodes.nn.pooling import AveragePool, MaxPool, Pool
 from nodes.node import Node, Step
+from nodes.quantized.products import ConvInteger
 from nodes.support.evaluation import bind_step
+from nodes.support.input_types import BYTES
 from nodes.support.steps import copy, in_order
+from nodes.support.windows import Windowed
 from nodes.tensor.views import View
 from nodes.vision.conv_transpose import ConvTranspose
-from tensor_map.dtypes import FLOAT32, FLOAT64, Array
+from tensor_map.dtypes import FLOAT32, FLOAT64, Array, DType
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 Item = TypeVar("Item")
 
-_MOST_PHASES = 64
+
+class Needs(NamedTuple):
+    """What one kind of kernel asks of a node. None of them makes any output but the first."""
+
+    dtypes: Collection[DType]  # of the image
+    highest_rank: int
+    constant_weights: bool = False
+    most_phases: float = math.inf  # the product of the strides
+
+
+_FLOATS = (FLOAT32, FLOAT64)
+
+NEEDS: dict[type[Node], tuple[Needs, ...]] = {
+    Conv: (Needs(_FLOATS, 5, constant_weights=True),),
+    ConvTranspose: (Needs(_FLOATS, 4, constant_weights=True, most_phases=64),),
+    ConvInteger: (Needs(BYTES, 4),),
+    AveragePool: (Needs(_FLOATS, 5),),
+    MaxPool: (Needs(_FLOATS, 5), Needs(BYTES, 4)),
+}
 
 
 def channels_last(axes: Sequence[Item]) -> tuple[Item, ...]:
@@ -32,30 +56,15 @@ def channels_first(axes: Sequence[Item]) -> tuple[Item, ...]:
     return (axes[0], axes[-1], *axes[1:-1])
 
 
-def suits_channels_last(node: Conv | ConvTranspose | Pool, x: TensorSpec) -> bool:
-    """Whether kernels can run it in that layout, given constant weights."""
-    if isinstance(node, ConvTranspose) and (x.rank > 4 or math.prod(node.strides) > _MOST_PHASES):
-        return False
-    return x.dtype in (FLOAT32, FLOAT64) and x.rank <= 5
-
-
-class TakesChannelsLast(Node):
-    """A node that the layout pass may give its images with their channels last.
-
-    Elementwise nodes need not say so. The node's first output is an image, and its only one.
-    """
-
-    #: True where that is worth a Transpose. Otherwise it only follows an image that is so already.
-    prefers_channels_last: ClassVar[bool] = False
-
-    @property
-    def image_inputs(self) -> Sequence[int]:
-        """The positions of the inputs that have the output's rank and its order of axes."""
-        return (0,)
-
-    def with_channels_last(self, rank: int) -> Node | None:
-        """A node like this one for images with their channels last; None to stay as it is."""
-        raise NotImplementedError
+def suits_channels_last(node: Windowed, x: TensorSpec, has_constant_weights: bool = True) -> bool:
+    """Whether kernels can run it in that layout."""
+    return any(
+        x.dtype in needs.dtypes
+        and x.rank <= needs.highest_rank
+        and (has_constant_weights or not needs.constant_weights)
+        and math.prod(node.strides) <= needs.most_phases
+        for needs in NEEDS.get(type(node), ())
+    )
 
 
 class ChannelsLast(Node):

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nodes.elementwise.arithmetic import Elementwise
-from nodes.fused.channels_last import TakesChannelsLast, channels_first, channels_last
+from nodes.fused.channels_last import channels_first, channels_last
 from nodes.fused.members import Fused
-from nodes.nn.pooling import MaxPool
 from nodes.node import Node, Step
 from nodes.quantized.linear import centre, encode
 from nodes.support.evaluation import bind_step, output_specs
@@ -107,12 +106,3 @@ class ChannelsLastCodes(Node):
             bind_step(self.planar, [planes, *others], [result, None], scratch),
             copy(np.moveaxis(result, 1, -1), out),
         )
-
-
-class MaxPoolOfCodes(MaxPool, TakesChannelsLast):
-    """MaxPool of bytes along one or two axes, without its indices."""
-
-    prefers_channels_last = True
-
-    def with_channels_last(self, rank: int) -> Node:
-        return ChannelsLastCodes(self)

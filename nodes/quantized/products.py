@@ -9,8 +9,6 @@ import math
 
 import numpy as np
 
-from nodes.fused.channels_last import TakesChannelsLast
-from nodes.fused.quantized import ChannelsLastCodes
 from nodes.linalg.products import product_shape
 from nodes.nn.convolution import Convolution
 from nodes.node import Node, Step
@@ -123,12 +121,7 @@ class IntegerConvolution(Convolution):
 
 
 @implements("ConvInteger")
-class ConvInteger(IntegerConvolution, TakesChannelsLast):
-    prefers_channels_last = True
-
-    def with_channels_last(self, rank: int) -> Node | None:
-        return ChannelsLastCodes(self) if rank <= 4 else None
-
+class ConvInteger(IntegerConvolution):
     def determine_output_shape(
         self,
         x: TensorSpec,

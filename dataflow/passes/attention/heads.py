@@ -51,7 +51,7 @@ _flat = Op("Reshape", _x, ..., name="flat")
 
 
 @rewrites(Op("Reshape", Op("Transpose", _flat, name="turned"), ..., name="out"))
-def fuse_transposes(match: Match) -> Node:
+def fuse_head_transposes(match: Match) -> Node:
     """Torch's dynamo exporter merges items with heads to transpose the keys, then parts them."""
     x, flat, out = (match.spec(name).shape for name in ("x", "flat", "out"))
     order = order_of(match.editor, match.node("turned"))

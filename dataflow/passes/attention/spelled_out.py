@@ -31,7 +31,7 @@ _MOST_MASKING_NODES = 6
 _MOST_LEADING_NODES = 48
 
 
-def fuse(editor: Editor) -> None:
+def fuse_attention(editor: Editor) -> None:
     for softmax in editor.each(Softmax, "Softmax"):
         weights = floats(editor, softmax.outputs[0])
         if (

@@ -15,33 +15,32 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.layout.transposes import order_of
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.fused.channels_last import (
+    NEEDS,
     ChannelsLast,
     ChannelsLastView,
-    TakesChannelsLast,
     channels_first,
     channels_last,
     suits_channels_last,
 )
-from nodes.nn.convolution import Conv
-from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool
+from nodes.fused.quantized import ChannelsLastCodes
+from nodes.nn.pooling import GlobalAveragePool, GlobalMaxPool
 from nodes.node import Node
 from nodes.reduction.reductions import Reduce
 from nodes.registry import make
+from nodes.support.input_types import BYTES
 from nodes.tensor.generators import ShapeOf
 from nodes.tensor.movement import Concat, Slice, Split, Transpose
 from nodes.tensor.padding import Pad
 from nodes.tensor.views import View
-from nodes.vision.conv_transpose import ConvTranspose
 from nodes.vision.resize import Resize
 from tensor_map.dtypes import INT64
 from tensor_map.specs import TensorSpec
 
-_WINDOWS = (Conv, ConvTranspose, MaxPool, AveragePool)
 _GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
 
 
 def keep_channels_last(editor: Editor) -> None:
-    if not any(map(editor.has, (*_WINDOWS, TakesChannelsLast))):
+    if not any(map(editor.has, NEEDS)):
         return
     rewriter = _Rewriter(editor)
     for output in [next(filter(None, node.outputs), "") for node in editor.nodes]:
@@ -58,10 +57,8 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         self.added = []
-        if type(node) in _WINDOWS:
+        if type(node) in NEEDS:
             self._window(node)
-        elif isinstance(node, TakesChannelsLast):
-            self._declared(node)
         elif type(node) is Transpose:
             self._transpose(node)
         elif not any(name in self.twins for name in node.inputs):
@@ -76,23 +73,17 @@ class _Rewriter:
 
     def _window(self, node: Any) -> None:
         name, x = node.inputs[0], self._spec(node.inputs[0])
-        if not suits_channels_last(node, x):
+        has_constant_weights = all(one in self.editor.constants for one in node.inputs[1:2])
+        if not suits_channels_last(node, x, has_constant_weights):
             return
         if not node.outputs[0] or any(node.outputs[1:]):
             return
-        if node.inputs[1:] and node.inputs[1] not in self.editor.constants:
-            return
-        twin = self.twins.get(name)
-        self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
-
-    def _declared(self, node: TakesChannelsLast) -> None:
-        images, rank = node.image_inputs, self._spec(node.outputs[0]).rank
-        if rank < 3 or any(self._spec(node.inputs[at]).rank != rank for at in images):
-            return
-        twins = [self.twins.get(node.inputs[at]) for at in images]
-        if (node.prefers_channels_last or any(twins)) and (new := node.with_channels_last(rank)):
-            inputs = [self._twin(n) if at in images else n for at, n in enumerate(node.inputs)]
-            self._rewrite(node, new.copy(inputs=tuple(inputs)))
+        if x.dtype in BYTES:  # `skip_transposes_of_codes` later says which of these read planes
+            inputs = (self._twin(name), *node.inputs[1:])
+            self._rewrite(node, ChannelsLastCodes(node).copy(inputs=inputs))
+        else:
+            twin = self.twins.get(name)
+            self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
 
     def _transpose(self, node: Transpose) -> None:
         """It reads its input's twin, and its output gets a twin if that moves no element."""
@@ -183,10 +174,11 @@ class _Rewriter:
 
     def _rewrite(self, old: Node, new: Node) -> None:
         """`new` still has `old`'s names for its outputs, and gets those of their twins."""
-        twins = tuple(name and self._new_twin(name) for name in old.outputs)
+        outputs = old.outputs[: len(new.outputs)]  # any others are omitted ones
+        twins = tuple(name and self._new_twin(name) for name in outputs)
         restoring = [
             _transpose(twin, name, channels_first(range(self._spec(name).rank)))
-            for twin, name in zip(twins, old.outputs, strict=True)
+            for twin, name in zip(twins, outputs, strict=True)
             if name
         ]
         self.editor.replace([old], *self.added, new.copy(outputs=twins), *restoring)

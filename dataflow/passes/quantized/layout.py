@@ -1,25 +1,15 @@
-"""What the channels-last pass needs to know of codes, and the Transposes that it leaves on them."""
+"""Removes Transposes that the channels-last pass leaves on codes."""
 
 from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import made_by
 from nodes.fused.channels_last import channels_first, channels_last
-from nodes.fused.quantized import ChannelsLastCodes, MaxPoolOfCodes
-from nodes.nn.pooling import MaxPool
+from nodes.fused.quantized import ChannelsLastCodes
 from nodes.node import Node
 from nodes.quantized.linear import DynamicQuantizeLinear
-from nodes.support.input_types import BYTES
 
 _FEW_CHANNELS = 4  # which the copy that pads an image can also interleave
-
-
-def pool_codes_last(editor: Editor) -> None:
-    for node in editor.each(MaxPool):
-        out = editor.tensor(node.outputs[0])
-        if out and out.dtype in BYTES and out.rank <= 4 and not any(node.outputs[1:]):
-            pool = MaxPoolOfCodes("MaxPool", node.inputs, node.outputs[:1], node.attributes)
-            editor.replace([node], pool)
 
 
 def skip_transposes_of_codes(editor: Editor) -> None:

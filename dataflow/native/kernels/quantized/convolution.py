@@ -23,7 +23,7 @@ from dataflow.native.kernels.quantized.methods import choose_method
 from dataflow.native.kernels.quantized.panels import Panels
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from nodes.fused.channels_last import channels_last
-from nodes.fused.quantized import ChannelsLastCodes, MaxPoolOfCodes
+from nodes.fused.quantized import ChannelsLastCodes
 from nodes.quantized.products import ConvInteger, IntegerConvolution, QLinearConv
 from nodes.support.windows import Slide, Windowed
 from tensor_map.dtypes import FLOAT32, INT32, Array
@@ -70,12 +70,6 @@ def lower_qlinear_conv(node: QLinearConv, context: LoweringContext, *inputs: Ent
     last, epilogue = _scratch_for_channels_last(context), Epilogue(_REQUANTIZE, rows)
     calls = _convolution(node, context, last, epilogue, True, x, weights, x_zero, weights_zero)
     return _then_planes(context, last, calls)
-
-
-@lowers(MaxPoolOfCodes)
-def lower_max_pool(node: MaxPoolOfCodes, context: LoweringContext, x: Entry) -> Lowered:
-    last = _scratch_for_channels_last(context)
-    return _then_planes(context, last, _maxima(node, context, last, True, x))
 
 
 def _scratch_for_channels_last(context: LoweringContext) -> Entry:

@@ -7,7 +7,7 @@ from dataflow.passes.editor import Editor
 from nodes.support.composite import Composite
 
 
-def expand(editor: Editor) -> bool:
+def expand_composites(editor: Editor) -> bool:
     """It runs first, so that every other pass meets the parts. A part may be composite too."""
     changed = False
     while any(editor.each(Composite)) and inline_subgraphs(editor):

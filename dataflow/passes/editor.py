@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from dataflow.graph.graph import Arm, Graph
+from dataflow.graph.shapes import determine_specs
 from dataflow.passes.spec_finder import SpecFinder
 from nodes.node import Node
 from tensor_map.assumptions import Assumptions
 from tensor_map.constant_pool import ConstantPool
 from tensor_map.dtypes import Array
-from tensor_map.specs import Spec, TensorSpec, freeze
+from tensor_map.specs import Spec, TensorSpec, UnknownSpec, freeze
 
 Kind = TypeVar("Kind", bound=Node)
 
@@ -108,6 +109,12 @@ class Editor:
     def input_specs(self, node: Node) -> list[Spec | None]:
         return [self.specs[name] if name else None for name in node.inputs]
 
+    def output_specs(self, node: Node) -> dict[str, Spec]:
+        """What its shape rule says now. They are unknown if the node does not fit its inputs."""
+        given = {name: self.specs.get(name, UnknownSpec()) for name in node.inputs if name}
+        specs = determine_specs([node], given, {}, lenient=True)
+        return {name: specs[name] for name in node.outputs if name in specs}
+
     def determine_specs(self, *, lenient: bool = True) -> None:
         """With `lenient`, a node that does not fit its inputs gives unknown specs, not an error."""
         self.specs = SpecFinder(self.arms, lenient).find(self.nodes, self.inputs, self.constants)
@@ -117,6 +124,12 @@ class Editor:
         while name in self._names:
             name = f"{wanted}~{len(self._names)}" if name == wanted else f"{name}'"
         self._names.add(name)
+        return name
+
+    def new_value(self, wanted: str, spec: Spec) -> str:
+        """A name for a value whose spec the pass knows."""
+        name = self.new_name(wanted)
+        self.specs[name] = spec
         return name
 
     def set_constant(self, name: str, value: Array) -> str:

@@ -19,8 +19,7 @@ def name_classes_last(editor: Editor) -> None:
         spec = editor.tensor(label)
         if node.labels is None or node.labels.dtype != STRING or spec is None:
             continue
-        positions = editor.new_name(f"{label} (position)")
-        editor.specs[positions] = spec.with_dtype(INT64)
+        positions = editor.new_value(f"{label} (position)", spec.with_dtype(INT64))
         numbers = freeze(np.arange(len(node.labels), dtype=INT64))
         editor.replace(
             [node],

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dataflow.graph.graph import Graph
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from nodes.control_flow.loop import Loop
 from nodes.node import Node
@@ -87,16 +88,13 @@ def _rewrite(editor: Editor, loop: Loop, collection: _Collection) -> Loop:
         outputs=(*outputs, collected),
         _joined=loop.joined.union(added),
     )
-    moved = editor.new_name(collected) if axis else collected
+    new, parts = NodeBuilder(editor, joining.outputs[0]), list(first_items)
     back = (*range(1, axis + 1), 0, *range(axis + 1, rank))
-    nodes = [make("Transpose", [collected], [moved], perm=back)] if axis else []
-    parts = list(first_items)
-    if joining.new_axis and parts:
-        axes, parts = editor.new_constant("axes", np.array([axis], INT64)), []
-        for name in first_items:
-            parts.append(editor.new_name(name))
-            nodes.append(make("Unsqueeze", [name, axes], parts[-1:]))
-    editor.replace([joining], *nodes, make("Concat", [*parts, moved], joining.outputs, axis=axis))
+    moved = new.make("Transpose", collected, perm=back) if axis else collected
+    if joining.new_axis:
+        parts = [new.make("Unsqueeze", name, np.array([axis], INT64)) for name in parts]
+    new.make("Concat", *parts, moved, output=joining.outputs[0], axis=axis)
+    editor.replace([joining], *new.nodes)
     editor.replace([loop], scanning)
     return scanning
 

@@ -5,11 +5,11 @@ Only where a Softmax is near: the attention pass then takes in all of them.
 
 from __future__ import annotations
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import floats, made_by
 from nodes.linalg.einsum import Einsum
 from nodes.node import Node
-from nodes.registry import make
 
 _MOST_MASKING_NODES = 6
 
@@ -47,24 +47,14 @@ def _rewrite(editor: Editor, node: Einsum) -> None:
         and all(sizes[label] == size for label, size in pairs)
     ):
         return
-    nodes: list[Node] = []
+    new = NodeBuilder(editor, node.outputs[0])
 
-    def new_value(labels: str) -> str:
-        name = editor.new_name(f"{node.outputs[0]}.{labels}")
-        editor.specs[name] = specs[2].with_shape([sizes[label] for label in labels])
-        return name
-
-    def turn(source: str, labels: str, wanted: str, target: str = "") -> str:
+    def turned(source: str, labels: str, wanted: str) -> str:
         if labels == wanted:
             return source
-        target = target or new_value(wanted)
-        nodes.append(make("Transpose", [source], [target], perm=tuple(map(labels.index, wanted))))
-        return target
+        return new.make("Transpose", source, perm=tuple(map(labels.index, wanted)))
 
-    a = turn(node.inputs[0], left, batch + row + summed)
-    b = turn(node.inputs[1], right, batch + summed + column)
-    made = batch + row + column
-    product = node.outputs[0] if made == result else new_value(made)
-    nodes.append(make("MatMul", [a, b], [product]))
-    turn(product, made, result, node.outputs[0])
-    editor.replace([node], *nodes)
+    a = turned(node.inputs[0], left, batch + row + summed)
+    b = turned(node.inputs[1], right, batch + summed + column)
+    turned(new.make("MatMul", a, b), batch + row + column, result)
+    editor.replace([node], *new.ending_in(node.outputs[0]))

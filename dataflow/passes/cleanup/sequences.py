@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.graph.shapes import determine_specs
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.cleanup.constants import fold_constants
 from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
@@ -34,7 +34,7 @@ def unroll_sequences(editor: Editor) -> None:
     changed = False
     for node in editor.nodes:
         if changed:
-            _update_specs(editor, node)
+            editor.specs.update(editor.output_specs(node))
         if not node.outputs or not node.outputs[0]:
             continue
         if (made := _items_made(editor, node, items)) is not None:
@@ -70,49 +70,36 @@ def _split(editor: Editor, node: SplitToSequence) -> list[str] | None:
         lengths = node.lengths(total, split)
     except DataflowError:
         return None
-    parts = [editor.new_name(f"{node.outputs[0]}[{index}]") for index in range(len(lengths))]
-    nodes = [make("Split", [node.inputs[0], _sizes(editor, lengths)], parts, axis=node.axis)]
+    new = NodeBuilder(editor, node.outputs[0])
+    parts = [new.name(str(index)) for index in range(len(lengths))]
+    inputs = [node.inputs[0], new.operand(np.array(lengths, INT64))]
+    new.add(make("Split", inputs, parts, axis=node.axis))
     if split is None and not node.keepdims:
-        squeezing = _on_each(editor, "Squeeze", parts, node.axis)
-        nodes, parts = nodes + squeezing, [one.outputs[0] for one in squeezing]
-    _replace(editor, node, *nodes, node.copy())
+        parts = _on_each(new, "Squeeze", parts, node.axis)
+    editor.replace([node], *new.nodes, node.copy())
     return parts
 
 
 def _replace_reader(editor: Editor, node: Node, items: list[str]) -> bool:
+    new, output = NodeBuilder(editor, node.outputs[0]), node.outputs[0]
     if isinstance(node, SequenceLength):
-        count = editor.new_constant("length", np.array(len(items), INT64))
-        _replace(editor, node, make("Identity", [count], node.outputs))
+        new.make("Identity", np.array(len(items), INT64), output=output)
     elif isinstance(node, SequenceAt):
         spec = editor.tensor(node.inputs[1])
         position = None if spec is None else spec.integers()
         if position is None or len(position) != 1 or not -len(items) <= position[0] < len(items):
             return False
-        _replace(editor, node, make("Identity", [items[position[0]]], node.outputs))
+        new.make("Identity", items[position[0]], output=output)
     elif isinstance(node, ConcatFromSequence) and items:
-        nodes = _on_each(editor, "Unsqueeze", items, node.axis) if node.new_axis else []
-        parts = [one.outputs[0] for one in nodes] or items
-        _replace(editor, node, *nodes, make("Concat", parts, node.outputs, axis=node.axis))
+        parts = _on_each(new, "Unsqueeze", items, node.axis) if node.new_axis else items
+        new.make("Concat", *parts, output=output, axis=node.axis)
     else:
         return False
+    editor.replace([node], *new.nodes)
+    editor.specs.update(editor.output_specs(new.nodes[-1]))  # it knows more than the sequence did
     return True
 
 
-def _on_each(editor: Editor, op_type: str, names: list[str], axis: int) -> list[Node]:
-    axes = _sizes(editor, [axis])
-    return [make(op_type, [name, axes], [editor.new_name(name)]) for name in names]
-
-
-def _sizes(editor: Editor, sizes: list[int]) -> str:
-    return editor.new_constant("sizes", np.array(sizes, INT64))
-
-
-def _replace(editor: Editor, old: Node, *new: Node) -> None:
-    editor.replace([old], *new)
-    for node in new:
-        _update_specs(editor, node)
-
-
-def _update_specs(editor: Editor, node: Node) -> None:
-    given = {name: editor.specs[name] for name in node.inputs if name}
-    editor.specs.update(determine_specs([node], given, {}, lenient=True))
+def _on_each(new: NodeBuilder, op_type: str, names: list[str], axis: int) -> list[str]:
+    axes = new.operand(np.array([axis], INT64))
+    return [new.make(op_type, name, axes) for name in names]

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.matching import Constant, Match, Op, Value
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.nn.batch_normalization import BatchNormalization
 from nodes.nn.convolution import Conv
 from nodes.node import Node
-from nodes.registry import make
 from tensor_map.dtypes import FLOAT64, Array
 
 _STATISTICS = ("scale", "offset", "mean", "variance")
@@ -56,14 +56,8 @@ def _folded(match: Match, factor: Array, shift: Array) -> list[Node]:
 
 def _spelled_out(match: Match, steps: dict[str, Array]) -> list[Node]:
     """`steps` has the operators in order, each with its operand for every channel."""
-    editor, spec = match.editor, match.spec("out")
-    nodes, source = [], match.value("x")
+    new, spec, x = NodeBuilder(match.editor, match.output), match.spec("out"), match.value("x")
     for op_type, operand in steps.items():
         shape = (*operand.shape, *[1] * (spec.rank - 1 - operand.ndim))
-        label = f"{match.output}.{op_type}"
-        constant = editor.new_constant(f"{label}.by", operand.astype(spec.dtype).reshape(shape))
-        target = match.output if op_type == list(steps)[-1] else editor.new_name(label)
-        editor.specs[target] = spec
-        nodes.append(make(op_type, [source, constant], [target]))
-        source = target
-    return nodes
+        x = new.make(op_type, x, operand.astype(spec.dtype).reshape(shape))
+    return new.ending_in(match.output)

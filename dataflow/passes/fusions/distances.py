@@ -6,6 +6,7 @@ skl2onnx writes this for nearest neighbours and Gaussian processes, with a step 
 from __future__ import annotations
 
 from dataflow.graph.graph import Graph
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.matching import Match, Op, Pattern, Search, Value, maybe
 from dataflow.passes.patterns import floats
@@ -36,13 +37,11 @@ def fuse_distances(match: Match) -> list[Node]:
     match.require(fits and rows.dtype == points.dtype, "the rows and the points are not alike")
     match.require(_measures_distance(scan.body), "its body does not measure a distance")
     last_state, scanned = scan.outputs
-    distances = editor.new_name(f"{scanned} (transposed)")
-    editor.specs[distances] = rows.with_shape((rows.shape[0], points.shape[0]))
-    return [
-        SquaredDistances("SquaredDistances", scan.inputs, [distances]),
-        make("Transpose", [distances], [scanned], perm=(1, 0)),
-        make("Identity", scan.inputs[:1], [last_state]),
-    ]
+    new = NodeBuilder(editor, scanned)
+    distances = new.add(SquaredDistances("SquaredDistances", scan.inputs, [new.name("transposed")]))
+    new.make("Transpose", distances, output=scanned, perm=(1, 0))
+    new.add(make("Identity", scan.inputs[:1], [last_state]))  # which may have no name
+    return new.nodes
 
 
 def _goes_along_rows(editor: Editor, scan: Scan) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.layout.transposes import order_of
 from nodes.elementwise.arithmetic import Elementwise
@@ -53,10 +54,10 @@ class _Rewriter:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
         self.twins: dict[str, str] = {}
-        self.added: list[Node] = []  # what must run before the node being rewritten
+        self.new = NodeBuilder(editor, "")  # what replaces the node being visited
 
     def visit(self, node: Node) -> None:
-        self.added = []
+        self.new = NodeBuilder(self.editor, node.outputs[0])
         if type(node) in NEEDS:
             self._window(node)
         elif type(node) is Transpose:
@@ -153,7 +154,7 @@ class _Rewriter:
             axes = range(count)
         if axes is not None:
             moved = np.array([self._axis(node, axis) for axis in axes], INT64)
-            inputs[position] = self.editor.new_constant(f"{node.outputs[0]}.axes", moved)
+            inputs[position] = self.new.operand(moved)
             self._rewrite(node, node.copy(inputs=tuple(inputs)))
 
     def _over_pixels(self, node: Node, op_type: str, twin: str, keepdims: bool) -> None:
@@ -165,12 +166,9 @@ class _Rewriter:
             self.editor.replace([node], reduce)
 
     def _shape(self, node: ShapeOf, twin: str, rank: int) -> None:
-        editor, output = self.editor, node.outputs[0]
-        sizes = editor.new_name(f"{output}.last")
-        editor.specs[sizes] = TensorSpec.of_sizes(self._spec(twin).shape)
         picks = np.array(channels_first(range(rank))[node.start : node.end], INT64)
-        gather = make("Gather", [sizes, editor.new_constant(f"{output}.axes", picks)], [output])
-        editor.replace([node], make("Shape", [twin], [sizes]), gather)
+        self.new.make("Gather", self.new.make("Shape", twin), picks, output=node.outputs[0])
+        self.editor.replace([node], *self.new.nodes)
 
     def _rewrite(self, old: Node, new: Node) -> None:
         """`new` still has `old`'s names for its outputs, and gets those of their twins."""
@@ -181,7 +179,7 @@ class _Rewriter:
             for twin, name in zip(twins, outputs, strict=True)
             if name
         ]
-        self.editor.replace([old], *self.added, new.copy(outputs=twins), *restoring)
+        self.editor.replace([old], *self.new.nodes, new.copy(outputs=twins), *restoring)
 
     def _operand(self, name: str, rank: int) -> str:
         spec = self._spec(name)
@@ -199,14 +197,14 @@ class _Rewriter:
         if name in self.editor.constants:
             self.editor.set_constant(twin, np.moveaxis(self.editor.constants[name], 1, -1))
         else:
-            self.added.append(_transpose(name, twin, channels_last(range(self._spec(name).rank))))
+            self.new.add(_transpose(name, twin, channels_last(range(self._spec(name).rank))))
         return twin
 
     def _new_twin(self, name: str) -> str:
-        twin = self.twins[name] = self.editor.new_name(f"{name}.last")
         spec = self._spec(name)
-        self.editor.specs[twin] = spec.with_shape(channels_last(spec.shape))
-        return twin
+        moved = spec.with_shape(channels_last(spec.shape))
+        self.twins[name] = self.editor.new_value(f"{name}.last", moved)
+        return self.twins[name]
 
     def _axis(self, node: Node, axis: int) -> int:
         """Where an axis of the node's first input lies in its twin."""

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from nodes.nn.convolution import Conv
 from nodes.node import Node
-from nodes.registry import make
 from nodes.tensor.movement import Concat
 from nodes.vision.resize import Resize
 from tensor_map.dimensions import Size, is_number, substitute, symbols_in
@@ -92,7 +91,7 @@ class _Sum:
     ) -> None:
         self.editor, self.conv, self.parts, self.resizes = editor, conv, parts, resizes
         self.out = self._spec(conv.outputs[0])
-        self.nodes: list[Node] = []
+        self.new = NodeBuilder(editor, conv.outputs[0])
 
     def replace(self, concat: Concat | None) -> None:
         ends = list(itertools.accumulate(int(self._spec(name).shape[1]) for name in self.parts))
@@ -107,49 +106,29 @@ class _Sum:
             weights = np.concatenate([shares[at] for at in plain], 1)
             x, names = self.parts[plain[0]], [self.parts[at] for at in plain]
             if len(plain) > 1:
-                spec = self.out.with_shape(
-                    (self.out.shape[0], weights.shape[1], *self.out.shape[2:])
-                )
-                x = self._add("Concat", names, spec, axis=1)
-            terms.insert(0, self._convolved(x, weights, *biases))
+                x = self.new.make("Concat", *names, axis=1)
+            terms.insert(0, self.new.make("Conv", x, weights, *biases))
         total = terms[0]
         for term in terms[1:]:
-            total = self._add("Add", [total, term], self.out)
-        self.nodes[-1] = self.nodes[-1].copy(outputs=self.conv.outputs)
+            total = self.new.make("Add", total, term, output=self._like_out())
         old = [node for node in (*self.resizes, concat, self.conv) if node is not None]
-        self.editor.replace(old, *self.nodes)
+        self.editor.replace(old, *self.new.ending_in(self.conv.outputs[0]))
 
     def _enlarged(self, resize: Resize, weights: Array, *biases: str) -> str:
         x, *others = resize.inputs
-        small = self._convolved(x, weights, *biases)
+        small = self.new.make("Conv", x, weights.copy(), *biases)
         axes = [axis % self.out.rank for axis in resize.axes or range(self.out.rank)]
         if any(others[2:]) and 1 in axes:  # the sizes name the channels, whose number has changed
             kept = np.array([at for at, axis in enumerate(axes) if axis != 1], INT64)
             axes.remove(1)
-            sizes = TensorSpec.of_sizes([self.out.shape[axis] for axis in axes])
-            others[2] = self._add("Gather", [others[2], self._constant(kept)], sizes)
+            others[2] = self.new.make("Gather", others[2], kept)
             resize = resize.copy(axes=tuple(axes))
-        name = self._name(self.out)
-        self.nodes.append(resize.copy(inputs=(small, *others), outputs=(name,), originals=()))
-        return name
+        inputs, outputs = (small, *others), (self._like_out(),)
+        return self.new.add(resize.copy(inputs=inputs, outputs=outputs, originals=()))
 
-    def _convolved(self, x: str, weights: Array, *biases: str) -> str:
-        images, _, *sizes = self._spec(x).shape
-        spec = self.out.with_shape((images, len(weights), *sizes))
-        return self._add("Conv", [x, self._constant(weights.copy()), *biases], spec)
-
-    def _add(self, op_type: str, inputs: list[str], spec: TensorSpec, **attributes: Any) -> str:
-        name = self._name(spec)
-        self.nodes.append(make(op_type, inputs, [name], **attributes))
-        return name
-
-    def _name(self, spec: TensorSpec) -> str:
-        name = self.editor.new_name(f"{self.conv.outputs[0]}.part")
-        self.editor.specs[name] = spec
-        return name
-
-    def _constant(self, value: Array) -> str:
-        return self.editor.new_constant(f"{self.conv.outputs[0]}.constant", value)
+    def _like_out(self) -> str:
+        """Shape rules would give each term its own symbols for sizes that the Concat made equal."""
+        return self.editor.new_value(f"{self.conv.outputs[0]}.term", self.out)
 
     def _spec(self, name: str) -> TensorSpec:
         spec = self.editor.tensor(name)

@@ -35,8 +35,7 @@ def _widening_cast(editor: Editor, name: str) -> Node | None:
 def _gather_first(editor: Editor, gather: Node, cast: Node) -> None:
     table, result = editor.tensor(cast.inputs[0]), editor.tensor(gather.outputs[0])
     if table is not None and result is not None:
-        rows = editor.new_name(gather.outputs[0])
-        editor.specs[rows] = result.with_dtype(table.dtype)
+        rows = editor.new_value(gather.outputs[0], result.with_dtype(table.dtype))
         editor.replace(
             [gather],
             gather.copy(inputs=(cast.inputs[0], gather.inputs[1]), outputs=(rows,)),

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard
 from dataflow.passes.precision.products import as_product
@@ -22,7 +23,7 @@ from nodes.node import Node
 from nodes.registry import make
 from nodes.support.evaluation import output_specs
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.dtypes import BOOL, FLOAT32, DType, dtype_code
+from tensor_map.dtypes import FLOAT32, DType, dtype_code
 from tensor_map.errors import DataflowError
 from tensor_map.narrow_dtypes import HALVES
 from tensor_map.specs import SMALL, Spec, TensorSpec
@@ -97,20 +98,16 @@ class _Widening:
 
     def _round(self, name: str, unrounded: str, rounding: Rounding, cast_from: str) -> list[Node]:
         """The nodes that make a value and its twin. Those that nothing reads are dropped later."""
-        spec, twin = self._spec(name), unrounded
-        nodes = [_cast(cast_from, name, spec.dtype)]
+        new, twin = NodeBuilder(self.editor, name), unrounded
+        new.add(_cast(cast_from, name, self._spec(name).dtype))
         if rounding is not Rounding.NONE:
-            twin = self._new_float32(name)
-            nodes.append(_cast(name, twin, FLOAT32))
+            twin = new.add(_cast(name, self._new_float32(name), FLOAT32))
         if rounding is Rounding.WITHOUT_OVERFLOW:
-            rounded, twin = twin, self._new_float32(name)
-            is_infinite = self.editor.new_name(f"{name}_is_infinite")
-            self.editor.specs[is_infinite] = spec.with_dtype(BOOL)
-            nodes.append(make("IsInf", [rounded], [is_infinite]))
-            nodes.append(make("Where", [is_infinite, unrounded, rounded], [twin]))
+            is_infinite = new.make("IsInf", twin)
+            twin = new.make("Where", is_infinite, unrounded, twin, output=self._new_float32(name))
         self.twins[name] = twin
         self.computed.add(name)
-        return nodes
+        return new.nodes
 
     def _read(self, name: str, casts: list[Node]) -> str:
         """The value's twin. If that takes a new node, it is added to `casts`."""
@@ -123,9 +120,7 @@ class _Widening:
         return self.twins[name]
 
     def _new_float32(self, like: str) -> str:
-        name = self.editor.new_name(f"{like}_float32")
-        self.editor.specs[name] = self._spec(like).with_dtype(FLOAT32)
-        return name
+        return self.editor.new_value(f"{like}_float32", self._spec(like).with_dtype(FLOAT32))
 
     def _spec(self, name: str) -> TensorSpec:
         spec = self.editor.tensor(name)

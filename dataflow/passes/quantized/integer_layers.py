@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard, made_by
 from nodes.fused.quantized import Encode
@@ -19,7 +20,6 @@ from nodes.nn.pooling import AveragePool
 from nodes.node import Node
 from nodes.quantized.linear import DequantizeLinear
 from nodes.quantized.products import QLinearConv, QLinearMatMul
-from nodes.registry import make
 from nodes.support.evaluation import evaluate
 from nodes.support.input_types import BYTES
 from nodes.tensor.movement import Transpose
@@ -50,31 +50,13 @@ class _Weights(NamedTuple):
         return all(one.size == one.shape[axis] for one in (self.scale, self.zero_point))
 
 
-class _Chain:
-    """The nodes that replace one. The last takes over its output."""
+def _scaled(new: NodeBuilder, sums: str, factor: Array) -> str:
+    return new.make("Mul", new.make("Cast", sums, to=dtype_code(FLOAT32)), factor)
 
-    def __init__(self, editor: Editor, old: Node) -> None:
-        self.editor, self.old = editor, old
-        self.nodes: list[Node] = []
 
-    def add(self, op_type: str, *operands: str | Array, **attributes: Any) -> str:
-        names = [self.name_of(one) for one in operands]
-        made = self.editor.new_name(f"{self.old.outputs[0]}.{op_type}")
-        self.nodes.append(make(op_type, names, [made], **attributes))
-        return made
-
-    def name_of(self, operand: str | Array) -> str:
-        if isinstance(operand, str):
-            return operand
-        return self.editor.new_constant(f"{self.old.outputs[0]}.constant", operand)
-
-    def scaled(self, sums: str, factor: Array) -> str:
-        return self.add("Mul", self.add("Cast", sums, to=dtype_code(FLOAT32)), factor)
-
-    def finish(self) -> bool:
-        self.nodes[-1].outputs = self.old.outputs[:1]
-        self.editor.replace([self.old], *self.nodes)
-        return True
+def _replace(old: Node, new: NodeBuilder) -> bool:
+    new.editor.replace([old], *new.ending_in(old.outputs[0]))
+    return True
 
 
 def compute_layers_in_integers(editor: Editor) -> None:
@@ -103,17 +85,18 @@ def _from_linear_operator(editor: Editor, node: QLinearConv | QLinearMatMul) -> 
         return False
     if values[0].size != 1:
         return False
-    chain, factor = _Chain(editor, node), values[0].reshape(()) * values[1] / values[2].reshape(())
+    new = NodeBuilder(editor, node.outputs[0])
+    factor = values[0].reshape(()) * values[1] / values[2].reshape(())
     if isinstance(node, QLinearConv):
         by_filter = (-1, *[1] * (len(specs[0].shape if specs[0] else ()) - 2))
-        sums = chain.add("ConvInteger", x, weights, x_zero, weights_zero, **node.attributes)
-        sums = chain.add("Add", sums, values[4].reshape(by_filter)) if biases else sums
+        sums = new.make("ConvInteger", x, weights, x_zero, weights_zero, **node.attributes)
+        sums = new.make("Add", sums, values[4].reshape(by_filter)) if biases else sums
         factor = factor.reshape(by_filter)
     else:
-        sums = chain.add("MatMulInteger", x, weights, x_zero, weights_zero)
-    operands = [chain.scaled(sums, np.asarray(factor)), chain.name_of(values[3].reshape(()))]
-    chain.nodes.append(Encode("Encode", operands, node.outputs))
-    return chain.finish()
+        sums = new.make("MatMulInteger", x, weights, x_zero, weights_zero)
+    operands = [_scaled(new, sums, np.asarray(factor)), new.operand(values[3].reshape(()))]
+    new.add(Encode("Encode", operands, node.outputs))
+    return _replace(node, new)
 
 
 def _convolution(editor: Editor, node: Node, x: _Activation) -> bool:
@@ -122,13 +105,13 @@ def _convolution(editor: Editor, node: Node, x: _Activation) -> bool:
         return False
     if math.prod(weights.codes.shape[1:]) > _DEEPEST:
         return False
-    chain, by_filter = _Chain(editor, node), (-1, *[1] * (x.rank - 2))
+    new, by_filter = NodeBuilder(editor, node.outputs[0]), (-1, *[1] * (x.rank - 2))
     operands = (x.codes, weights.codes, x.zero_point, weights.zero_point.reshape(-1))
-    sums = chain.add("ConvInteger", *operands, **node.attributes)
-    real = chain.scaled(sums, (x.scale * weights.scale).reshape(by_filter))
+    sums = new.make("ConvInteger", *operands, **node.attributes)
+    real = _scaled(new, sums, (x.scale * weights.scale).reshape(by_filter))
     for bias in node.inputs[2:]:
-        chain.add("Add", real, chain.add("Reshape", bias, np.array(by_filter, np.int64)))
-    return chain.finish()
+        new.make("Add", real, new.make("Reshape", bias, np.array(by_filter, np.int64)))
+    return _replace(node, new)
 
 
 def _product(editor: Editor, node: Node, x: _Activation) -> bool:
@@ -138,15 +121,14 @@ def _product(editor: Editor, node: Node, x: _Activation) -> bool:
     weights = weights.transposed((1, 0)) if attributes.get("transB") else weights
     if not weights.differ_only_along(1) or len(weights.codes) > _DEEPEST:
         return False
-    chain, alpha, beta = _Chain(editor, node), *(attributes.get(n, 1) for n in ("alpha", "beta"))
+    new = NodeBuilder(editor, node.outputs[0])
+    alpha, beta = (attributes.get(n, 1) for n in ("alpha", "beta"))
     operands = (x.codes, weights.codes, x.zero_point, weights.zero_point.reshape(-1))
     factor = (x.scale * weights.scale * np.float32(alpha)).reshape(-1)
-    real = chain.scaled(chain.add("MatMulInteger", *operands), factor)
+    real = _scaled(new, new.make("MatMulInteger", *operands), factor)
     for bias in node.inputs[2:] if beta else ():
-        chain.add(
-            "Add", real, bias if beta == 1 else chain.add("Mul", bias, np.array(beta, FLOAT32))
-        )
-    return chain.finish()
+        new.make("Add", real, bias if beta == 1 else new.make("Mul", bias, np.array(beta, FLOAT32)))
+    return _replace(node, new)
 
 
 def _average(editor: Editor, node: Node, x: _Activation) -> bool:
@@ -160,10 +142,11 @@ def _average(editor: Editor, node: Node, x: _Activation) -> bool:
     if type(channels) is not int or not channels or taps > _DEEPEST:
         return False
     window = {name: getattr(node, name) for name in ("auto_pad", "dilations", "pads", "strides")}
-    chain, ones = _Chain(editor, node), np.ones((channels, 1, *node.kernel_shape), INT8)
-    sums = chain.add("ConvInteger", x.codes, ones, x.zero_point, group=channels, **window)
-    chain.scaled(sums, np.asarray(x.scale / np.float32(taps)))
-    return chain.finish()
+    new = NodeBuilder(editor, node.outputs[0])
+    ones = np.ones((channels, 1, *node.kernel_shape), INT8)
+    sums = new.make("ConvInteger", x.codes, ones, x.zero_point, group=channels, **window)
+    _scaled(new, sums, np.asarray(x.scale / np.float32(taps)))
+    return _replace(node, new)
 
 
 def _dequantizer(editor: Editor, name: str) -> DequantizeLinear | None:

@@ -117,7 +117,6 @@ def are_equal_constants(editor: Editor, first: str, second: str) -> bool:
 
 
 def _new_codes(editor: Editor, real: str, dtype: DType) -> str:
-    name, spec = editor.new_name(f"{real}.codes"), editor.tensor(real)
+    spec = editor.tensor(real)
     assert spec is not None
-    editor.specs[name] = spec.with_dtype(dtype)
-    return name
+    return editor.new_value(f"{real}.codes", spec.with_dtype(dtype))

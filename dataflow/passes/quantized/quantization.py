@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard
 from nodes.node import Node
 from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear
-from nodes.registry import make
 from nodes.tensor.gather import Gather
 from tensor_map.dimensions import is_number
 from tensor_map.dtypes import Array
@@ -86,19 +86,13 @@ def _gather_first(
     axis, (result,) = gather.axis % table.rank, gather.outputs
     indices = editor.tensor(gather.inputs[1])
     assert indices is not None
-    nodes = []
-
-    def gathered(name: str) -> str:
-        made = editor.new_name(result)
-        nodes.append(make("Gather", [name, gather.inputs[1]], [made], axis=axis))
-        return made
-
-    names = [gathered(node.inputs[0])]
+    new = NodeBuilder(editor, result)
+    names = [new.make("Gather", node.inputs[0], gather.inputs[1], axis=axis)]
     for value in parameters:
         shape = (1,) * (table.rank - value.ndim) + value.shape
         if shape[axis] == 1:
             shape = (*shape[:axis], *[1] * indices.rank, *shape[axis + 1 :])
-            names.append(editor.new_constant(result, value.reshape(shape)))
+            names.append(new.operand(value.reshape(shape)))
         else:
-            names.append(gathered(editor.new_constant(result, value.reshape(shape))))
-    editor.replace([gather], *nodes, node.elementwise(names, gather.outputs))
+            names.append(new.make("Gather", value.reshape(shape), gather.inputs[1], axis=axis))
+    editor.replace([gather], *new.nodes, node.elementwise(names, gather.outputs))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard, made_by
 from dataflow.passes.quantized.moves import has_one_step
@@ -22,9 +23,10 @@ def count_in_steps(editor: Editor) -> None:
     for node in editor.each(Quantize):
         real, scale, zero_point = node.inputs
         if has_one_step(editor, node) and _can_divide(editor, real, _DEEPEST):
-            added: list[Node] = []
-            steps = _divided(editor, real, editor.constants[scale], added)
-            editor.replace([node], *added, Encode("Encode", [steps, zero_point], node.outputs))
+            new = NodeBuilder(editor, real)
+            steps = _divided(new, real, editor.constants[scale])
+            new.add(Encode("Encode", [steps, zero_point], node.outputs))
+            editor.replace([node], *new.nodes)
 
 
 def _carriers(editor: Editor, node: Node) -> list[int]:
@@ -52,16 +54,14 @@ def _can_divide(editor: Editor, name: str, deepest: int) -> bool:
     return bool(carriers) and all(_can_divide(editor, one, deepest - 1) for one in carriers)
 
 
-def _divided(editor: Editor, name: str, scale: Array, added: list[Node]) -> str:
+def _divided(new: NodeBuilder, name: str, scale: Array) -> str:
     """A new value, for which it adds nodes. The old ones are left to die."""
+    editor = new.editor
     if name in editor.constants:
-        return editor.new_constant(f"{name}.steps", np.asarray(editor.constants[name] / scale))
-    node, steps = editor.producer(name), editor.new_name(f"{name}.steps")
+        return new.operand(np.asarray(editor.constants[name] / scale))
+    node, steps = editor.producer(name), editor.new_value(f"{name}.steps", editor.specs[name])
     assert node is not None
-    inputs, editor.specs[steps] = list(node.inputs), editor.specs[name]
+    inputs, originals = list(node.inputs), node.originals or (node,)
     for position in _carriers(editor, node):
-        inputs[position] = _divided(editor, inputs[position], scale, added)
-    added.append(
-        node.copy(inputs=tuple(inputs), outputs=(steps,), originals=node.originals or (node,))
-    )
-    return steps
+        inputs[position] = _divided(new, inputs[position], scale)
+    return new.add(node.copy(inputs=tuple(inputs), outputs=(steps,), originals=originals))

@@ -12,7 +12,7 @@ import pytest
 from llvmlite import ir
 
 from dataflow.native.codegen.target import host, processor
-from dataflow.native.jit import compiler, linker
+from dataflow.native.jit import compiler
 
 _DECLARATION = re.compile(r'^declare (.+?) @"(llvm\.(?:x86|aarch64)\.[^"]+)"\((.*)\).*$', re.M)
 _ALSO_IN_AVX2 = re.compile(r"llvm\.x86\.(s?sse\w*|avx2?)\.")
@@ -34,7 +34,8 @@ def object_file(text):
 
 
 def _compiled(text, target):
-    machine = linker.machine_for(target)
+    maker = llvm.Target.from_triple(target.triple)
+    machine = maker.create_target_machine(target.cpu, target.features, opt=2, jit=True)
     return bytes(machine.emit_object(compiler._optimized(text, machine)))
 
 

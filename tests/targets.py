@@ -14,11 +14,11 @@ from tests import emulation
 
 def choose(name):
     """For the rest of this process. Its children use the target too, unless it is emulated."""
-    os.environ["DATAFLOW_CACHE"] += f"-{name}"
     host.cache_clear()
     if not missing_features(NAMED_TARGETS[name]):
         os.environ["DATAFLOW_TARGET"] = name
         return
+    os.environ["DATAFLOW_CACHE"] = "off"  # nothing emulated may reach another process
     compiler.start()  # the JIT is the real processor's
     host.cache_clear()
     with (

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto, NodeProto
 
 from dataflow.debug.text import name_of, path_of
+from dataflow.loading.nesting import nodes_in
 from nodes.node import Node
 
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
@@ -20,7 +20,7 @@ class Scopes:
     def __init__(self, outline: bytes = b"") -> None:
         self._recorded: dict[str, str] = {}
         if _TORCH_SCOPES.encode() in outline:
-            for node in _nodes_in(ModelProto.FromString(outline).graph):
+            for node in nodes_in(ModelProto.FromString(outline).graph):
                 if node.name and (scope := _recorded_scope(node)):
                     self._recorded[node.name] = scope
 
@@ -37,13 +37,6 @@ class Scopes:
         if name in self._recorded:
             return "/".join(self.of(node))
         return name
-
-
-def _nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes_in(attribute.g)
 
 
 def _recorded_scope(node: NodeProto) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from onnx import ModelProto, NodeProto, TensorProto, external_data_helper, numpy_helper
+from onnx import ModelProto, TensorProto, external_data_helper, numpy_helper
 
 from dataflow.loading.files import Parsed
+from dataflow.loading.nesting import inner_tensors
 from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import STRING, Array
 from tensor_map.paging import Pager
@@ -33,10 +34,9 @@ def outline_of(parsed: Parsed, memory_limit: int, pager: Pager) -> bytes:
         return data
     outline = ModelProto.FromString(data)
     tensors = TensorReader(memory_limit, parsed.external, pager)
-    for nodes in (outline.graph.node, *(function.node for function in outline.functions)):
-        for tensor in _tensors(nodes):
-            if tensor.data_location == TensorProto.EXTERNAL:
-                tensor.CopyFrom(stored_tensor(tensor.name, tensors.dense(tensor)))
+    for tensor in inner_tensors(outline):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(stored_tensor(tensor.name, tensors.dense(tensor)))
     return bytes(outline.SerializeToString())
 
 
@@ -65,14 +65,6 @@ def _fields(message: Any, *left_out: str) -> dict[str, Any]:
     """Protobuf hands over text that is not UTF-8 as bytes, and will not take it back."""
     fields = {field.name: one for field, one in message.ListFields() if field.name not in left_out}
     return {name: str(one) if isinstance(one, bytes) else one for name, one in fields.items()}
-
-
-def _tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for attribute in (one for node in nodes for one in node.attribute):
-        yield from (attribute.t, *attribute.g.initializer)
-        for sparse in (attribute.sparse_tensor, *attribute.g.sparse_initializer):
-            yield from (sparse.values, sparse.indices)
-        yield from _tensors(attribute.g.node)
 
 
 def stored_tensor(name: str, value: Array) -> TensorProto:

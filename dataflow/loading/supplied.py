@@ -8,6 +8,7 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from dataflow.loading.files import Parsed, SuppliedModel
+from dataflow.loading.nesting import graphs_in
 from dataflow.loading.outline import stored_tensor
 from dataflow.loading.tensors import as_declared
 from nodes.registry import canonical_domain
@@ -38,17 +39,9 @@ def with_supplied(parsed: Parsed, supplied: SuppliedModel) -> Parsed:
         proto.CopyFrom(parsed.proto)
     main = proto.graph
     _fix_sizes(main, supplied.sizes_by_name, supplied.sizes_by_denotation)
-    for graph in _graphs_in(main):
+    for graph in graphs_in(main):
         _replace_constants(graph, supplied.initializers, is_main=graph is main)
     return parsed._replace(proto=proto, data=None)
-
-
-def _graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                yield from _graphs_in(attribute.g)
 
 
 def _constant_nodes(graph: GraphProto) -> Iterator[NodeProto]:
@@ -60,7 +53,7 @@ def _constant_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 def _constant_names(main: GraphProto) -> Iterator[str]:
     """All but the main graph's dense initializers."""
-    for graph in _graphs_in(main):
+    for graph in graphs_in(main):
         yield from (node.output[0] for node in _constant_nodes(graph))
         yield from (one.values.name for one in graph.sparse_initializer)
         if graph is not main:

@@ -7,14 +7,12 @@ import json
 import os
 import posixpath
 import reprlib
-from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from onnx import GraphProto, NodeProto, TensorProto
-
 from dataflow.loading.files import advice_for_folder, read_proto
+from dataflow.loading.nesting import tensors_in
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager, disk_of
@@ -132,12 +130,9 @@ class Pretrained:
         """A file that is absent, or outside the model's folder, is left for loading to report."""
         with Pager(disk_of(path)) as pager:
             proto = read_proto(path, pager).proto
-        tensors = list(_tensors_of_graph(proto.graph))
-        for function in proto.functions:
-            tensors += [one for node in function.node for one in _tensors_of_node(node)]
         locations = {
             posixpath.normpath(str(entry.value))
-            for tensor in tensors
+            for tensor in tensors_in(proto)
             for entry in tensor.external_data
             if entry.key == "location"
         }
@@ -192,21 +187,3 @@ class Pretrained:
         if self.is_folder:
             return ModelError(f"folder {self.name!r} has no {what}")
         return ModelError(f"{self.name!r} on the Hugging Face Hub has no {what}")
-
-
-def _tensors_of_graph(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    for node in graph.node:
-        yield from _tensors_of_node(node)
-
-
-def _tensors_of_node(node: NodeProto) -> Iterator[TensorProto]:
-    for attribute in node.attribute:
-        if attribute.type == attribute.TENSOR:
-            yield attribute.t
-        elif attribute.type == attribute.SPARSE_TENSOR:
-            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
-        elif attribute.type == attribute.GRAPH:
-            yield from _tensors_of_graph(attribute.g)

@@ -29,6 +29,21 @@ class Target:
         """32 for vectors, as with AVX-512 and AArch64. Other targets have 16."""
         return self.registers >= 32
 
+    @property
+    def first_cache(self) -> int:
+        """The bytes of the nearest cache. Like the next two, it is typical and not measured."""
+        return 32 << 10
+
+    @property
+    def second_cache(self) -> int:
+        """Cores with more registers have larger ones."""
+        return (1024 if self.has_many_registers else 512) << 10
+
+    @property
+    def near_bytes(self) -> int:
+        """What may still be in the second cache when the next step reads it, on any core."""
+        return 512 << 10
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

@@ -24,7 +24,6 @@ from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
 
 _LARGEST_BAND = 1 << 28  # elements; terms have 32 bits
-_NEAR_ELEMENTS = 128 << 10  # of an input and an output that the second cache may still hold
 _ALIGNMENT = 16  # elements
 
 
@@ -196,7 +195,7 @@ def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[B
     filters, position = Span(first * walk.filter_unit, last), k.variable(some_units.first)
     wishes = Wishes(k)
     elements = planes * height * width * (shape.channels + walk.filters)
-    is_far = by_rows & (elements > _NEAR_ELEMENTS)
+    is_far = by_rows & (elements * walk.bands.dtype.itemsize > k.target.near_bytes)
     with k.while_(lambda: position.value < some_units.stop):
         plane, row = position.value // units, position.value % units * walk.row_unit
         rows = ((some_units.stop - position.value) * walk.row_unit).at_most(walk.block_rows)

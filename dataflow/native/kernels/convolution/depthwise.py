@@ -19,8 +19,10 @@ from dataflow.native.codegen.vector_math import maximum, multiply_add
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
 from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.tiling.finish import Finish
+from dataflow.native.kernels.tiling.tile import Arithmetic, Tile
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import UINT8, Array, DType
@@ -31,12 +33,16 @@ from tensor_map.memory import aligned_zeros
 Combination: TypeAlias = Literal["weighted", "maximum", "mean", "padded_mean"]
 
 _STRIP_ELEMENTS = 4096  # of a row; the rows of a strip that one window spans then stay in cache
-_NEAR_ELEMENTS = 96 << 10  # of an input that the second cache may still hold
 _MOST_UNROLLED_TAPS = 7
 _WORK_PER_TAP = 3
+_ARITHMETIC: dict[Combination, Arithmetic] = {
+    "weighted": multiply_add,
+    "maximum": lambda value, _, total: maximum(value, total),
+    "mean": lambda value, _, total: value + total,
+}
 
 
-class Tile(NamedTuple):
+class Unrolling(NamedTuple):
     """With a `stride`, the `taps` along a row are unrolled, and its pixels share their loads."""
 
     pixels: int
@@ -95,7 +101,7 @@ def combine_windows(
     height, width, line = rows.outputs, columns.outputs, columns.size * channels
     strip_width = (width < 2 * strip_width).where(width, strip_width)
     strips, taps_line = ceiling_divide(width, strip_width), columns.taps * channels
-    is_far = images * slices.size * rows.size * line > _NEAR_ELEMENTS
+    is_far = images * slices.size * rows.size * line * dtype.itemsize > k.target.near_bytes * 3 // 4
     some = k.share(images * slices.outputs * strips * height)
     with k.loop(some.first // height, ceiling_divide(some.stop, height)) as number:
         plane, first = number // strips, number % strips * strip_width
@@ -134,8 +140,8 @@ def combine_windows(
                 dtype=dtype,
             )
             k.call_address(combine, words, 0, 1)
-            every, one = Span(k.constant(0), channels), k.constant(1)
-            remainder.apply(k, out, Region.of(pixel + first, one, stop - first, width, every))
+            every = Span(k.constant(0), channels)
+            remainder.apply(k, Region.of_rows(pixel + first, stop - first, every))
 
 
 def _lines(way: Way, taps: Span, step: Value, weights_step: Value) -> Lines:
@@ -158,18 +164,20 @@ def combine_strip(
     how: Combination,
     dtype: DType,
     lanes: int,
-    tile: Tile,
+    unrolling: Unrolling,
     has_slices: bool,
 ) -> None:
     """`x` and `weights` are at the start of the first line that the windows meet."""
     neutral = k.local(dtype, lanes)  # what a tap in the padding reads
     neutral.store(k.constant(-math.inf if how == "maximum" else 0, dtype, lanes))
     fetched, reach = k.variable(0), (columns.taps - 1) * columns.dilation + 1
-    with k.loop(strip.first, strip.stop, tile.pixels) as column:
+    with k.loop(strip.first, strip.stop, unrolling.pixels) as column:
         # Past the end of the strip, a pixel goes to the last one's place and is written over.
-        places = [(column + i).at_most(strip.stop - 1) for i in range(tile.pixels)]
+        places = [(column + i).at_most(strip.stop - 1) for i in range(unrolling.pixels)]
         left = column * columns.stride - columns.before
-        has_all = (left >= 0) & (left + (tile.pixels - 1) * columns.stride + reach <= columns.size)
+        has_all = (left >= 0) & (
+            left + (unrolling.pixels - 1) * columns.stride + reach <= columns.size
+        )
         divisors = [
             (strip.counted_lines * _meeting(columns, place, counts_padding)[2]).astype(dtype)
             for place in (places if how == "mean" else ())
@@ -178,16 +186,19 @@ def combine_strip(
             channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
             with k.when(bias.address != 0):
                 first.value = (bias + channel).load(lanes)
-            sums = [k.variable(first.value) for _ in places]
-            _fetch_ahead(k, strip, columns.stride, fetched, tile.pixels * lanes * dtype.itemsize)
+            tile = Tile(k, len(places), [first.value], _ARITHMETIC[how])
+            _fetch_ahead(
+                k, strip, columns.stride, fetched, unrolling.pixels * lanes * dtype.itemsize
+            )
             with _each(k, strip.slices.count, has_slices) as depth, k.loop(strip.rows.count) as row:
                 source = x + (channel + strip.slices.step * depth + strip.rows.step * row)
                 factors = weights + (channel + strip.slices.weights_step * depth)
                 factors += strip.rows.weights_step * row
                 for is_inside in k.either(has_all):
                     line = _Line(source, factors, columns, channels, None if is_inside else neutral)
-                    with _each(k, columns.taps, tile.stride is None) as tap:
-                        _add_taps(line, left, tap, sums, tile, how)
+                    with _each(k, columns.taps, unrolling.stride is None) as tap:
+                        _add_taps(line, left, tap, tile, unrolling, how)
+            sums = tile.sums
             for total, divisor in zip(sums, divisors, strict=False):
                 total.value /= divisor
             offsets = [(strip.pixel + place) * channels + channel for place in places]
@@ -205,22 +216,22 @@ class _Line(NamedTuple):
 
 
 def _add_taps(
-    line: _Line, left: Value, tap: Value | int, sums: list[Variable], tile: Tile, how: Combination
+    line: _Line, left: Value, tap: Value | int, tile: Tile, unrolling: Unrolling, how: Combination
 ) -> None:
     """Adds the tile's taps from `tap` on. Its first window starts at column `left`."""
-    columns, lanes, taps = line.columns, sums[0].value.lanes, range(tile.taps)
+    columns, lanes, taps = line.columns, tile.lanes, range(unrolling.taps)
     weights = [line.weights + line.channels * (tap + j) for j in taps if how == "weighted"]
     factors = [one.load(lanes) for one in weights]
-    column, step = left + columns.dilation * tap, 1 if tile.stride else columns.stride
+    column, step = left + columns.dilation * tap, 1 if unrolling.stride else columns.stride
     source = line.x + column * line.channels
-    for number in range((tile.pixels - 1) * (tile.stride or 1) + tile.taps):
+    for number in range((unrolling.pixels - 1) * (unrolling.stride or 1) + unrolling.taps):
         address = source.address
         if line.padding is not None:
             address = ((column >= 0) & (column < columns.size)).where(address, line.padding.address)
         value = Pointer.at(address, source.dtype).load(lanes)
-        for i, total in enumerate(sums):
-            if (j := number - i * (tile.stride or 1)) in taps:
-                total.value = _combined(how, value, factors[j] if factors else None, total.value)
+        for i in range(unrolling.pixels):
+            if (j := number - i * (unrolling.stride or 1)) in taps:
+                tile.add_to_row(i, value, [factors[j] if factors else None])
         column, source = column + step, source.apart(line.channels * step)
 
 
@@ -255,12 +266,6 @@ def _each(k: Builder, count: Value, is_needed: bool) -> Iterator[Value | int]:
         yield index
 
 
-def _combined(how: Combination, value: Value, factor: Value | None, total: Value) -> Value:
-    if factor is not None:
-        return multiply_add(value, factor, total)
-    return maximum(value, total) if how == "maximum" else value + total
-
-
 def depthwise_call(
     context: LoweringContext,
     how: Combination,
@@ -274,16 +279,16 @@ def depthwise_call(
     """`x` has its channels last."""
     volume = volume.turned() if volume.is_still(2) else volume
     slices, rows, columns = map(Way.of, volume.slides)
-    packed, tile = None, Tile(4)
+    packed, unrolling = None, Unrolling(4)
     if weights is not None:
         packed = context.weights.derived(weights, "depthwise", lambda: _pack(weights))
-        tile = _tile_for(volume)
+        unrolling = _unrolling_for(volume)
     channels, lanes = x.shape[-1], lanes_for(x.shape[-1], x.dtype)
     combine = combine_strip.compiled(
         how="mean" if how == "padded_mean" else how,
         dtype=x.dtype,
         lanes=lanes,
-        tile=tile,
+        unrolling=unrolling,
         has_slices=x.rank == 5,
     )
     return combine_windows(
@@ -296,7 +301,7 @@ def depthwise_call(
         rows=rows,
         columns=columns,
         channels=channels,
-        strip_width=round_up(ceiling_divide(_STRIP_ELEMENTS, channels), tile.pixels),
+        strip_width=round_up(ceiling_divide(_STRIP_ELEMENTS, channels), unrolling.pixels),
         counts_padding=int(how == "padded_mean"),
         combine=combine,
         finish=epilogue.finish,
@@ -306,12 +311,12 @@ def depthwise_call(
     )
 
 
-def _tile_for(volume: Volume) -> Tile:
+def _unrolling_for(volume: Volume) -> Unrolling:
     columns = volume.columns
     pixels = 7 if not volume.varies[2] and columns.outputs % 7 == 0 else 8
     if columns.dilation > 1 or columns.stride > 2 or columns.taps > _MOST_UNROLLED_TAPS:
-        return Tile(pixels)
-    return Tile(pixels, columns.taps, columns.stride)
+        return Unrolling(pixels)
+    return Unrolling(pixels, columns.taps, columns.stride)
 
 
 def _pack(weights: Array) -> Array:

@@ -11,23 +11,22 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import MaybeIn, Out
-from dataflow.native.codegen.values import Pointer
+from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
-from dataflow.native.kernels.convolution.epilogues import Finish, PlannedEpilogue, Region, Remainder
 from dataflow.native.kernels.convolution.geometry import Volume
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.tiling.finish import Finish
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, maximum, minimum
-from tensor_map.dtypes import Array, DType
+from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.entries import Entry
 from tensor_map.recording import is_recorded
 from tensor_map.slabs import zeros_for_weights
 
-_BLOCK_ELEMENTS = 6 << 10  # of input and output together, which then stay in the nearest cache
-_LARGE_WEIGHTS = 64 << 10  # elements, from which they do not stay in the second
 _BLOCK_LINE = 2048  # elements; memory is read faster in long runs
 _FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256
 
@@ -73,12 +72,11 @@ def convolve(
             out_row=width * walk.filters,
             out_column=walk.filters,
         )
-        offset, addend = pixel * walk.filters, finish.addend
-        addend = Pointer.at((addend.address == 0).where(0, (addend + offset).address), dtype)
-        here = Finish(**vars(finish) | {"addend": addend})
+        offset = pixel * walk.filters
+        here = Finish(addend=finish.addend.unless_null(offset), bounds=finish.bounds)
         filters.multiply(k, block.x, bias, out + offset, grid, block.filters, here, block.wishes)
-        region = Region.of(pixel, grid.rows, grid.columns, width, block.filters)
-        remainder.apply(k, out, region)
+        region = Region.of_pixels(pixel, grid.rows, grid.columns, width, block.filters)
+        remainder.apply(k, region)
 
 
 def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
@@ -179,7 +177,9 @@ def _call(
 def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
     """Every block reads all the weights, so larger ones call for more pixels in each."""
     elements = channels * volume.rows.stride * volume.columns.stride + outputs
-    pixels = max(_BLOCK_ELEMENTS // elements // 8 * 8, 192 if weights > _LARGE_WEIGHTS else 96)
+    in_first_cache = host().first_cache * 3 // 4 // FLOAT32.itemsize // elements
+    are_weights_far = weights * FLOAT32.itemsize > host().near_bytes // 2
+    pixels = max(in_first_cache // 8 * 8, 192 if are_weights_far else 96)
     columns = min(max(_BLOCK_LINE // channels // 8 * 8, _FEWEST_COLUMNS), _MOST_COLUMNS)
     return Bands(volume, channels, pixels, columns)
 

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import Source
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
 from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
-from dataflow.native.kernels.convolution.epilogues import PlannedEpilogue, plan_epilogue
 from dataflow.native.kernels.convolution.geometry import STILL, Volume
 from dataflow.native.kernels.convolution.winograd import winograd_call
 from dataflow.native.kernels.reduction.reductions import reduction_call
 from dataflow.native.kernels.tensor.transposition import transposition_call
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, plan_epilogue
 from nodes.fused.channels_last import ChannelsLast, channels_last, suits_channels_last
 from nodes.fused.parts import ConvOfParts
 from nodes.nn.convolution import Conv
@@ -41,7 +41,7 @@ def lower_planar(
         return None
     out = context.out
     last, is_same = _twin(context, out)
-    calls = _calls(node, context, x, others, last, plan_epilogue(Epilogue(), last), is_planar=True)
+    calls = _calls(node, context, x, others, last, PlannedEpilogue(), is_planar=True)
     if calls is not None and not is_same:
         images, filters, *sizes = out.shape
         calls.append(transposition_call(last, out, images, math.prod(sizes), filters))

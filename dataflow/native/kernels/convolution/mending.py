@@ -19,7 +19,7 @@ from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, any_lane, multiply_add
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.epilogues import Finish
+from dataflow.native.kernels.tiling.finish import Finish
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.slabs import zeros_for_weights
 from tensor_map.weights import WeightStore

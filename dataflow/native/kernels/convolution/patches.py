@@ -11,7 +11,6 @@ from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, any_lane
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.epilogues import Finish
 from dataflow.native.kernels.convolution.mending import (
     Spot,
     Windows,
@@ -20,6 +19,7 @@ from dataflow.native.kernels.convolution.mending import (
     mend_outputs,
 )
 from dataflow.native.kernels.convolution.toom_cook import Transform
+from dataflow.native.kernels.tiling.finish import Finish
 from tensor_map.dtypes import INT32, DType
 
 Transforms: TypeAlias = tuple[Transform, Transform]  # along rows and along columns

@@ -1,33 +1,38 @@
-"""The register tile of convolution: a few pixels by a few vectors of filters.
+"""Covers a block of a convolution with tiles: a few pixels by a few vectors of filters.
 
-A tile knows no geometry. Steps say where each pixel's window starts, and a table where each term
-lies inside a window, so strides, dilations, groups and layouts all run the same code.
+They know no geometry. Steps say where each pixel's window starts, and a table where each term lies
+inside a window, so strides, dilations, groups and layouts all run the same code.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Span, Variable
+from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Option, Out, Record
 from dataflow.native.codegen.target import CACHE_LINE, Target, host
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import across, multiply_add
+from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.epilogues import Finish
 from dataflow.native.kernels.convolution.fetching import Wishes
 from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
+from dataflow.native.kernels.tiling.finish import Finish
+from dataflow.native.kernels.tiling.tile import (
+    FEWEST_SUMS,
+    TALLEST,
+    Tile,
+    load_vectors,
+    tallest_tile,
+)
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
-_TALLEST = 8  # pixels of a tile, each of which takes a register for its pointer
-_FEWEST_SUMS = 8  # that keep two units busy
 _MOST_UNORDERED_SUMS = 18  # with more, LLVM spills some unless the loads keep their order
 _WIDE = 4  # vectors of a wide panel
-_LARGEST_WIDE_PANEL = 600 << 10  # bytes, so that the second cache holds it and most of the next
 _LONGEST_RUN = 4
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
@@ -142,24 +147,20 @@ def multiply_panels(
     most_fetched = CACHE_LINE * (2 if vectors == _WIDE else 1)  # bytes, in a turn of a tile
     following, weights_share = k.variable(0), k.variable(0)
 
-    def add_term(sums: list[Variable], inputs: list[Pointer], term_weights: Pointer) -> None:
-        factors = [(term_weights + j * lanes).load(lanes) for j in range(vectors)]
-        for i, place in enumerate(inputs):
-            if len(sums) > _MOST_UNORDERED_SUMS:
+    def inputs(places: list[Pointer]) -> Iterator[Value]:
+        for place in places:
+            if len(places) * vectors > _MOST_UNORDERED_SUMS:
                 k.keep_order()
-            value = place.load(lanes if along_terms else 1).splat(lanes)
-            for factor, total in zip(factors, sums[i * vectors :], strict=False):
-                total.value = multiply_add(value, factor, total.value)
+            yield place.load(lanes if along_terms else 1)
 
-    def tile(panel: Panel, columns: list[Value], height: int) -> None:
+    def emit_tile(panel: Panel, columns: list[Value], height: int) -> None:
         ahead, share = k.variable(following.value), k.variable(weights_share.value)
         if height == tall:
             turns = panel.depth // run
             following.value += turns * share.value
             Wishes(k, wishes).take(turns, ahead, share)
         windows = [x + cursor.windows[i] for i in range(height)]
-        starts = [(firsts + j * lanes).load(lanes) for j in range(vectors)]
-        sums = [k.variable(start) for _ in windows for start in starts]
+        tile = Tile(k, height, load_vectors(firsts, vectors, lanes))
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms
         at_once = run if height == tall else 1
         with k.loop(-panel.depth, 0, at_once) as term:
@@ -167,13 +168,14 @@ def multiply_panels(
             for step in range(at_once):
                 if step:
                     k.keep_order()
-                term_weights = Pointer.at(row.value, dtype) + step * width
-                add_term(sums, [window + offset + step for window in windows], term_weights)
+                factors = load_vectors(Pointer.at(row.value, dtype) + step * width, vectors, lanes)
+                tile.add(inputs([window + offset + step for window in windows]), factors)
             row.value += at_once * width * dtype.itemsize
             if height == tall:
                 for line in range(0, most_fetched, CACHE_LINE):
                     Pointer.at(ahead.value + line, UINT8).prefetch(2)
                 ahead.value += share.value
+        sums = tile.sums
         if along_terms:
             sums = [k.variable(across(total.value)) for total in sums]
         targets = [cursor.targets[i] + column for i in range(height) for column in columns]
@@ -206,7 +208,7 @@ def multiply_panels(
                 cursor.take(taken)
                 for height in heights:
                     with k.when(taken == height):
-                        tile(panel, columns, height)
+                        emit_tile(panel, columns, height)
 
 
 class _Cursor:
@@ -215,7 +217,7 @@ class _Cursor:
     def __init__(self, k: Builder, grid: Grid) -> None:
         self._k, self._grid = k, grid
         #: The offsets of the pixels that were taken last.
-        self.windows, self.targets = k.local(INT64, _TALLEST), k.local(INT64, _TALLEST)
+        self.windows, self.targets = k.local(INT64, TALLEST), k.local(INT64, TALLEST)
         self.left, self._column = k.variable(0), k.variable(0)
         self._offsets = k.variable(0), k.variable(0)
 
@@ -241,7 +243,7 @@ class _Cursor:
         ways = list(zip((self.windows, self.targets), self._offsets, self._steps, strict=True))
         for is_in_one_row in k.either(column.value + count < self._columns):
             if is_in_one_row:
-                numbers = k.constant(list(range(_TALLEST)), INT64, _TALLEST)
+                numbers = k.constant(list(range(TALLEST)), INT64, TALLEST)
                 for table, offset, (_, step) in ways:
                     table.store(numbers * step + offset.value)
                     offset.value += step * count
@@ -261,10 +263,10 @@ def _heights(vectors: int, has_full_vectors: bool, target: Target) -> tuple[int,
 
     Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
     """
-    tall = min((target.registers - vectors - 1) // vectors, _TALLEST)
+    tall = tallest_tile(target, vectors)
     if not has_full_vectors:
         return (tall,)
-    busy = ceiling_divide(_FEWEST_SUMS, vectors)
+    busy = ceiling_divide(FEWEST_SUMS, vectors)
     middle = busy if tall // 2 < busy < tall else tall // 2
     return tall, middle, max(middle // 2, 1)
 
@@ -295,7 +297,8 @@ def _panel_widths(count: int, vector_bytes: int) -> list[int]:
     A wide tile loads the least for each multiply-add, and Intel's cores wait on loads otherwise.
     There are two widths at most. The last vector may overlap the one before, so they share a panel.
     """
-    may_be_wide = host().has_many_registers and _WIDE * vector_bytes <= _LARGEST_WIDE_PANEL
+    room = host().second_cache * 75 // 128  # so that it also holds most of the next panel
+    may_be_wide = host().has_many_registers and _WIDE * vector_bytes <= room
     width = _WIDE if may_be_wide and count % _WIDE != 1 else 2
     whole, rest = divmod(count, width)
     if rest == 1 and whole:

@@ -19,12 +19,8 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
 from dataflow.native.kernels.convolution.direct import Layer, convolve
-from dataflow.native.kernels.convolution.epilogues import Finish, Region, Remainder
 from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
-from dataflow.native.kernels.convolution.mending import (
-    PlainWeights,
-    Windows,
-)
+from dataflow.native.kernels.convolution.mending import PlainWeights, Windows
 from dataflow.native.kernels.convolution.patches import (
     Patches,
     Transforms,
@@ -33,6 +29,8 @@ from dataflow.native.kernels.convolution.patches import (
 )
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
 from dataflow.native.kernels.convolution.toom_cook import Transform
+from dataflow.native.kernels.tiling.epilogues import Region, Remainder
+from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish
 from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide
@@ -96,8 +94,7 @@ def convolve_patches(
         count = k.call_address(spread, words, 0, 1)
         steps = {"x_row": input_step, "x_column": 0, "out_row": product_step, "out_column": 0}
         grid = Grid(rows=count, columns=1, row_phases=1, column_phases=1, **steps)
-        nothing = Finish(addend=None, low=-math.inf, high=math.inf)
-        filters.multiply(k, inputs, null, products, grid, block.filters, nothing, block.wishes)
+        filters.multiply(k, inputs, null, products, grid, block.filters, NO_FINISH, block.wishes)
         pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
         words = words_for(
             k,
@@ -123,7 +120,7 @@ def convolve_patches(
             dtype=dtype,
         )
         k.call_address(collect, words, 0, 1)
-        remainder.apply(k, out, Region.of(pixel, block.rows, block.columns, width, block.filters))
+        remainder.apply(k, Region.of_pixels(pixel, block.rows, block.columns, width, block.filters))
 
 
 def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:

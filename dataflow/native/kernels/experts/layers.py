@@ -25,6 +25,8 @@ from dataflow.native.kernels.matmul.blocking import (
 from dataflow.native.kernels.matmul.blocks import Blocks, pack_blocks
 from dataflow.native.kernels.matmul.byte_activations import suits_bytes
 from dataflow.native.kernels.matmul.panels import pack_narrowest, padded, panel_width
+from dataflow.native.kernels.tiling.epilogues import Remainder
+from dataflow.native.kernels.tiling.finish import Bounds
 from nodes.microsoft.experts import Layer, zeros_like_scales
 from nodes.support.derived import derived_from
 from tensor_map.dimensions import maximum, minimum
@@ -56,6 +58,7 @@ def multiply_by_expert(
     is_rounded: bool,
 ) -> None:
     """A product for each expert that has rows. The threads share each one."""
+    infinity = k.constant(math.inf, dtype)
     with k.loop(experts) as expert:
         first, rows = starts[expert], starts[expert + 1] - starts[expert]
         with k.when(rows > 0):
@@ -65,6 +68,7 @@ def multiply_by_expert(
                 left_stride=left_stride,
                 panels=panels + expert * expert_stride,
                 out=out + first * columns,
+                out_stride=columns,
                 bias=bias.unless_null(expert * columns),
                 spare=spare,
                 wide_tiles=k.constant(0),
@@ -73,13 +77,11 @@ def multiply_by_expert(
                 columns=columns,
                 row_block=row_block,
                 depth_block=depth_block,
-                inputs=[],
-                input_strides=[],
+                bounds=Bounds(low=-infinity, high=infinity),
+                remainder=Remainder(code=k.constant(0), described=None),
                 dtype=dtype,
                 blocks=blocks,
                 is_rounded=is_rounded,
-                formula=(),
-                operands=(),
             )
 
 

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Formula, Term, work_of
+from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeCode, MaybeIn, MaybeOut, Out
 from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.elementwise.loops import Operand, emit_row
 from dataflow.native.kernels.matmul.blocks import Blocks
 from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
-from dataflow.native.kernels.matmul.depth_blocks import DepthBlocks
+from dataflow.native.kernels.matmul.depth_blocks import (
+    PANELS_IN_A_WIDE_TILE,
+    DepthBlocks,
+    wide_tiles_for,
+)
 from dataflow.native.kernels.matmul.multiply import Panels, tile_heights
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import Result
-from dataflow.native.kernels.matmul.wide_tiles import PANELS_IN_A_WIDE_TILE, wide_tiles_for
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.tiling.finish import Bounds
 from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
-from tensor_map.dtypes import FLOAT32, Array, DType
+from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
 
-_RELU = (Term("Relu", (0,)),)
 _DEPTH_BLOCK = 1024  # rows of a panel that stay in cache while tile after tile reads them
-#: Cores with wider vectors have larger second-level caches. This leaves over half to the panels.
-_LEFT_BYTES_PER_LANE = 24 << 10
 _ROWS_THAT_REPAY = 144
 STREAMING_ROWS = 4  # reading a weight from memory takes as long as multiplying it by so many
 
@@ -42,16 +40,7 @@ class Weights(NamedTuple):
     blocks: Blocks | None = None
 
 
-class RowEpilogue(NamedTuple):
-    """A formula of the product and of `inputs`, whose rows are `strides` apart."""
-
-    formula: Formula = ()
-    inputs: Sequence[Entry] = ()
-    operands: tuple[Operand, ...] = ()
-    strides: Sequence[int] = ()
-
-
-_NO_EPILOGUE = RowEpilogue()
+_NO_EPILOGUE = PlannedEpilogue()
 
 
 def product_call(
@@ -61,10 +50,15 @@ def product_call(
     weights: Weights,
     bias: Entry | Array | None,
     out: Entry,
-    epilogue: RowEpilogue = _NO_EPILOGUE,
+    epilogue: PlannedEpilogue = _NO_EPILOGUE,
     is_rounded: bool = False,
+    strides: tuple[int, int] | None = None,
 ) -> Call:
-    """For one matrix of `left`, which comes from `round_rows` if it `is_rounded`."""
+    """For one matrix of `left`, which comes from `round_rows` if it `is_rounded`.
+
+    Rows that do not follow each other have `strides`, in `left` and in `out`, and no remainder.
+    """
+    left_stride, out_stride = strides or (left.shape[-1], weights.columns)
     (panels, depth, columns, blocks), dtype = weights, left.dtype
     depth_block = depth_block_for(weights)
     row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
@@ -76,9 +70,10 @@ def product_call(
         spare = context.scratch(room, dtype)
     return product(
         left=left,
-        left_stride=left.shape[-1],
+        left_stride=left_stride,
         panels=panels,
         out=out,
+        out_stride=out_stride,
         bias=bias,
         spare=spare,
         wide_tiles=wide_tiles,
@@ -87,14 +82,12 @@ def product_call(
         columns=columns,
         row_block=row_block_for(rows, row_bytes, columns * dtype.itemsize),
         depth_block=depth_block,
-        inputs=epilogue.inputs,
-        input_strides=epilogue.strides,
+        bounds=epilogue.finish.bounds,
+        remainder=epilogue.remainder,
         dtype=dtype,
         blocks=blocks,
         is_rounded=is_rounded,
-        formula=epilogue.formula,
-        operands=epilogue.operands,
-        work=columns * (maximum(rows, STREAMING_ROWS) * depth + rows * work_of(epilogue.formula)),
+        work=columns * maximum(rows, STREAMING_ROWS) * depth + epilogue.work,
     )
 
 
@@ -111,7 +104,7 @@ def row_block_for(rows: int, row_bytes: int, out_row_bytes: int) -> int:
     """
     target = host()
     tile = tile_heights(target)[-1]
-    room = _LEFT_BYTES_PER_LANE * target.lanes(FLOAT32)
+    room = target.second_cache * 3 // 8  # which leaves over half to the panels
     tallest = minimum(room // row_bytes, maximum(room // out_row_bytes, _ROWS_THAT_REPAY))
     tallest = maximum(tallest, 2 * tile)
     count = maximum((rows + tallest // 2) // tallest, 1)
@@ -125,6 +118,7 @@ def product(
     left_stride: Int,
     panels: AnyIn,
     out: Out,
+    out_stride: Int,
     bias: MaybeIn,
     spare: MaybeOut,
     wide_tiles: MaybeCode,
@@ -133,16 +127,14 @@ def product(
     columns: Int,
     row_block: Int,
     depth_block: Int,
-    inputs: list[AnyIn],
-    input_strides: list[Int],
+    bounds: Bounds,
+    remainder: Remainder,
     *,
     dtype: DType,
     blocks: Blocks | None,
     is_rounded: bool,
-    formula: Formula,
-    operands: tuple[Operand, ...],
 ) -> None:
-    """out = formula(bias + left @ panels, *inputs).
+    """out = the epilogue of bias + left @ panels.
 
     To widen narrow panels in, `spare` has `depth_block` rows of a tile's panels for each thread.
     """
@@ -150,21 +142,16 @@ def product(
     by_rows = (rows > columns) | (columns < k.parts * width)
     (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, tile, width)
     panel_stride = blocks.words_for(depth, width) if blocks else depth * width
-    right = Panels(
-        elements=panels + first // width * panel_stride,
-        row_stride=k.constant(width),
-        panel_stride=panel_stride,
-    )
-    depth_blocks = DepthBlocks(k, right, blocks, depth, depth_block, spare, wide_tiles)
-    rectifies = formula == _RELU
+    right = Panels(elements=panels + first // width * panel_stride, stride=panel_stride)
+    depth_blocks = DepthBlocks(k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles)
     with k.loop(first_row, last_row, row_block) as top:
         bottom = (top + row_block).at_most(last_row)
         result = Result(
-            out=out + (top * columns + first),
-            out_stride=columns,
+            out=out + (top * out_stride + first),
+            out_stride=out_stride,
             start=bias.unless_null(first),
             start_stride=k.constant(0),
-            floor=k.constant(0 if rectifies else -math.inf, dtype),
+            bounds=bounds,
             rows=bottom - top,
             columns=stop - first,
         )
@@ -181,9 +168,4 @@ def product(
             )
         else:
             depth_blocks.emit(left + top * left_stride, result)
-        if formula and not rectifies:
-            with k.loop(top, bottom) as row:  # whole rows: narrow strips of them miss the cache
-                line = out + row * columns
-                pairs = zip(inputs, input_strides, strict=True)
-                lines = [line, *(one + row * stride for one, stride in pairs)]
-                emit_row(k, formula, (Operand(dtype, True), *operands), lines, line, first, stop)
+        remainder.apply(k, Region.of_rows(top, bottom - top, Span(first, stop)))

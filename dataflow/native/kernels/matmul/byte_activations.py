@@ -19,7 +19,8 @@ from dataflow.native.codegen.vector_math import ROUNDER, across, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result, Tile, emit_tiles, zero_sums
+from dataflow.native.kernels.matmul.tiling import Place, Result, emit_tiles
+from dataflow.native.kernels.tiling.tile import Tile
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import FLOAT32, INT8, INT16, INT32, DType
 
@@ -103,23 +104,23 @@ def multiply_bytes(
     blocks: Blocks,
 ) -> None:
     """The `result` of `left @ panels`, on one thread. `left` comes from `round_rows`."""
-    vector, width = k.constant(0, dtype, k.target.lanes(dtype)), panel_width(dtype, k.target)
+    width = panel_width(dtype, k.target)
     size, words = _group_size(blocks), _group_words(blocks)
     groups_per_block, code_rows = blocks.size // size, size // blocks.codes_per_word
     groups = round_up(depth, blocks.size) // size
 
-    def sum_tile(tile: Tile) -> list[list[Value]]:
-        first_word = panels + tile.panel * blocks.words_for(depth, width)
-        lines = [left.apart(row * left_stride) for row in tile.rows]
-        totals = zero_sums(k, vector, len(tile.rows))
+    def sum_tile(place: Place) -> Tile:
+        first_word = panels + place.panel * blocks.words_for(depth, width)
+        lines = [left.apart(row * left_stride) for row in place.rows]
+        tile = Tile.of_zeros(k, len(lines), 2, dtype)
         with k.loop(groups) as group:
-            place = first_word + group // groups_per_block * blocks.words(width)
-            block, first_row = Block(k, place, blocks), group % groups_per_block * code_rows
+            block = Block(k, first_word + group // groups_per_block * blocks.words(width), blocks)
+            first_row = group % groups_per_block * code_rows
             starts = [line + group * words for line in lines]
             sums = _integer_sums(k, blocks, block, first_row, starts)
             scales, offset = block.scales(), _code_offset(k.target, blocks)
             zeros = [zero - offset for zero in block.zeros()]
-            for start, pair, row_totals in zip(starts, sums, totals, strict=True):
+            for start, pair, row_totals in zip(starts, sums, tile.rows, strict=True):
                 scale, correction = start[words - 2], start[words - 1]
                 for half, total in enumerate(row_totals):
                     exact = pair[half].astype(dtype)
@@ -128,7 +129,7 @@ def multiply_bytes(
                     else:
                         centred = exact + correction
                     total.value = multiply_add(centred, scales[half] * scale, total.value)
-        return [[total.value for total in pair] for pair in totals]
+        return tile
 
     # A row holds four vectors of sums: two of integers and two of floats.
     heights = (1, 4, 6) if k.target.has_many_registers else (1, 3)
@@ -142,9 +143,8 @@ def _integer_sums(
     target, lanes, fields = k.target, k.target.lanes(FLOAT32), 8 // blocks.bits
     is_signed = byte_products.has_signed_byte_dot(target)
     in_halves = byte_products.has_byte_pairs(target) and not byte_products.has_byte_dot(target)
-    sums = zero_sums(k, k.constant(0, INT32, lanes), len(groups))
 
-    def add(total: Value, codes: Value, activations: Value) -> Value:
+    def add(activations: Value, codes: Value, total: Value) -> Value:
         if in_halves:
             pairs = byte_products.dot_byte_pairs(target, codes, activations)
             return (total.view(INT16) + pairs).view(INT32)
@@ -160,6 +160,7 @@ def _integer_sums(
         else:
             yield from range(count)
 
+    tile = Tile.of_zeros(k, len(groups), 2, INT32, add)
     for row in code_rows():
         words = block.words(first_row + row)
         for field in range(fields):
@@ -168,11 +169,8 @@ def _integer_sums(
                 _code_offset(target, blocks) * _EACH_BYTE,
             )
             codes = [(word >> field * blocks.bits & mask) ^ flip for word in words]
-            for group, pair in zip(groups, sums, strict=True):
-                activations = group.view(INT32)[row * fields + field].splat(lanes)
-                for total, half in zip(pair, codes, strict=True):
-                    total.value = add(total.value, half, activations)
-    results = [[total.value for total in pair] for pair in sums]
+            tile.add((group.view(INT32)[row * fields + field] for group in groups), codes)
+    results = [[total.value for total in pair] for pair in tile.rows]
     if not in_halves:
         return results
     ones = k.constant(1, INT16, 2 * lanes)

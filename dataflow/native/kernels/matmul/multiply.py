@@ -2,42 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.parameters import AnyIn, In, Int, Out, Record
 from dataflow.native.codegen.target import CACHE_LINE, Target
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocks import Block, Blocks, decode
 from dataflow.native.kernels.matmul.panels import load_row, panel_width
-from dataflow.native.kernels.matmul.tiling import Result, Tile, emit_tiles, zero_sums
+from dataflow.native.kernels.matmul.tiling import Place, Result, emit_tiles
+from dataflow.native.kernels.tiling.tile import LONGEST_SUM, Tile, elements_at, tallest_tile
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT32, UINT8, DType
 
-#: Emits loops over a panel, and yields each row's index, from `-depth` on, with its two vectors.
+#: Emits loops over a panel, and yields each row's index, from `-depth` on, with its vectors.
 _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]
 
 #: Bytes between what a stream reads and what it asks the cache for.
 _STREAM_AHEAD = 1024
-_STAYS_IN_CACHE = 256 << 10  # bytes of a matrix for which that asking costs more than it gains
 _HEIGHTS_FOR_CODES = (1, 4)  # decoding takes the other registers
-LONGEST_SUM = 256  # terms, after which a sum starts again from zero to bound its drift
 _LONGER_FOR_ONE_ROW = 16  # it has several sums, and long streams are the fastest
 _SUMS_IN_FLIGHT = 4  # pairs of them, which hide the latency of a multiply-add
 
 
-def tile_heights(target: Target) -> tuple[int, ...]:
-    """Two vectors of sums for each row leave registers for a row of the panel and a factor.
-
-    Each row also takes a register for its pointer, and x86 has those for 8 rows at most.
-    """
-    return (1, 2, 4, 6, 8) if target.has_many_registers else (1, 2, 4, 6)
+def tile_heights(target: Target, panels: int = 1) -> tuple[int, ...]:
+    """Those that there is code for. One row is left to tiles of one panel."""
+    return (1, *range(2, tallest_tile(target, 2) + 1, 2)) if panels == 1 else (2, 4, 6)
 
 
 def few_rows(target: Target, blocks: Blocks | None) -> int:
@@ -48,11 +40,10 @@ def few_rows(target: Target, blocks: Blocks | None) -> int:
 
 
 class Panels(Record):
-    """Strides count elements: from one row of a panel to the next, and between panels."""
+    """Packed ones, which start `stride` elements apart."""
 
-    elements: AnyIn
-    row_stride: Int
-    panel_stride: Int
+    elements: Annotated[In, "stored"]
+    stride: Int
 
 
 class Upcoming(Record):
@@ -77,53 +68,52 @@ def multiply_tiles(
     upcoming: Upcoming,
     *,
     dtype: DType,
+    stored: DType,
     blocks: Blocks | None = None,
+    panels: int = 1,
 ) -> None:
-    """The `result` of `left @ right`, on one thread. With `blocks`, `depth` is whole blocks."""
-    is_narrow = right.elements.dtype != dtype
-    heights = _HEIGHTS_FOR_CODES if blocks else tile_heights(k.target)
-    vector = k.constant(0, dtype, k.target.lanes(dtype))
-    # While one panel is in use, its tiles each fetch a share of the next.
+    """The `result` of `left @ right`, on one thread, in tiles that are so many `panels` wide.
+
+    With `blocks`, `depth` is whole blocks. With several `panels`, the columns are whole tiles.
+    """
+    heights = _HEIGHTS_FOR_CODES if blocks else tile_heights(k.target, panels)
+    width = panel_width(dtype, k.target)
+    # While some panels are in use, their tiles each fetch a share of the next ones.
     tiles = ceiling_divide(result.rows.at_least(1), heights[-1])
     ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
 
-    def sum_tile(tile: Tile) -> list[list[Value]]:
-        rows, panel, (begin, stop) = tile
-        offset, is_one_row = panel * right.panel_stride, len(rows) == 1
-        ahead.value = ((rows[0] == 0) & (begin == 0)).where(upcoming.panel(panel + 1), ahead.value)
-        sets = [
-            zero_sums(k, vector, len(rows)) for _ in range(_SUMS_IN_FLIGHT if is_one_row else 1)
-        ]
+    def sum_tile(place: Place) -> Tile:
+        rows, panel, (begin, stop) = place
+        is_one_row, is_first_tile = len(rows) == 1, (rows[0] == 0) & (begin == 0)
+        ahead.value = is_first_tile.where(upcoming.panel(panel + panels), ahead.value)
+        turns = _SUMS_IN_FLIGHT if is_one_row else 1
+        in_flight = [Tile.of_zeros(k, len(rows), 2 * panels, dtype) for _ in range(turns)]
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
         ends = [left.apart(row * left_stride + stop) for row in rows]
-        skipped = blocks.words_for(begin, 2 * vector.lanes) if blocks else begin * right.row_stride
-        first, count = right.elements + (offset + skipped), stop - begin
+        skipped = blocks.words_for(begin, width) if blocks else begin * width
+        firsts = [right.elements + ((panel + i) * right.stride + skipped) for i in range(panels)]
         if blocks:
-            weights = _decoded_rows(k, first, count, blocks)
-        elif is_one_row and not is_narrow:
-            is_cached = depth * result.columns * dtype.itemsize <= _STAYS_IN_CACHE
-            weights = _streamed_rows(k, first, right.row_stride, count, is_cached)
+            weights = _decoded_rows(k, firsts[0], stop - begin, blocks)
+        elif is_one_row and stored == dtype:
+            is_cached = depth * result.columns * dtype.itemsize <= k.target.near_bytes // 2
+            weights = _streamed_rows(k, firsts[0], stop - begin, is_cached)
         else:
-            weights = _plain_rows(k, first, right.row_stride, count, len(sets))
-        for turn, (index, pair) in enumerate(weights):
-            for end, totals in zip(ends, sets[turn % len(sets)], strict=True):
-                factor = end[index].splat(vector.lanes)
-                for total, weight in zip(totals, pair, strict=True):
-                    total.value = multiply_add(factor, weight, total.value)
+            weights = _plain_rows(k, firsts, stop - begin, turns)
+        for turn, (index, vectors) in enumerate(weights):
+            in_flight[turn % turns].add(elements_at(ends, index), vectors)
             if not blocks and not is_one_row:
-                Pointer.at(ahead.value, UINT8).prefetch(2)
+                for i in range(panels):
+                    Pointer.at(ahead.value + i * upcoming.stride, UINT8).prefetch(2)
                 ahead.value += share
-        return [
-            [
-                functools.reduce(operator.add, (one.value for one in parts))
-                for parts in zip(*pairs, strict=True)
-            ]
-            for pairs in zip(*sets, strict=True)
-        ]
+        tile, *others = in_flight
+        for other in others:
+            for total, part in zip(tile.sums, other.sums, strict=True):
+                total.value += part.value
+        return tile
 
     longest = round_up(LONGEST_SUM, blocks.size) if blocks else LONGEST_SUM
     longest_sum = (result.rows == 1).where(_LONGER_FOR_ONE_ROW * longest, longest)
-    emit_tiles(k, result, heights, sum_tile, depth, longest_sum)
+    emit_tiles(k, result, heights, sum_tile, depth, longest_sum, panels)
 
 
 @kernel
@@ -133,7 +123,7 @@ def widen_panel(
     """`out` is a narrow panel's first `depth` rows as floats. With `blocks`, those are whole."""
     lanes, width = k.target.lanes(dtype), panel_width(dtype, k.target)
     if blocks is None:
-        weights = _plain_rows(k, panel, k.constant(width), depth, 1)
+        weights = _plain_rows(k, [panel], depth, 1)
     else:
         weights = _decoded_rows(k, panel, depth, blocks)
     end = out + depth * width
@@ -142,23 +132,27 @@ def widen_panel(
             (end + (index * width + half * lanes)).store(weight)
 
 
-def _plain_rows(k: Builder, panel: Pointer, stride: Value, depth: Value, at_once: int) -> _Rows:
+def _plain_rows(k: Builder, panels: list[Pointer], depth: Value, at_once: int) -> _Rows:
     """From start to end, which the processor's own prefetching serves best."""
-    end, rest = panel + depth * stride, -(depth % at_once)
+    stride, rest = panel_width(panels[0].dtype, k.target), -(depth % at_once)
+    ends = [panel + depth * stride for panel in panels]
+
+    def vectors_at(index: Value) -> list[Value]:
+        return [vector for end in ends for vector in load_row(k, end + index * stride)]
+
     with k.loop(-depth, rest, at_once) as first:
         for index in (first + step for step in range(at_once)):
-            yield index, load_row(k, end + index * stride)
+            yield index, vectors_at(index)
     if at_once > 1:
         with k.loop(rest, 0) as index:
-            yield index, load_row(k, end + index * stride)
+            yield index, vectors_at(index)
 
 
-def _streamed_rows(
-    k: Builder, panel: Pointer, stride: Value, depth: Value, is_cached: Value
-) -> _Rows:
+def _streamed_rows(k: Builder, panel: Pointer, depth: Value, is_cached: Value) -> _Rows:
     """Several runs of the panel side by side, which keeps more requests to memory in flight."""
+    stride = panel_width(panel.dtype, k.target)
     end, run = panel + depth * stride, depth // _SUMS_IN_FLIGHT
-    row_bytes = panel_width(panel.dtype, k.target) * panel.dtype.itemsize
+    row_bytes = stride * panel.dtype.itemsize
     for stays in k.either(is_cached):
         with k.loop(-depth, run - depth) as first:
             for index in (first + run * number for number in range(_SUMS_IN_FLIGHT)):
@@ -183,52 +177,22 @@ def _decoded_rows(k: Builder, panel: Pointer, depth: Value, blocks: Blocks) -> _
                 yield index + field, [decode(k, blocks, word, field, *both) for word, both in words]
 
 
-@kernel
-def multiply(
-    k: Builder,
-    left: In,
-    right: In,
-    out: Out,
-    start: MaybeIn,
-    rows: Int,
-    depth: Int,
-    columns: Int,
-    left_stride: Int,
-    right_stride: Int,
-    panel_stride: Int,
-    out_stride: Int,
-    start_stride: Int,
-    *,
-    dtype: DType,
-    rectifies: bool = False,
+def emit_packed_product(
+    k: Builder, left: Pointer, left_stride: Value, depth: Value, panels: Pointer, result: Result
 ) -> None:
-    """out = start + left @ right, on one thread, and no less than zero if it `rectifies`.
-
-    Strides are those of rows, in elements. A bias has stride zero, and `start` may be `out`.
-
-    `right_stride` is the stride inside a panel and `panel_stride` that between panels: the panel
-    width and `depth` times that when packed; the row length and the panel width for a row-major
-    matrix whose rows can be read to the end of their last panel.
-    """
+    """The `result` of `left` times a whole packed matrix of its own type, on one thread."""
+    dtype, width = left.dtype, panel_width(left.dtype, k.target)
+    row_bytes = width * dtype.itemsize
     k.call(
         multiply_tiles,
         left=left,
         left_stride=left_stride,
         depth=depth,
-        right=Panels(elements=right, row_stride=right_stride, panel_stride=panel_stride),
-        result=Result(
-            out=out,
-            out_stride=out_stride,
-            start=start,
-            start_stride=start_stride,
-            floor=0.0 if rectifies else -math.inf,
-            rows=rows,
-            columns=columns,
-        ),
+        right=Panels(elements=panels, stride=depth * width),
+        result=result,
         upcoming=Upcoming(
-            address=right.address,
-            stride=panel_stride * dtype.itemsize,
-            bytes_per_row=right_stride * dtype.itemsize,
+            address=panels.address, stride=depth * row_bytes, bytes_per_row=row_bytes
         ),
         dtype=dtype,
+        stored=dtype,
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
-from dataflow.native.kernels.elementwise.loops import Operand, elementwise_call
-from dataflow.native.kernels.matmul.blocking import RowEpilogue, Weights, product_call
+from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
 from dataflow.native.kernels.strides import (
     Axis,
@@ -22,6 +20,7 @@ from dataflow.native.kernels.strides import (
     strides_of,
 )
 from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.kernels.tiling.epilogues import calls_apart, plan_epilogue
 from nodes.fused.dense import Dense
 from nodes.fused.narrow_product import NarrowProduct
 from nodes.linalg.products import Gemm, MatMul
@@ -57,7 +56,7 @@ def product_calls(
         ]
         batch = merge_axes(shape, *strides)
     call = product_call(context, a, rows, weights, bias, out)
-    return [*packing, repeated(call, batch, "left", "panels", "out"), *_apart(epilogue, out)]
+    return [*packing, repeated(call, batch, "left", "panels", "out"), *calls_apart(epilogue, out)]
 
 
 def calls_for_rows(
@@ -69,15 +68,10 @@ def calls_for_rows(
     is_rounded: bool = False,
 ) -> list[Call]:
     """The product of every row of `left` with one matrix, and its epilogue."""
-    rows, inside = math.prod(left.shape[:-1]), _as_rows(epilogue.inputs, context.out)
-    by_rows = RowEpilogue() if inside is None else RowEpilogue(*epilogue, *inside)
-    call = product_call(context, left, rows, weights, bias, context.out, by_rows, is_rounded)
-    return [call, *_apart(epilogue, context.out)] if inside is None else [call]
-
-
-def _apart(epilogue: Epilogue, out: Entry) -> list[Call]:
-    formula, inputs = epilogue
-    return [elementwise_call(formula, [out, *inputs], out)] if formula else []
+    rows, out = math.prod(left.shape[:-1]), context.out
+    planned = plan_epilogue(epilogue, out, has_images=False)
+    call = product_call(context, left, rows, weights, bias, out, planned, is_rounded)
+    return [call, *planned.calls]
 
 
 def is_bias(entry: Entry, columns: int) -> bool:
@@ -110,24 +104,6 @@ def _packed(
     )
     axes = [Axis(count, (depth * columns, each))] if b.rank > 2 else []
     return [repeated(call, axes, "source", "panels")], Weights(panels, depth, columns)
-
-
-def _as_rows(inputs: Sequence[Entry], out: Entry) -> tuple[tuple[Operand, ...], list[int]] | None:
-    """How each input meets the output's rows and columns, if one stride can say it."""
-    operands, row_strides = [], []
-    for entry in inputs:
-        if entry.rank == out.rank and entry.shape == out.shape:
-            operands.append(Operand(entry.dtype, True))
-            row_strides.append(out.shape[-1])
-            continue
-        strides = broadcast_strides(entry.shape, out.shape)
-        axes = merge_axes(out.shape[:-1], strides[:-1])
-        if len(axes) > 1:
-            return None
-        runs = entry.shape[-1:] == out.shape[-1:]
-        operands.append(Operand(entry.dtype, runs))
-        row_strides.append(axes[0].strides[0] if axes else 0)
-    return tuple(operands), row_strides
 
 
 def _suits(a: Entry) -> bool:

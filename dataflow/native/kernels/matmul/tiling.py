@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
-from dataflow.native.codegen.builder import Builder, Span, Variable
-from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.parameters import Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.kernels.matmul.panels import panel_width
+from dataflow.native.kernels.tiling.finish import Bounds
+from dataflow.native.kernels.tiling.tile import Tile
 
 Kind = TypeVar("Kind", bound=Record)
 
-#: For each row of a tile, two vectors for each panel.
-Sums: TypeAlias = list[list[Variable]]
-
 
 class Result(Record):
-    """`out = max(start + product, floor)`, where NaN stays NaN. Strides are those of rows.
+    """`out = clamp(start + product)`. Strides are those of rows.
 
     `start` may be `out`, or a bias with a stride of zero.
     """
@@ -28,7 +26,7 @@ class Result(Record):
     out_stride: Int
     start: MaybeIn
     start_stride: Int
-    floor: Float
+    bounds: Bounds
     rows: Int
     columns: Int
 
@@ -43,12 +41,12 @@ class Result(Record):
             self,
             start=Pointer.at(is_first.where(self.start.address, self.out.address), self.out.dtype),
             start_stride=is_first.where(self.start_stride, self.out_stride),
-            floor=(terms.stop == depth).where(self.floor, -math.inf),
+            bounds=self.bounds.only_if(terms.stop == depth),
         )
 
 
-class Tile(NamedTuple):
-    """The numbers of its rows and its first panel, and the terms to be summed."""
+class Place(NamedTuple):
+    """Of a tile: the numbers of its rows and its first panel, and the terms to be summed."""
 
     rows: list[Value]
     panel: Value
@@ -59,16 +57,11 @@ def changed(record: Kind, **changes: object) -> Kind:
     return type(record)(**vars(record) | changes)
 
 
-def zero_sums(k: Builder, like: Value, height: int, panels: int = 1) -> Sums:
-    zero = k.constant(0, like.dtype, like.lanes)
-    return [[k.variable(zero) for _ in range(2 * panels)] for _ in range(height)]
-
-
 def emit_tiles(
     k: Builder,
     result: Result,
     heights: Sequence[int],
-    sum_tile: Callable[[Tile], list[list[Value]]],
+    sum_tile: Callable[[Place], Tile],
     depth: Value,
     longest_sum: Value,
     panels: int = 1,
@@ -97,9 +90,8 @@ def emit_tiles(
                     with k.when((height > shorter) & (height <= each)):
                         rows = [top + row for row in range(shorter + 1)]
                         rows += [top + (height - 1).at_most(row) for row in range(len(rows), each)]
-                        pairs = sum_tile(Tile(rows, column // width * panels, terms))
-                        for number, vector in enumerate(itertools.chain(*pairs)):
-                            (sums + number * lanes).store(vector)
+                        tile = sum_tile(Place(rows, column // width * panels, terms))
+                        tile.store(sums + row * width for row in range(each))
                 _finish_tile(k, result.of_terms(terms, depth), sums, top, column, height, width)
 
 
@@ -109,10 +101,23 @@ def _finish_tile(
     count = result.columns - column
     out = result.out + (top * result.out_stride + column)
     start = result.start + (top * result.start_stride + column)
+
+    def finish(row: Value, first: Operand, lanes: int, mask: Value | None = None) -> None:
+        total = k.variable((sums + (row * width + first)).load(lanes))
+        with k.when(result.start.address != 0):
+            total.value += (start + (row * result.start_stride + first)).load(lanes, mask)
+        (out + (row * result.out_stride + first)).store(result.bounds.clamp(total.value), mask)
+
     for is_whole in k.either(count >= width):
-        mask = None if is_whole else k.first_lanes(count, width)
+        if is_whole or k.target.has("avx512f"):
+            mask = None if is_whole else k.first_lanes(count, width)
+            with k.loop(height) as row:
+                finish(row, 0, width, mask)
+            continue
+        # Elsewhere a masked store takes longer than these few plain ones.
+        fours = count & -4
         with k.loop(height) as row:
-            total = k.variable((sums + row * width).load(width))
-            with k.when(result.start.address != 0):
-                total.value += (start + row * result.start_stride).load(width, mask)
-            (out + row * result.out_stride).store(total.value.at_least(result.floor), mask)
+            with k.loop(0, fours, 4) as first:
+                finish(row, first, 4)
+            with k.loop(fours, count) as first:
+                finish(row, first, 1)

@@ -19,9 +19,11 @@ from dataflow.native.declining import decline, decline_empty, require_constant, 
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
-from dataflow.native.kernels.matmul.multiply import multiply
-from dataflow.native.kernels.matmul.panels import pack, padded, panel_width
+from dataflow.native.kernels.matmul.multiply import emit_packed_product
+from dataflow.native.kernels.matmul.panels import pack, padded
+from dataflow.native.kernels.matmul.tiling import Result
 from dataflow.native.kernels.nn.cells import ADVANCES, FUNCTIONS, CellForm, Lanes, reset_gru
+from dataflow.native.kernels.tiling.finish import UNBOUNDED
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, Array, DType
@@ -119,23 +121,16 @@ def recur(
         columns: Value,
     ) -> None:
         """For this thread's items, whose rows are `stride` apart in `left`."""
-        panel = panel_width(dtype, k.target)
-        k.call(
-            multiply,
-            left=left + first * stride,
-            right=panels,
+        result = Result(
             out=out + first * width,
-            start=start,
-            rows=stop - first,
-            depth=depth,
-            columns=columns,
-            left_stride=stride,
-            right_stride=panel,
-            panel_stride=depth * panel,
             out_stride=width,
+            start=start,
             start_stride=0,
-            dtype=dtype,
+            bounds=UNBOUNDED,
+            rows=stop - first,
+            columns=columns,
         )
+        emit_packed_product(k, left + first * stride, stride, depth, panels, result)
 
     def project(time: Value) -> None:
         x, stride = projection.x + time * projection.time_stride, projection.item_stride

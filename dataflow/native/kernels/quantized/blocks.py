@@ -11,30 +11,31 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import Code, In, Int, Out, Record, Words
+from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.parameters import Code, In, Int, Out, Record
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.jit.running import run_now
-from dataflow.native.kernels.quantized.finishing import (
+from dataflow.native.kernels.quantized.images import Images, in_place, padded_copy, shift_between
+from dataflow.native.kernels.quantized.methods import GROUP, Method
+from dataflow.native.kernels.quantized.panels import EXCESS, HEADER, TOTAL, Panels
+from dataflow.native.kernels.quantized.tiles import (
     MOST_ROWS,
     ROW_EXCESS,
     ROW_SUM,
     ROW_TERMS,
     ROW_ZERO_POINT,
-    Block,
     Corrections,
-    emit_finish,
-    plan_finish,
+    Rows,
+    multiply_tiles,
+    sum_rows,
 )
-from dataflow.native.kernels.quantized.images import Images, in_place, padded_copy, shift_between
-from dataflow.native.kernels.quantized.methods import GROUP, Method
-from dataflow.native.kernels.quantized.panels import EXCESS, HEADER, TOTAL, Panels
-from dataflow.native.kernels.quantized.tiles import Rows, multiply_tiles, sum_rows, words_of
 from dataflow.native.kernels.tensor.bits import Elements, seen_as
+from dataflow.native.kernels.tiling.epilogues import Region, Remainder, plan_integer_epilogue
+from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT32, INT64, UINT8, Array
 from tensor_map.entries import Entry
@@ -93,6 +94,7 @@ class Matrices(Record):
     codes_step: Int
     row_step: Int
     column_step: Int
+    has_zero_points: Int
 
 
 def packed_constant(
@@ -124,10 +126,7 @@ def block_calls(
     """`out` has a row for each window, and its last axis has the columns of all groups."""
     panels, (down, across), target = right.panels, images.slides, host()
     method, dtype = panels.method, panels.method.left_dtype
-    corrections = Corrections(
-        right.has_zero_points, method is Method.PAIRED, images.zero_point.size > 1
-    )
-    needs_row_sums = corrections.right_zero_points or corrections.excess
+    needs_row_sums = right.has_zero_points or method is Method.PAIRED
     is_ready = images.codes.dtype == dtype and not (images.is_planar or images.is_padded)
     if is_ready and not needs_row_sums and right.is_constant and panels.run % GROUP == 0:
         stored = in_place(images)
@@ -158,16 +157,17 @@ def block_calls(
         codes_step=panels.run * dtype.itemsize if right.is_grouped else 0,
         row_step=0 if right.is_grouped else rows,
         column_step=panels.columns if right.is_grouped else 0,
+        has_zero_points=int(right.has_zero_points),
     )
     zero_points = ZeroPoints(
         bytes=seen_as(images.zero_point, UINT8),
-        step=int(corrections.zero_point_by_row),
+        step=int(images.zero_point.size > 1),
         flip=shift_between(images.codes.dtype, UINT8),
         middle=128 if dtype == INT8 else 0,
     )
     width = method.panel_width(target)
     unit = math.gcd(panels.columns, width) if right.is_constant else 1
-    finish = plan_finish(context, out, epilogue, corrections, unit)
+    planned = plan_integer_epilogue(context, epilogue, out, unit)
     narrow = multiply_tiles.compiled(method=method, vectors=panels.last_vectors)
     wide = narrow
     if not right.is_constant or panels.columns > width:
@@ -187,13 +187,12 @@ def block_calls(
         multiply_last=narrow,
         summing=sum_rows.compiled(method=method) if needs_row_sums else narrow,
         needs_row_sums=int(needs_row_sums),
-        finish=finish.code,
-        places=finish.places,
+        remainder=planned.remainder,
         method=method,
         # Reading the panels from memory costs as much as multiplying a few more rows.
-        work=panels.matrices * panels.columns * ((rows + 8) * depth // 2 + rows * finish.work),
+        work=panels.matrices * panels.columns * ((rows + 8) * depth // 2) + planned.work,
     )
-    return [*stored.calls, call, *finish.calls]
+    return [*stored.calls, call, *planned.calls]
 
 
 @kernel
@@ -210,15 +209,14 @@ def multiply_blocks(
     multiply_last: Code,
     summing: Code,
     needs_row_sums: Int,
-    finish: Code,
-    places: Words,
+    remainder: Remainder,
     *,
     method: Method,
 ) -> None:
-    """Gives `finish` the sums of (window - its zero point) @ (matrix - its zero points).
+    """Gives `remainder` the sums of (window - its zero point) @ (matrix - its zero points).
 
     Each thread has its own part of `tables` and `blocks`. The codes are variants of
-    `multiply_tiles`, `sum_rows` and `finish_block`.
+    `multiply_tiles` and `sum_rows`.
     """
     width, tile_rows = method.panel_width(k.target), method.tile_rows(k.target)
     starts, sums = tables + k.part * table_words, blocks + k.part * block_words
@@ -229,6 +227,11 @@ def multiply_blocks(
         offsets[down * windows.taps_across + across] = offset
     panel_words = (runs * ceiling_divide(windows.run, GROUP) + HEADER) * width
     shared_zero = (zero_points.step == 0).where(_zero_point(zero_points, k.constant(0)), 0)
+    corrections = Corrections(
+        row_terms=row_terms,
+        first=(matrices.has_zero_points != 0).where(ROW_SUM, ROW_ZERO_POINT),
+        stop=ROW_ZERO_POINT + zero_points.step,
+    )
 
     by_rows = (windows.rows > matrices.columns) | (matrices.columns < k.parts * width)
     own_rows, own_columns = k.share_matrix(
@@ -239,12 +242,11 @@ def multiply_blocks(
     with k.loop(matrices.count) as matrix, k.loop(*own_rows, height) as top:
         count, first_row = (own_rows.stop - top).at_most(height), matrix * matrices.row_step + top
         _find_starts(k, windows, matrix * matrices.codes_step, first_row, count, starts)
-        rows = words_of(
-            Rows(starts=starts, count=count, offsets=offsets, runs=runs, run=windows.run)
-        )
+        rows = Rows(starts=starts, count=count, offsets=offsets, runs=runs, run=windows.run)
         with k.when(needs_row_sums != 0):
-            lines = [row_terms + line * MOST_ROWS for line in (ROW_SUM, ROW_EXCESS)]
-            k.call_address(summing, k.as_words([*rows, *lines]), 0, 1)
+            row_sums, excesses = (row_terms + line * MOST_ROWS for line in (ROW_SUM, ROW_EXCESS))
+            words = words_for(k, sum_rows, rows=rows, sums=row_sums, excesses=excesses)
+            k.call_address(summing, words, 0, 1)
         with k.loop(count * zero_points.step) as row:
             row_terms[row + ROW_ZERO_POINT * MOST_ROWS] = _zero_point(zero_points, first_row + row)
         panels = matrices.panels + matrix * matrices.panels_step
@@ -256,19 +258,20 @@ def multiply_blocks(
             goes_on = (following < own_columns.stop) | (top + height >= own_rows.stop)
             upcoming = panels + goes_on.where(following, own_columns.first) // width * panel_words
             code = (following < matrices.columns).where(multiply, multiply_last)
-            words = k.as_words([*rows, panel + HEADER * width, initial, sums, upcoming])
-            k.call_address(code, words, 0, 1)
-            block = Block(
+            words = words_for(
+                k,
+                multiply_tiles,
+                rows=rows,
+                corrections=corrections,
+                panel=panel,
+                initial=initial,
                 sums=sums,
-                width=width,
-                first_row=first_row,
-                rows=count,
-                first_column=matrix * matrices.column_step + column,
-                columns=(matrices.columns - column).at_most(width),
-                header=panel,
-                row_terms=row_terms,
+                upcoming=upcoming.address,
             )
-            emit_finish(k, finish, block, places)
+            k.call_address(code, words, 0, 1)
+            first = matrix * matrices.column_step + column
+            columns = Span(first, first + (matrices.columns - column).at_most(width))
+            remainder.apply(k, Region.of_rows(first_row, count, columns), sums, width)
 
 
 def _zero_point(zero_points: ZeroPoints, row: Value) -> Value:

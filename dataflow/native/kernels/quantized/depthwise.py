@@ -10,15 +10,14 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.byte_products import add_byte_dot, add_signed_byte_dot, dot_halves
-from dataflow.native.codegen.parameters import Code, In, Int, Out, Record, Words
+from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.byte_products import dot_halves
+from dataflow.native.codegen.parameters import In, Int, Out, Record
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.quantized.finishing import Block, Corrections, emit_finish, plan_finish
 from dataflow.native.kernels.quantized.images import (
     Images,
     Stored,
@@ -29,6 +28,8 @@ from dataflow.native.kernels.quantized.images import (
 )
 from dataflow.native.kernels.quantized.methods import GROUP, Method, dot_method
 from dataflow.native.kernels.tensor.bits import seen_as
+from dataflow.native.kernels.tiling.epilogues import Region, Remainder, plan_integer_epilogue
+from dataflow.native.kernels.tiling.tile import Tile
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from tensor_map.entries import Entry
@@ -88,7 +89,7 @@ def depthwise_calls(
     across, channels = images.across, int(images.channels)
     dtype = UINT8 if filters.method is None else filters.method.left_dtype
     stored = padded_copy(context, images, dtype, slack=_PIXELS * across.stride * channels)
-    finish = plan_finish(context, out, epilogue, Corrections(), channels)
+    planned = plan_integer_epilogue(context, epilogue, out, channels)
     block_width = round_up(channels, host().lanes(INT32))
     block_pixels = _PIXELS * max(_BLOCK_SUMS // (_PIXELS * block_width), 1)
     call = convolve_channels(
@@ -98,17 +99,16 @@ def depthwise_calls(
         filters=filters.words,
         blocks=context.scratch((context.threads, block_pixels, block_width), INT32),
         block_pixels=block_pixels,
-        finish=finish.code,
-        places=finish.places,
+        remainder=planned.remainder,
         dtype=dtype,
         method=filters.method,
         stacked=filters.stacked,
         taps=across.taps,
         stride=across.stride,
         dilation=across.dilation,
-        work=out.size * (across.taps * images.down.taps + finish.work),
+        work=out.size * across.taps * images.down.taps + planned.work,
     )
-    return [*stored.calls, call, *finish.calls]
+    return [*stored.calls, call, *planned.calls]
 
 
 def _slides(images: Images, stored: Stored) -> Slides:
@@ -139,8 +139,7 @@ def convolve_channels(
     filters: Annotated[In, INT32],
     blocks: Annotated[Out, INT32],
     block_pixels: Int,
-    finish: Code,
-    places: Words,
+    remainder: Remainder,
     *,
     dtype: DType,
     method: Method | None,
@@ -149,7 +148,7 @@ def convolve_channels(
     stride: int,
     dilation: int,
 ) -> None:
-    """Gives `finish` each channel's sums. `taps`, `stride` and `dilation` are those across.
+    """Gives `remainder` each channel's sums. `taps`, `stride` and `dilation` are those across.
 
     It reads whole vectors of channels and whole tiles of pixels, past the end of a row.
     """
@@ -158,16 +157,13 @@ def convolve_channels(
     sums = blocks + k.part * block_pixels * block_width
     zero = (zero_point[0] ^ flip.astype(UINT8)).astype(dtype).astype(INT32)
 
-    def add_products(total: Value, stack: Value, weights: Value) -> Value:
+    def add_products(stack: Value, weights: Value, total: Value) -> Value:
         if method is None:
             return total + dot_halves(k.target, stack, weights.view(INT16))
-        if method is Method.SIGNED_DOT:
-            return add_signed_byte_dot(total, stack, weights)
-        return add_byte_dot(k.target, total, stack, weights)
+        return method.add_products(k.target, [stack], weights, total)
 
-    def tile(corner: Pointer, words: Pointer, to: Pointer) -> None:
-        first = -(words.load(lanes) * zero)
-        totals = [k.variable(first) for _ in range(_PIXELS)]
+    def emit_tile(corner: Pointer, words: Pointer, to: Pointer) -> None:
+        tile = Tile(k, _PIXELS, [-(words.load(lanes) * zero)], add_products)
         with k.loop(stacks) as which:
             # A row past the window's last has no weight, so the last stands in for it.
             downs = [
@@ -185,9 +181,8 @@ def convolve_channels(
                 stack = interleaved(lines, GROUP if method else 2)
                 stack = stack if method else stack.astype(INT16)
                 for pixel, tap in uses[column]:
-                    totals[pixel].value = add_products(totals[pixel].value, stack, weights[tap])
-        for pixel, total in enumerate(totals):
-            (to + block_width * pixel).store(total.value)
+                    tile.add_to_row(pixel, stack, [weights[tap]])
+        tile.store(to + block_width * pixel for pixel in range(_PIXELS))
 
     with k.loop(*k.share(slides.images * slides.height)) as line:
         start = _start_of_line(slides, line)
@@ -196,18 +191,11 @@ def convolve_channels(
             with k.loop(0, count, _PIXELS) as pixel, k.loop(0, channels, lanes) as channel:
                 corner = start + ((left + pixel) * stride * channels + channel)
                 words = filters + channel * (stacks * taps + 1)
-                tile(corner, words, sums + (pixel * block_width + channel))
-            block = Block(
-                sums=sums,
-                width=block_width,
-                first_row=line * slides.width + left,
-                rows=count,
-                first_column=0,
-                columns=channels,
-                header=None,
-                row_terms=None,
+                emit_tile(corner, words, sums + (pixel * block_width + channel))
+            region = Region.of_rows(
+                line * slides.width + left, count, Span(k.constant(0), channels)
             )
-            emit_finish(k, finish, block, places)
+            remainder.apply(k, region, sums, block_width)
 
 
 def maxima_calls(context: LoweringContext, images: Images, out: Entry) -> list[Call]:

@@ -7,9 +7,19 @@ signed, the left ones are stored as the method wants them, and the zero points m
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 
-from dataflow.native.codegen.byte_products import has_byte_dot, has_byte_pairs, has_signed_byte_dot
+from dataflow.native.codegen.byte_products import (
+    add_byte_dot,
+    add_signed_byte_dot,
+    dot_halves,
+    has_byte_dot,
+    has_byte_pairs,
+    has_signed_byte_dot,
+    split_bytes,
+)
 from dataflow.native.codegen.target import Target
+from dataflow.native.codegen.values import Value
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from tensor_map.weights import WeightStore
 
@@ -35,6 +45,17 @@ class Method(enum.Enum):
     @property
     def left_dtype(self) -> DType:
         return {Method.SIGNED_DOT: INT8, Method.PAIRED: INT16}.get(self, UINT8)
+
+    def add_products(
+        self, target: Target, left: Sequence[Value], right: Value, total: Value
+    ) -> Value:
+        """A tile's arithmetic. `left` has the words of a group: two for `PAIRED`, else one."""
+        if self is Method.SIGNED_DOT:
+            return add_signed_byte_dot(total, left[0], right)
+        if self is not Method.PAIRED:
+            return add_byte_dot(target, total, left[0], right)
+        even, odd = split_bytes(right, signed=True)
+        return total + dot_halves(target, left[0].view(INT16) + odd, left[1].view(INT16) + even)
 
     def tile_rows(self, target: Target) -> int:
         needs_spare_registers = self in (Method.SEVEN_BIT, Method.PAIRED)

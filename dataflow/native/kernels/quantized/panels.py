@@ -22,7 +22,7 @@ from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8
 
 #: The header's lines. A column's total is the sum of its codes, each less the zero point.
-TOTAL, ZERO_POINT, EXCESS, HEADER = 0, 1, 2, 3
+ZERO_POINT, TOTAL, EXCESS, HEADER = 0, 1, 2, 3
 
 
 class Panels(NamedTuple):

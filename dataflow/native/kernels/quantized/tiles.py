@@ -1,4 +1,4 @@
-"""The register tiles of a product of bytes, and the sums along its left rows.
+"""Covers a block of a product of bytes with tiles, and sums along its left rows.
 
 A left row need not be contiguous, so that it can be a convolution's window. It is made of runs,
 which lie at the same offsets from the start of every row. A run's last group is read whole.
@@ -6,23 +6,33 @@ which lie at the same offsets from the start of every row. A run's last group is
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.byte_products import (
-    add_byte_dot,
-    add_signed_byte_dot,
-    dot_halves,
-    split_bytes,
-)
+from dataflow.native.codegen.byte_products import dot_halves
 from dataflow.native.codegen.parameters import In, Int, Out, Record
-from dataflow.native.codegen.target import CACHE_LINE, Target
+from dataflow.native.codegen.target import CACHE_LINE
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.methods import GROUP, Method
+from dataflow.native.kernels.quantized.panels import HEADER
+from dataflow.native.kernels.tiling.tile import Tile, elements_at, load_vectors
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT16, INT32, INT64, UINT8
+
+MOST_ROWS = 60  # of a block, whose sums then take at most half of the nearest cache
+#: The lines of a block's `row_terms`. The first two multiply those lines of a panel's header.
+ROW_SUM, ROW_ZERO_POINT, ROW_EXCESS, ROW_TERMS = 0, 1, 2, 3
+
+
+class Corrections(Record):
+    """Which lines of `row_terms` the zero points call for, each `MOST_ROWS` long."""
+
+    row_terms: Annotated[In, INT32]
+    first: Int
+    stop: Int
 
 
 class Rows(Record):
@@ -38,16 +48,12 @@ class Rows(Record):
     run: Int
 
 
-def words_of(rows: Rows) -> list[Value | Pointer]:
-    """For a call through `Code`."""
-    return [rows.starts, rows.count, rows.offsets, rows.runs, rows.run]
-
-
 @kernel
 def multiply_tiles(
     k: Builder,
     rows: Rows,
-    lines: Annotated[In, INT32],
+    corrections: Corrections,
+    panel: Annotated[In, INT32],
     initial: Annotated[In, INT32],
     sums: Annotated[Out, INT32],
     upcoming: Int,
@@ -55,7 +61,7 @@ def multiply_tiles(
     method: Method,
     vectors: int,
 ) -> None:
-    """sums[row, :] = initial + the row times a panel's `lines`, wrapping at 32 bits.
+    """sums[row, :] = initial + the row times the panel - its corrections, wrapping at 32 bits.
 
     `sums` has the method's panel width, and room for whole tiles. The tiles fetch the next panel,
     at the address `upcoming`, into the cache.
@@ -66,10 +72,13 @@ def multiply_tiles(
     run_bytes = ceiling_divide(rows.run, GROUP) * group_bytes
     ahead, share = k.variable(upcoming), line_bytes // ceiling_divide(rows.count, tallest)
 
-    def tile(first: Value, height: int) -> None:
+    def group_at(place: Pointer) -> list[Value]:
+        return [place.view(INT32)[word].splat(lanes) for word in range(group_bytes // 4)]
+
+    def emit_tile(first: Value, height: int) -> None:
         starts = [Pointer.at(rows.starts[first + row], UINT8) for row in range(height)]
-        firsts = [(initial + vector * lanes).load(lanes) for vector in range(vectors)]
-        totals = [[k.variable(one) for one in firsts] for _ in starts]
+        firsts = load_vectors(initial, vectors, lanes)
+        tile = Tile(k, height, firsts, partial(method.add_products, target))
         fetches = ceiling_divide(line_bytes, CACHE_LINE * (2 if height == tallest else 1))
         step, line = ceiling_divide(share, fetches).at_most(CACHE_LINE), k.variable(0)
         with k.loop(rows.runs) as which:
@@ -78,34 +87,28 @@ def multiply_tiles(
                 for fetch in range(fetches):
                     Pointer.at(ahead.value + step * fetch, UINT8).prefetch(2)
                 ahead.value += step * fetches
-                rights = [(lines + line.value + j * lanes).load(lanes) for j in range(vectors)]
+                rights = load_vectors(panel + HEADER * width + line.value, vectors, lanes)
                 line.value += vectors * lanes
-                for start, row_totals in zip(starts, totals, strict=True):
-                    group = (start + place).view(INT32)
-                    left = [group[word].splat(lanes) for word in range(group_bytes // 4)]
-                    for total, right in zip(row_totals, rights, strict=True):
-                        total.value = _add_products(target, method, total.value, left, right)
-        for row, row_totals in enumerate(totals):
-            for vector, total in enumerate(row_totals):
-                (sums + first * width + (row * width + vector * lanes)).store(total.value)
+                tile.add((group_at(start + place) for start in starts), rights)
+        terms = [corrections.row_terms + (first + row) for row in range(height)]
+        if method is Method.PAIRED:
+            excesses = elements_at(terms, ROW_EXCESS * MOST_ROWS)
+            tile.add(excesses, [None] * vectors, lambda excess, _, total: total - excess)
+        with k.loop(corrections.first, corrections.stop) as number:
+            header = load_vectors(panel + number * width, vectors, lanes)
+            tile.add(elements_at(terms, number * MOST_ROWS), header, _subtract_product)
+        tile.store(sums + first * width + row * width for row in range(height))
 
     # A shorter tile takes the last rows if they fit in it.
     done = k.variable(0)
     for height, shorter in ((tallest, tallest - 2), (tallest - 2, 1), (1, 0)):
         with k.while_(lambda shorter=shorter: rows.count - done.value > shorter):  # type: ignore[misc]
-            tile(done.value, height)
+            emit_tile(done.value, height)
             done.value += height
 
 
-def _add_products(
-    target: Target, method: Method, total: Value, left: list[Value], right: Value
-) -> Value:
-    if method is Method.SIGNED_DOT:
-        return add_signed_byte_dot(total, left[0], right)
-    if method is not Method.PAIRED:
-        return add_byte_dot(target, total, left[0], right)
-    even, odd = split_bytes(right, signed=True)
-    return total + dot_halves(target, left[0].view(INT16) + odd, left[1].view(INT16) + even)
+def _subtract_product(left: Value, right: Value, total: Value) -> Value:
+    return total - left * right
 
 
 @kernel
@@ -131,7 +134,7 @@ def sum_rows(
 
         def include(counted: Value, multiplied: Value) -> None:
             if method is not Method.PAIRED:
-                total.value = _add_products(target, method, total.value, [counted], ones)
+                total.value = method.add_products(target, [counted], ones, total.value)
                 return
             total.value += dot_halves(target, counted, ones)
             partners = (multiplied.view(INT64) << 32).view(INT16)  # of each group's last two codes

@@ -8,8 +8,8 @@ from tensor_map.dtypes import FLOAT32
 
 def test_the_product_uses_vector_multiply_adds_on_aarch64():
     def write(k):
-        variant = {"dtype": FLOAT32, "blocks": None}
-        arguments = multiply_tiles.signature.receive(k, variant, [FLOAT32])
+        variant = {"dtype": FLOAT32, "stored": FLOAT32, "blocks": None}
+        arguments = multiply_tiles.signature.receive(k, variant, ())
         multiply_tiles.generate(k, **arguments, **variant)
 
     assert "fmla" in compiler.assembly(write, AARCH64)

@@ -5,7 +5,7 @@ import pytest
 
 import dataflow
 from dataflow.native.codegen.target import host
-from dataflow.native.kernels.matmul import wide_tiles
+from dataflow.native.kernels.matmul import depth_blocks
 from dataflow.native.kernels.matmul.panels import panel_width
 from tensor_map.dtypes import FLOAT32
 from tests.support import assert_same, check_sizes, model, node, normal
@@ -15,7 +15,7 @@ from tests.support import assert_same, check_sizes, model, node, normal
 def many_registers(monkeypatch):
     """Wide tiles are used, whatever this processor has."""
     target = dataclasses.replace(host(), registers=32)
-    monkeypatch.setattr(wide_tiles, "host", lambda: target)
+    monkeypatch.setattr(depth_blocks, "host", lambda: target)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def many_registers(monkeypatch):
     [(9, 256, 64, True), (8, 256, 64, False), (99, 16, 64, False), (99, 1 << 16, 3, False)],
 )
 def test_only_large_products_compile_them(rows, depth, columns, is_wide):
-    assert (wide_tiles.wide_tiles_for(rows, depth, columns, FLOAT32) is not None) == is_wide
+    assert (depth_blocks.wide_tiles_for(rows, depth, columns, FLOAT32) is not None) == is_wide
 
 
 @pytest.mark.parametrize("stored", ["float32", "float64", "float16"])

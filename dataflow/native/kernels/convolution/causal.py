@@ -10,6 +10,7 @@ from dataflow.native.codegen.parameters import In, Int, MaybeOut, Out
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from nodes.microsoft.causal_convolution import CausalConvolution
 from tensor_map.dtypes import DType
@@ -86,8 +87,9 @@ def lower_causal_convolution(
 ) -> Lowered:
     (batch, channels, length), taps = x.shape, int(weight.shape[2])
     history = (taps - 1) * node.dilation
-    if x.dtype not in FLOATS or history > _LONGEST_REACH:
-        return None
+    require_dtype(x, FLOATS)
+    if history > _LONGEST_REACH:
+        decline(f"it reaches back more than {_LONGEST_REACH} positions")
     zeros = context.constant(np.zeros(history + 1, x.dtype))
     return convolve_causally(
         x=x,

@@ -10,6 +10,7 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.geometry import Way
@@ -93,8 +94,7 @@ def folding_calls(
 ) -> Lowered:
     """A product gives every tap of every window, and those are then summed."""
     value, groups = weights.value, node.group
-    if x.dtype not in FLOATS or value is None or not x.size:
-        return None
+    assert value is not None
     grouped = value.reshape(groups, len(value) // groups, -1)
     filters = context.weights.derived(
         value, ("transposed", groups), lambda: freeze(grouped.swapaxes(1, 2).copy())
@@ -105,7 +105,7 @@ def folding_calls(
     product = make("MatMul", ["filters", "pixels"], ["columns"])
     calls = context.lower(product, [Entry(TensorSpec.of(filters)), pixels], [columns])
     slides = node.slides_on_output(x.shape[2:], weights.shape[2:], context.out.shape[2:])
-    return calls and [*calls, _fold(columns, slides, bias, context.out)]
+    return [*calls, _fold(columns, slides, bias, context.out)]
 
 
 @lowers(Col2Im)
@@ -113,6 +113,7 @@ def lower_col2im(
     node: Col2Im, context: LoweringContext, x: Entry, image: Entry, block: Entry
 ) -> Lowered:
     taps = block.tensor.integers()
-    if x.dtype not in FLOATS or taps is None:
-        return None
+    require_dtype(x, FLOATS)
+    if taps is None:
+        decline("its block_shape is not known before the run")
     return _fold(x, node.slides(context.out.shape[2:], taps), None, context.out)

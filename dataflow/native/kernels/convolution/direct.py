@@ -13,6 +13,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import MaybeIn, Out
 from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
+from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
@@ -79,7 +80,7 @@ def convolve(
         remainder.apply(k, region)
 
 
-def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
+def direct_call(context: LoweringContext, layer: Layer) -> Call:
     kept = tuple(map(_useful_taps, layer.volume.slides))
     slices, rows, columns = (
         slide._replace(taps=len(taps), before=slide.before - taps.start * slide.dilation)
@@ -88,8 +89,6 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     volume, groups = Volume(slices, rows, columns, layer.volume.varies), layer.groups
     filters, channels = layer.weights.shape[:2]
     bands = _bands(volume, channels * groups, filters, layer.weights.size)
-    if bands.is_too_large:
-        return None
     depth = math.prod(volume.taps) * channels
     tiling = Tiling(filters // groups, layer.out.dtype, depth, channels)
 
@@ -109,7 +108,7 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call | None:
     return _call(context, layer, bands, tiling, arguments, work)
 
 
-def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
+def transposed_call(context: LoweringContext, layer: Layer) -> Call:
     """The volume's slides are those of the convolution that this one runs backwards."""
     (_, rows, columns, varies), groups = layer.volume, layer.groups
     filters, channels = layer.weights.shape[0] * groups, layer.weights.shape[1] // groups
@@ -117,8 +116,6 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call | None:
     volume = Volume(layer.volume.slices, forward_rows, forward_columns, varies)
     outputs = filters * rows.stride * columns.stride
     bands = _bands(volume, channels * groups, outputs, layer.weights.size)
-    if bands.is_too_large:
-        return None
     deepest = forward_rows.taps * forward_columns.taps * channels
     tiling = Tiling(filters // groups, layer.out.dtype, deepest, channels)
     phases = [(down, along) for down in row_phases for along in column_phases]
@@ -181,7 +178,10 @@ def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
     are_weights_far = weights * FLOAT32.itemsize > host().near_bytes // 2
     pixels = max(in_first_cache // 8 * 8, 192 if are_weights_far else 96)
     columns = min(max(_BLOCK_LINE // channels // 8 * 8, _FEWEST_COLUMNS), _MOST_COLUMNS)
-    return Bands(volume, channels, pixels, columns)
+    bands = Bands(volume, channels, pixels, columns)
+    if bands.is_too_large:
+        decline("its windows reach too far for the kernel's 32-bit offsets")
+    return bands
 
 
 def _terms(

@@ -9,6 +9,7 @@ import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import Source
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
@@ -37,12 +38,13 @@ def lower_planar(
     node: Conv | ConvTranspose | Pool, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
     """By the definition alone, since only a pass may trade accuracy for speed."""
-    if not _has_kernels(node, x, *others) or context.outputs[0] is None or any(context.outputs[1:]):
-        return None
+    _require_kernels(node, x, *others)
+    if context.outputs[0] is None or any(context.outputs[1:]):
+        decline("its kernel makes no indices", "Export the pool without its second output.")
     out = context.out
     last, is_same = _twin(context, out)
     calls = _calls(node, context, x, others, last, PlannedEpilogue(), is_planar=True)
-    if calls is not None and not is_same:
+    if not is_same:
         images, filters, *sizes = out.shape
         calls.append(transposition_call(last, out, images, math.prod(sizes), filters))
     return calls
@@ -52,19 +54,20 @@ def lower_planar(
 def lower_conv_transpose(
     node: ConvTranspose, context: LoweringContext, x: Entry, *others: Entry
 ) -> Lowered:
-    return lower_planar(node, context, x, *others) or folding_calls(node, context, x, *others)
+    _require_operands(x, *others)
+    lower = lower_planar if suits_channels_last(node, x.tensor) else folding_calls
+    return lower(node, context, x, *others)
 
 
 @lowers(ChannelsLast)
 def lower_channels_last(
     node: ChannelsLast, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
-    if not _has_kernels(node.planar, x, *others):
-        return None
+    _require_kernels(node.planar, x, *others)
     out, is_planar = context.out, node.reads_planes
     epilogue = plan_epilogue(context.take_epilogue(), out)
     calls = _calls(node.planar, context, x, others, out, epilogue, is_planar, may_transform=True)
-    return calls and [*calls, *epilogue.calls]
+    return [*calls, *epilogue.calls]
 
 
 @lowers(ConvOfParts)
@@ -82,24 +85,29 @@ def lower_parts(node: ConvOfParts, context: LoweringContext, *inputs: Entry) -> 
     layer = _layer(x, False, volume, weights, 1, next(iter(biases), None), out, epilogue)
     layer = layer._replace(sources=sources)
     call = _conv_call(context, layer, conv.is_pointwise(weights.shape), may_transform=True)
-    return None if call is None else [call, *epilogue.calls]
+    return [call, *epilogue.calls]
 
 
 @lowers(GlobalAveragePool, GlobalMaxPool)
 def lower_global(
     node: GlobalAveragePool | GlobalMaxPool, context: LoweringContext, x: Entry
 ) -> Lowered:
-    if x.dtype not in FLOATS:
-        return None
+    require_dtype(x, FLOATS)
     op_type = "ReduceMax" if isinstance(node, GlobalMaxPool) else "ReduceMean"
     return reduction_call(op_type, x, range(2, x.rank), context.out)
 
 
-def _has_kernels(
-    node: Conv | ConvTranspose | Pool, x: Entry, weights: Entry | None = None, *_: Entry | None
-) -> bool:
-    is_constant = weights is None or weights.value is not None
-    return suits_channels_last(node, x.tensor) and x.size > 0 and is_constant
+def _require_operands(x: Entry, weights: Entry | None = None, *_: Entry | None) -> None:
+    require_dtype(x, FLOATS)
+    require_constant("each weight", weights)
+    if not x.size:
+        decline_empty()
+
+
+def _require_kernels(node: Conv | ConvTranspose | Pool, x: Entry, *others: Entry | None) -> None:
+    _require_operands(x, *others)
+    if not suits_channels_last(node, x.tensor):
+        decline("its kernel takes three spatial axes at most")
 
 
 def _calls(
@@ -111,7 +119,7 @@ def _calls(
     epilogue: PlannedEpilogue,
     is_planar: bool,
     may_transform: bool = False,
-) -> list[Call] | None:
+) -> list[Call]:
     """`out` has its channels last. Winograd's method is tried if it `may_transform`."""
     filters, bias = (*others, None, None)[:2]
     weights = None if filters is None else filters.value
@@ -135,12 +143,12 @@ def _calls(
         volume = Volume.of(node.slides(sizes, weights.shape[2:]), varies)
         layer = _layer(x, is_planar, volume, weights, node.group, bias, out, epilogue)
         call = _conv_call(context, layer, node.is_pointwise(weights.shape), may_transform)
-    return None if call is None else [*calls, call]
+    return [*calls, call]
 
 
 def _conv_call(
     context: LoweringContext, layer: Layer, is_pointwise: bool, may_transform: bool
-) -> Call | None:
+) -> Call:
     if is_pointwise:
         layer = _as_one_column(layer)
     call = winograd_call(context, layer) if may_transform else None

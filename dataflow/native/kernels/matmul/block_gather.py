@@ -9,6 +9,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_dtype, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.microsoft.block_gather import GatherBlockQuantized
@@ -74,8 +75,11 @@ def lower_block_gather(
 ) -> Lowered:
     width = context.out.shape[-1] if data.rank == 2 else 1
     takes_rows = (node.gather_axis % 2, node.quantize_axis % 2) == (0, 1)
-    if not takes_rows or width % SMALLEST_BLOCK or scales.dtype != FLOAT32 or is_float(data.dtype):
-        return None
+    require_dtype(scales, [FLOAT32])
+    if is_float(data.dtype):
+        decline_dtype(data.dtype, UINT8)
+    if not takes_rows or width % SMALLEST_BLOCK:
+        decline(f"its kernel takes only the rows of a matrix, in multiples of {SMALLEST_BLOCK}")
     count = math.prod(indices.shape)
     return gather_blocks(
         table=seen_as(data, UINT8),

@@ -6,6 +6,7 @@ import math
 
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import Weights
 from dataflow.native.kernels.matmul.blocks import Blocks, pack_blocks
@@ -31,12 +32,15 @@ def lower_codes(
     groups: Entry | None = None,
     bias: Entry | None = None,
 ) -> Lowered:
+    require_dtype(a, [FLOAT32])
+    require_constant("each weight, scale and zero point", b, scales, zero_points)
     codes, factors = b.value, scales.value
     zeros = None if zero_points is None else zero_points.value
-    if a.dtype != FLOAT32 or codes is None or factors is None or not codes.size:
-        return None
-    if groups is not None or (zero_points is not None and zeros is None):
-        return None
+    assert codes is not None and factors is not None
+    if not codes.size:
+        decline_empty()
+    if groups is not None:
+        decline("its kernel does not take g_idx", "Quantise the model without reordering.")
 
     def pack() -> tuple[Array, Blocks]:
         by_block = None if zeros is None else node.zeros_by_block(zeros)
@@ -76,11 +80,12 @@ def lower_levels(
 ) -> Lowered:
     # The model's blocks run on from row to row, and these smaller ones end with each.
     wanted = Blocks(4, math.gcd(node.K, node.block_size), levels=node.levels)
+    require_dtype(a, [FLOAT32])
+    require_constant("each weight and scale", b, absmax)
     codes, scales = b.value, absmax.value
-    if a.dtype != FLOAT32 or codes is None or scales is None:
-        return None
+    assert codes is not None and scales is not None
     if not node.transB or not wanted.code_words:
-        return None
+        decline("its kernel needs transB, and a depth that is a multiple of 8")
 
     def pack() -> tuple[Array, Blocks]:
         count = node.N * node.K // wanted.size

@@ -9,6 +9,7 @@ import numpy as np
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline_empty, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
@@ -106,15 +107,15 @@ def _packed(
     return [repeated(call, axes, "source", "panels")], Weights(panels, depth, columns)
 
 
-def _suits(a: Entry) -> bool:
-    """Only a constant can be empty here, and then the product has no depth."""
-    return a.dtype in FLOATS and (a.value is None or a.value.size > 0)
+def _require_floats(a: Entry) -> None:
+    require_dtype(a, FLOATS)
+    if a.value is not None and not a.value.size:  # only a constant can be empty here
+        decline_empty()
 
 
 @lowers(MatMul)
 def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> Lowered:
-    if not _suits(a):
-        return None
+    _require_floats(a)
     return product_calls(context, a, b, False, None, context.take_epilogue())
 
 
@@ -134,8 +135,7 @@ def lower_narrow_product(
 def lower_gemm(
     node: Gemm, context: LoweringContext, a: Entry, b: Entry, c: Entry | None = None
 ) -> Lowered:
-    if not _suits(a):
-        return None
+    _require_floats(a)
     calls = []
     if node.transA and a.rank > 1:
         *outer, down, across = strides_of(a.shape)

@@ -10,6 +10,7 @@ import numpy as np
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.quantized.blocks import block_calls, packed_constant
 from dataflow.native.kernels.quantized.depthwise import (
@@ -62,8 +63,8 @@ def lower_conv_integer(node: ConvInteger, context: LoweringContext, *inputs: Ent
 @lowers(QLinearConv)
 def lower_qlinear_conv(node: QLinearConv, context: LoweringContext, *inputs: Entry) -> Lowered:
     x, x_scale, x_zero, weights, weights_scale, weights_zero, scale, zero, *given = inputs
-    if any(one.dtype != FLOAT32 for one in (x_scale, weights_scale, scale)):
-        return None
+    for factor in (x_scale, weights_scale, scale):
+        require_dtype(factor, [FLOAT32])
     bias = (given and given[0]) or context.constant(np.zeros((), INT32))
     parameters = (bias, x_scale, weights_scale, scale, zero)
     rows = [one.view(TensorSpec(one.dtype, (one.size,))) for one in parameters]
@@ -76,9 +77,7 @@ def _scratch_for_channels_last(context: LoweringContext) -> Entry:
     return context.scratch(channels_last(context.out.shape), context.out.dtype)
 
 
-def _then_planes(context: LoweringContext, last: Entry, calls: list[Call] | None) -> Lowered:
-    if calls is None:
-        return None
+def _then_planes(context: LoweringContext, last: Entry, calls: list[Call]) -> Lowered:
     images, *sizes, channels = last.shape
     return [*calls, transposition_call(last, context.out, images, math.prod(sizes), channels)]
 
@@ -86,6 +85,10 @@ def _then_planes(context: LoweringContext, last: Entry, calls: list[Call] | None
 def _images(
     node: Windowed, x: Entry, zero_point: Entry, window: Sequence[int], is_planar: bool
 ) -> Images:
+    if x.rank > 4:
+        decline("its kernel takes two spatial axes at most")
+    if not x.size:
+        decline_empty()
     count, *sizes, channels = channels_last(x.shape) if is_planar else x.shape
     down, across = (Slide.pointwise(1), *node.slides(sizes, window))[-2:]
     return Images(x, zero_point, count, down, across, channels, is_planar)
@@ -93,9 +96,7 @@ def _images(
 
 def _maxima(
     node: Windowed, context: LoweringContext, out: Entry, is_planar: bool, x: Entry
-) -> list[Call] | None:
-    if x.rank > 4 or not x.size:
-        return None
+) -> list[Call]:
     least = context.constant(np.array(np.iinfo(x.dtype).min, x.dtype))
     return maxima_calls(context, _images(node, x, least, node.kernel_shape, is_planar), out)
 
@@ -110,12 +111,14 @@ def _convolution(
     weights: Entry | None,
     x_zero: Entry | None = None,
     weights_zero: Entry | None = None,
-) -> list[Call] | None:
+) -> list[Call]:
     """`out` has its channels last."""
     assert weights is not None
     codes, zeros = weights.value, zero_point_or_zero(context, weights_zero, weights).value
-    if codes is None or zeros is None or x.rank > 4 or not x.size or not codes.size:
-        return None
+    require_constant("each weight and its zero point", weights, weights_zero)
+    assert codes is not None and zeros is not None
+    if not codes.size:
+        decline_empty()
     images = _images(node, x, zero_point_or_zero(context, x_zero, x), codes.shape[2:], is_planar)
     filters, depth = codes.shape[:2]
     down, across = images.down.taps, images.across.taps

@@ -14,14 +14,10 @@ from dataflow.native.codegen.quantization import encode
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from nodes.quantized.linear import (
-    DequantizeLinear,
-    DynamicQuantizeLinear,
-    Linear,
-    QuantizeLinear,
-)
+from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear, QuantizeLinear
 from tensor_map.dtypes import FLOAT32, UINT8
 from tensor_map.entries import Entry
 
@@ -33,7 +29,7 @@ def lower_linear(
     node: Linear, context: LoweringContext, x: Entry, scale: Entry, zero_point: Entry | None = None
 ) -> Lowered:
     if not node.is_elementwise(x.tensor, scale.tensor, context.out.tensor):
-        return None
+        decline("its scales are in blocks, or its kernel does not take its types")
     op_type, codes = ("Quantize", context.out) if x.dtype == FLOAT32 else ("Dequantize", x)
     zero_point = zero_point or context.constant(np.zeros((), codes.dtype))
     parameters = [

@@ -10,6 +10,7 @@ from dataflow.native.codegen.dtypes import INTEGERS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_dtype, decline_empty, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.fused.members import formula_after
 from dataflow.native.kernels.quantized.blocks import Right, block_calls, packed_constant
@@ -22,7 +23,7 @@ from dataflow.native.overwriting import overwriting
 from nodes.fused.quantized import ScaledProduct
 from nodes.quantized.products import MatMulInteger, QLinearMatMul
 from nodes.support.windows import Slide
-from tensor_map.dtypes import FLOAT32, INT32
+from tensor_map.dtypes import FLOAT32, INT32, UINT8
 from tensor_map.entries import Entry
 
 # Of the sums, then the scales of a, b and the output, then the output's zero point.
@@ -54,7 +55,7 @@ def lower_scaled_product(node: ScaledProduct, context: LoweringContext, *inputs:
     entries = dict(zip(node.names, inputs, strict=True))
     formula, others = formula_after(node, 0, len(node.members), specs)
     if formula is None or specs[product.outputs[0]].shape != context.out.shape:
-        return None
+        decline("what follows its product has no kernel, or has another shape")
     context.epilogue = Epilogue(formula, [entries[name] for name in others])
     calls = context.lower(product, [entries.get(name) for name in product.inputs], context.outputs)
     return [overwriting(call, [inputs[at] for at in node.overwritable]) for call in calls]
@@ -63,10 +64,13 @@ def lower_scaled_product(node: ScaledProduct, context: LoweringContext, *inputs:
 @lowers(QLinearMatMul)
 def lower_linear_product(node: QLinearMatMul, context: LoweringContext, *inputs: Entry) -> Lowered:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
-    if min(a.rank, b.rank) < 2 or not {a.dtype, b.dtype, zero.dtype} <= INTEGERS:
-        return None
-    if {a_scale.dtype, b_scale.dtype, scale.dtype} != {FLOAT32}:
-        return None
+    if min(a.rank, b.rank) < 2:
+        decline("its kernel takes no vector", "Give both factors two axes.")
+    for codes in (a, b, zero):
+        if codes.dtype not in INTEGERS:
+            decline_dtype(codes.dtype, UINT8)
+    for factor in (a_scale, b_scale, scale):
+        require_dtype(factor, [FLOAT32])
     if a_scale.rank == 1:
         a_scale = _reshaped(a_scale, a_scale.size, 1)
     epilogue = Epilogue(_REQUANTIZE, [a_scale, b_scale, _reshaped(scale), _reshaped(zero)])
@@ -76,8 +80,10 @@ def lower_linear_product(node: QLinearMatMul, context: LoweringContext, *inputs:
 def _product_calls(
     context: LoweringContext, a: Entry, a_zero: Entry, b: Entry, b_zero: Entry, epilogue: Epilogue
 ) -> Lowered:
-    if not a.size or not b.size or b_zero.size != math.prod(b_zero.shape[-1:]):
-        return None
+    if not a.size or not b.size:
+        decline_empty()
+    if b_zero.size != math.prod(b_zero.shape[-1:]):
+        decline("its right zero points differ from matrix to matrix")
     out, depth, calls = context.out, a.shape[-1], list[Call]()
     if b.rank == 1:  # a matrix of one column
         b, out = _reshaped(b, depth, 1), _reshaped(out, *out.shape, 1)
@@ -89,7 +95,7 @@ def _product_calls(
         b = _broadcast(context, b, (*batch, *b.shape[-2:]), calls)
     rows = math.prod(a.shape[:-1])
     if a_zero.size != 1 and a_zero.size != rows:
-        return None
+        decline("its left zero points are neither one nor one for each row")
     images = Images(a, a_zero, 1, Slide.pointwise(1), Slide.pointwise(rows), depth)
     right = _packed(context, b, b_zero, calls)
     return [*calls, *block_calls(context, images, right, out, epilogue)]

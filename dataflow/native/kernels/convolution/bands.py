@@ -17,8 +17,8 @@ from dataflow.native.codegen.parameters import Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.fetching import Wishes
-from dataflow.native.kernels.convolution.geometry import Volume, Way
+from dataflow.native.kernels.convolution.fetching import Prefetches
+from dataflow.native.kernels.convolution.geometry import Sliding, Volume
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
@@ -47,9 +47,9 @@ class Sources(Record):
 class Shape(Record):
     """Of the input, and of a band in scratch space. `line` and `plane` count elements."""
 
-    slices: Way
-    rows: Way
-    columns: Way
+    slices: Sliding
+    rows: Sliding
+    columns: Sliding
     channels: Int
     line: Int
     plane: Int
@@ -90,7 +90,7 @@ class Block(NamedTuple):
     filters: Span
     x: Pointer  # where the first window starts
     line: Value
-    wishes: Wishes
+    prefetches: Prefetches
 
 
 class Bands:
@@ -138,7 +138,7 @@ class Bands:
         A transposed convolution gives its own slides, along the output, as `spread`.
         """
         down, along = spread or (Slide.pointwise(one.outputs) for one in self.volume.slides[1:])
-        slices, rows, columns = map(Way.of, self.volume.slides)
+        slices, rows, columns = map(Sliding.of, self.volume.slides)
         first, size = sources[0], round_up(self.size, _ALIGNMENT)
         is_whole = len(sources) == 1 and first.channels == first.pixel_step
         fits = self.volume.slices.taps == 1 and (takes_any_line or self.has_the_inputs_lines())
@@ -193,7 +193,7 @@ def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[B
     some_units, (first, stop) = k.share_matrix(planes * units, panels, by_rows)
     last = (stop == panels).where(walk.filters, stop * walk.filter_unit)
     filters, position = Span(first * walk.filter_unit, last), k.variable(some_units.first)
-    wishes = Wishes(k)
+    prefetches = Prefetches(k)
     elements = planes * height * width * (shape.channels + walk.filters)
     is_far = by_rows & (elements * walk.bands.dtype.itemsize > k.target.near_bytes)
     with k.while_(lambda: position.value < some_units.stop):
@@ -206,19 +206,24 @@ def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[B
             down = _reached(shape.rows, row, round_up(rows, walk.row_unit))
             along = _reached(shape.columns, column, round_up(columns, walk.column_unit))
             band = _band(k, walk, plane, down, along)
-            wishes.clear()
+            prefetches.clear()
             with k.when(is_far):
                 ends_rows = column + columns == width
                 next_row, next_column = (
                     ends_rows.where(row + rows, row),
                     ends_rows.where(0, column + columns),
                 )
-                _wish_for_block(walk, wishes, outputs, plane, next_row, next_column)
-            yield Block(plane, row, rows, column, columns, filters, *band, wishes)
+                _prefetch_block(walk, prefetches, outputs, plane, next_row, next_column)
+            yield Block(plane, row, rows, column, columns, filters, *band, prefetches)
 
 
-def _wish_for_block(
-    walk: Walk, wishes: Wishes, outputs: Sequence[Pointer], plane: Value, row: Value, column: Value
+def _prefetch_block(
+    walk: Walk,
+    prefetches: Prefetches,
+    outputs: Sequence[Pointer],
+    plane: Value,
+    row: Value,
+    column: Value,
 ) -> None:
     """The outputs come last, and so are fetched first."""
     shape = walk.shape
@@ -238,20 +243,22 @@ def _wish_for_block(
     apart = is_flat.where(width, slices.dilation * height * width)
     for source in vars(walk.sources).values():
         step = source.pixel_step
-        wishes.add(source.x, pixel * step, runs, run * step, apart * step)
+        prefetches.add(source.x, pixel * step, runs, run * step, apart * step)
     line, pixel_step = walk.out_width * walk.filters, walk.column_phases * walk.filters
     offset = (plane * walk.out_height + row * walk.row_phases) * line + column * pixel_step
     for out in outputs:
-        wishes.add(out, offset, rows * walk.row_phases, columns * pixel_step, line)
+        prefetches.add(out, offset, rows * walk.row_phases, columns * pixel_step, line)
 
 
-def _front(slices: Way, plane: Value) -> Value:
+def _front(slices: Sliding, plane: Value) -> Value:
     return plane % slices.outputs * slices.stride - slices.before
 
 
-def _reached(way: Way, first: Value, count: Value) -> Span:
-    start = first * way.stride - way.before
-    return Span(start, start + (count - 1) * way.stride + (way.taps - 1) * way.dilation + 1)
+def _reached(sliding: Sliding, first: Value, count: Value) -> Span:
+    start = first * sliding.stride - sliding.before
+    return Span(
+        start, start + (count - 1) * sliding.stride + (sliding.taps - 1) * sliding.dilation + 1
+    )
 
 
 def _band(k: Builder, walk: Walk, plane: Value, down: Span, along: Span) -> tuple[Pointer, Value]:

@@ -13,7 +13,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.geometry import Way
+from dataflow.native.kernels.convolution.geometry import Sliding
 from nodes.registry import make
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import Col2Im, ConvTranspose
@@ -33,34 +33,40 @@ def fold_planes(
     out: Out,
     planes: Int,
     channels: Int,
-    ways: list[Way],
+    slidings: list[Sliding],
     *,
     dtype: DType,
 ) -> None:
     """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`, which start at their biases."""
-    area = math.prod((way.size for way in ways), start=k.constant(1))
-    windows = math.prod((way.outputs for way in ways), start=k.constant(1))
+    area = math.prod((sliding.size for sliding in slidings), start=k.constant(1))
+    windows = math.prod((sliding.outputs for sliding in slidings), start=k.constant(1))
 
     def each_tap(plane: Value, tap: Value, offsets: list[Value]) -> None:
-        if len(offsets) == len(ways):
+        if len(offsets) == len(slidings):
             each_window(0, offsets, tap * windows, k.constant(0), plane)
             return
-        way = ways[len(offsets)]
-        with k.loop(way.taps) as index:
-            each_tap(plane, tap * way.taps + index, [*offsets, index * way.dilation - way.before])
+        sliding = slidings[len(offsets)]
+        with k.loop(sliding.taps) as index:
+            each_tap(
+                plane,
+                tap * sliding.taps + index,
+                [*offsets, index * sliding.dilation - sliding.before],
+            )
 
     def each_window(
         axis: int, offsets: list[Value], slab: Value, window: Value, place: Value
     ) -> None:
-        if axis == len(ways):
+        if axis == len(slidings):
             out[place] += columns[slab + window]
             return
-        way, offset = ways[axis], offsets[axis]
-        first = ceiling_divide((-offset).at_least(0), way.stride)
-        stop = ceiling_divide((way.size - offset).at_least(0), way.stride).at_most(way.outputs)
-        window, place = window * way.outputs, place * way.size + offset
+        sliding, offset = slidings[axis], offsets[axis]
+        first = ceiling_divide((-offset).at_least(0), sliding.stride)
+        stop = ceiling_divide((sliding.size - offset).at_least(0), sliding.stride).at_most(
+            sliding.outputs
+        )
+        window, place = window * sliding.outputs, place * sliding.size + offset
         with k.loop(first, stop) as index:
-            each_window(axis + 1, offsets, slab, window + index, place + index * way.stride)
+            each_window(axis + 1, offsets, slab, window + index, place + index * sliding.stride)
 
     with k.loop(*k.share(planes)) as plane:
         start = k.variable(k.constant(0, dtype))
@@ -79,7 +85,7 @@ def _fold(columns: Entry, slides: Sequence[Slide], bias: Entry | None, out: Entr
         out=out,
         planes=images * channels,
         channels=channels,
-        ways=list(map(Way.of, slides)),
+        slidings=list(map(Sliding.of, slides)),
         dtype=out.dtype,
         work=_WORK_PER_ELEMENT * columns.size,
     )

@@ -19,7 +19,7 @@ from dataflow.native.codegen.vector_math import maximum, multiply_add
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.geometry import Volume, Way, lanes_for
+from dataflow.native.kernels.convolution.geometry import Sliding, Volume, lanes_for
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
 from dataflow.native.kernels.tiling.finish import Finish
 from dataflow.native.kernels.tiling.tile import Arithmetic, Tile
@@ -82,9 +82,9 @@ def combine_windows(
     bias: MaybeIn,
     out: Out,
     images: Int,
-    slices: Way,
-    rows: Way,
-    columns: Way,
+    slices: Sliding,
+    rows: Sliding,
+    columns: Sliding,
     channels: Int,
     strip_width: Int,
     counts_padding: Int,
@@ -144,8 +144,10 @@ def combine_windows(
             remainder.apply(k, Region.of_rows(pixel + first, stop - first, every))
 
 
-def _lines(way: Way, taps: Span, step: Value, weights_step: Value) -> Lines:
-    return Lines(count=taps.stop - taps.first, step=way.dilation * step, weights_step=weights_step)
+def _lines(sliding: Sliding, taps: Span, step: Value, weights_step: Value) -> Lines:
+    return Lines(
+        count=taps.stop - taps.first, step=sliding.dilation * step, weights_step=weights_step
+    )
 
 
 @kernel
@@ -156,7 +158,7 @@ def combine_strip(
     bias: MaybeIn,
     out: Out,
     strip: Strip,
-    columns: Way,
+    columns: Sliding,
     channels: Int,
     counts_padding: Int,
     finish: Finish,
@@ -210,7 +212,7 @@ def combine_strip(
 class _Line(NamedTuple):
     x: Pointer
     weights: Pointer
-    columns: Way
+    columns: Sliding
     channels: Value
     padding: Pointer | None  # None where no tap falls in it
 
@@ -249,15 +251,19 @@ def _fetch_ahead(k: Builder, strip: Strip, stride: Value, fetched: Variable, siz
         fetched.value += size
 
 
-def _meeting(way: Way, output: Value, counts_padding: Value) -> tuple[Value, Span, Value]:
+def _meeting(sliding: Sliding, output: Value, counts_padding: Value) -> tuple[Value, Span, Value]:
     """Where an output's window first meets the input, its taps that do, and those that a mean is
     over, as in `AveragePool.counted_taps`."""
-    start = output * way.stride - way.before
-    first = ceiling_divide((-start).at_least(0), way.dilation)
-    stop = ceiling_divide((way.size - start).at_least(0), way.dilation).at_most(way.taps)
-    padded = (way.dilation > 1).where(way.taps, (way.size + way.after - start).at_most(way.taps))
+    start = output * sliding.stride - sliding.before
+    first = ceiling_divide((-start).at_least(0), sliding.dilation)
+    stop = ceiling_divide((sliding.size - start).at_least(0), sliding.dilation).at_most(
+        sliding.taps
+    )
+    padded = (sliding.dilation > 1).where(
+        sliding.taps, (sliding.size + sliding.after - start).at_most(sliding.taps)
+    )
     counted = (counts_padding != 0).where(padded, stop - first).at_least(1)
-    return start + first * way.dilation, Span(first, stop), counted
+    return start + first * sliding.dilation, Span(first, stop), counted
 
 
 @contextmanager
@@ -278,7 +284,7 @@ def depthwise_call(
 ) -> Call:
     """`x` has its channels last."""
     volume = volume.turned() if volume.is_still(2) else volume
-    slices, rows, columns = map(Way.of, volume.slides)
+    slices, rows, columns = map(Sliding.of, volume.slides)
     packed, unrolling = None, Unrolling(4)
     if weights is not None:
         packed = context.weights.derived(weights, "depthwise", lambda: _pack(weights))

@@ -75,7 +75,9 @@ def convolve(
         )
         offset = pixel * walk.filters
         here = Finish(addend=finish.addend.unless_null(offset), bounds=finish.bounds)
-        filters.multiply(k, block.x, bias, out + offset, grid, block.filters, here, block.wishes)
+        filters.multiply(
+            k, block.x, bias, out + offset, grid, block.filters, here, block.prefetches
+        )
         region = Region.of_pixels(pixel, grid.rows, grid.columns, width, block.filters)
         remainder.apply(k, region)
 

@@ -6,17 +6,30 @@ for each. So a walk lists them, and each tile takes one from the list for its in
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from dataflow.native.codegen.builder import Builder, Variable
 from dataflow.native.codegen.target import CACHE_LINE
 from dataflow.native.codegen.values import Pointer, Value
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64
 
 _MOST_RECTANGLES = 6
 _FIELDS = 5  # of a rectangle, in bytes: its address, rows, run, step, and what is fetched of a run
+_FRACTION_BITS = 24
 
 
-class Wishes:
+class Pace(NamedTuple):
+    """The steps of a tile's inner loop. Dividing by them in each tile would slow a shallow one."""
+
+    steps: Value
+    reciprocal: Value
+
+    @staticmethod
+    def of(steps: Value) -> Pace:
+        return Pace(steps, ((1 << _FRACTION_BITS) // steps.at_least(1).astype(INT32)).astype(INT64))
+
+
+class Prefetches:
     """A stack of rectangles in memory. Its first word is their number."""
 
     def __init__(self, k: Builder, words: Pointer | None = None) -> None:
@@ -36,15 +49,15 @@ class Wishes:
             entry[2], entry[3], entry[4] = run * size, step * size, 0
             self.words[0] += 1
 
-    def take(self, steps: Value, address: Variable, share: Variable) -> None:
-        """If there is a wish, sets where so many steps start to fetch and how far each goes on."""
-        k = self._k
+    def take(self, pace: Pace, address: Variable, share: Variable) -> None:
+        """If any is left, sets where so many steps start to fetch and how far each goes on."""
+        k, steps = self._k, pace.steps
         with k.when((self.words[0] > 0) & (steps > 0)):
             entry = self.words + (1 + (self.words[0] - 1) * _FIELDS)
             start, rows, run, step, done = (entry[at] for at in range(_FIELDS))
             taken = (run - done).at_most(steps * CACHE_LINE)
             address.value = start + done
-            share.value = ceiling_divide(taken.astype(INT32), steps.astype(INT32)).astype(INT64)
+            share.value = (taken * pace.reciprocal >> _FRACTION_BITS) + 1
             entry[4] = done + taken
             with k.when(done + taken >= run):
                 entry[0], entry[1], entry[4] = start + step, rows - 1, 0

@@ -14,7 +14,7 @@ from tensor_map.dtypes import DType
 STILL = Slide.pointwise(1)
 
 
-class Way(Record):
+class Sliding(Record):
     """A `Slide`, as a kernel's argument."""
 
     size: Int
@@ -26,8 +26,8 @@ class Way(Record):
     outputs: Int
 
     @staticmethod
-    def of(slide: Slide) -> Way:
-        return Way(**slide._asdict())
+    def of(slide: Slide) -> Sliding:
+        return Sliding(**slide._asdict())
 
 
 class Volume(NamedTuple):

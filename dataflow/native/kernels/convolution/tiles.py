@@ -17,7 +17,7 @@ from dataflow.native.codegen.target import CACHE_LINE, Target, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.convolution.fetching import Wishes
+from dataflow.native.kernels.convolution.fetching import Pace, Prefetches
 from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
 from dataflow.native.kernels.tiling.finish import Finish
 from dataflow.native.kernels.tiling.tile import (
@@ -33,7 +33,7 @@ from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
 
 _MOST_UNORDERED_SUMS = 18  # with more, LLVM spills some unless the loads keep their order
 _WIDE = 4  # vectors of a wide panel
-_LONGEST_RUN = 4
+_RUNS = (4, 3)
 _FEWEST_LANES = 4  # of filters; with fewer, vectors run along the terms if they can
 
 
@@ -89,7 +89,7 @@ class Filters(Record):
         grid: Grid,
         some: Span,
         finish: Finish,
-        wishes: Wishes,
+        prefetches: Prefetches,
     ) -> None:
         words = words_for(
             k,
@@ -105,7 +105,7 @@ class Filters(Record):
             stop=some.stop,
             grid=grid,
             finish=finish,
-            wishes=wishes.words,
+            prefetches=prefetches.words,
             dtype=x.dtype,
         )
         k.call_address(self.code, words, 0, 1)
@@ -127,7 +127,7 @@ def multiply_panels(
     stop: Int,
     grid: Grid,
     finish: Finish,
-    wishes: Annotated[Out, INT64],
+    prefetches: Annotated[Out, INT64],
     *,
     dtype: DType,
     lanes: int,
@@ -153,12 +153,11 @@ def multiply_panels(
                 k.keep_order()
             yield place.load(lanes if along_terms else 1)
 
-    def emit_tile(panel: Panel, columns: list[Value], height: int) -> None:
+    def emit_tile(panel: Panel, pace: Pace, columns: list[Value], height: int) -> None:
         ahead, share = k.variable(following.value), k.variable(weights_share.value)
         if height == tall:
-            turns = panel.depth // run
-            following.value += turns * share.value
-            Wishes(k, wishes).take(turns, ahead, share)
+            following.value += pace.steps * share.value
+            Prefetches(k, prefetches).take(pace, ahead, share)
         windows = [x + cursor.windows[i] for i in range(height)]
         tile = Tile(k, height, load_vectors(firsts, vectors, lanes))
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms
@@ -194,6 +193,7 @@ def multiply_panels(
                     biases = (bias + panel.out + column).load(1 if along_terms else lanes)
                     (firsts + j * lanes).store(biases)
             cursor.start(panel)
+            pace = Pace.of(panel.depth // run)
             # While a panel is in use, its tiles each fetch a share of the next.
             tiles = ceiling_divide(cursor.left.value.at_least(1), tall).astype(INT32)
             following.value = (weights + (panel.weights + panel.depth * width)).address
@@ -205,10 +205,12 @@ def multiply_panels(
                     # Lower tiles take what they can, unless this one would waste a pixel at most.
                     for_lower = max(min(sum(heights[at + 1 :]), heights[at] - 2), heights[at + 1])
                     taken = (cursor.left.value > for_lower).where(heights[at], taken)
+                if len(heights) > 1 and 2 * heights[1] > tall:  # both halves keep the units busy
+                    taken = (cursor.left.value == 2 * heights[1]).where(heights[1], taken)
                 cursor.take(taken)
                 for height in heights:
                     with k.when(taken == height):
-                        emit_tile(panel, columns, height)
+                        emit_tile(panel, pace, columns, height)
 
 
 class _Cursor:
@@ -278,10 +280,10 @@ def _run(terms: Array, panels: Array) -> int:
     own. A core that is shared with another thread has no room for those.
     """
     depths = panels[:, Panel._fields.index("depth")]
-    if host().has_many_registers or (depths % _LONGEST_RUN).any():
-        return 1
-    are_side_by_side = (np.diff(terms.reshape(-1, _LONGEST_RUN)) == 1).all()
-    return _LONGEST_RUN if are_side_by_side else 1
+    for run in () if host().has_many_registers else _RUNS:
+        if not (depths % run).any() and (np.diff(terms.reshape(-1, run)) == 1).all():
+            return run
+    return 1
 
 
 def _filter_lanes(filters: int, dtype: DType) -> int:

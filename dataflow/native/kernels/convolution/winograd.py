@@ -94,7 +94,9 @@ def convolve_patches(
         count = k.call_address(spread, words, 0, 1)
         steps = {"x_row": input_step, "x_column": 0, "out_row": product_step, "out_column": 0}
         grid = Grid(rows=count, columns=1, row_phases=1, column_phases=1, **steps)
-        filters.multiply(k, inputs, null, products, grid, block.filters, NO_FINISH, block.wishes)
+        filters.multiply(
+            k, inputs, null, products, grid, block.filters, NO_FINISH, block.prefetches
+        )
         pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
         words = words_for(
             k,

@@ -141,7 +141,7 @@ def combine_windows(
             )
             k.call_address(combine, words, 0, 1)
             every = Span(k.constant(0), channels)
-            remainder.apply(k, Region.of_rows(pixel + first, stop - first, every))
+            remainder.apply(k, Region.of(pixel + first, stop - first, every))
 
 
 def _lines(sliding: Sliding, taps: Span, step: Value, weights_step: Value) -> Lines:

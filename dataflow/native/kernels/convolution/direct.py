@@ -19,7 +19,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
 from dataflow.native.kernels.convolution.geometry import Volume
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
-from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Finish
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, maximum, minimum
@@ -78,8 +78,7 @@ def convolve(
         filters.multiply(
             k, block.x, bias, out + offset, grid, block.filters, here, block.prefetches
         )
-        region = Region.of_pixels(pixel, grid.rows, grid.columns, width, block.filters)
-        remainder.apply(k, region)
+        remainder.apply_to_pixels(k, pixel, grid.rows, grid.columns, width, block.filters)
 
 
 def direct_call(context: LoweringContext, layer: Layer) -> Call:

@@ -29,7 +29,7 @@ from dataflow.native.kernels.convolution.patches import (
 )
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Tiling, moved
 from dataflow.native.kernels.convolution.toom_cook import Transform
-from dataflow.native.kernels.tiling.epilogues import Region, Remainder
+from dataflow.native.kernels.tiling.epilogues import Remainder
 from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish
 from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
@@ -122,7 +122,7 @@ def convolve_patches(
             dtype=dtype,
         )
         k.call_address(collect, words, 0, 1)
-        remainder.apply(k, Region.of_pixels(pixel, block.rows, block.columns, width, block.filters))
+        remainder.apply_to_pixels(k, pixel, block.rows, block.columns, width, block.filters)
 
 
 def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:

@@ -17,7 +17,7 @@ from dataflow.native.kernels.matmul.depth_blocks import (
     DepthBlocks,
     wide_tiles_for,
 )
-from dataflow.native.kernels.matmul.multiply import Panels, tile_heights
+from dataflow.native.kernels.matmul.multiply import Panels, emit_packed_product, tile_heights
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import Result
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
@@ -139,33 +139,50 @@ def product(
     To widen narrow panels in, `spare` has `depth_block` rows of a tile's panels for each thread.
     """
     width, tile = panel_width(dtype, k.target), tile_heights(k.target)[-1]
-    by_rows = (rows > columns) | (columns < k.parts * width)
-    (first_row, last_row), (first, stop) = k.share_matrix(rows, columns, by_rows, tile, width)
-    panel_stride = blocks.words_for(depth, width) if blocks else depth * width
-    right = Panels(elements=panels + first // width * panel_stride, stride=panel_stride)
-    depth_blocks = DepthBlocks(k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles)
-    with k.loop(first_row, last_row, row_block) as top:
-        bottom = (top + row_block).at_most(last_row)
-        result = Result(
-            out=out + (top * out_stride + first),
+
+    def result_of(some_rows: Span, some_columns: Span) -> Result:
+        return Result(
+            out=out + (some_rows.first * out_stride + some_columns.first),
             out_stride=out_stride,
-            start=bias.unless_null(first),
+            start=bias.unless_null(some_columns.first),
             start_stride=k.constant(0),
             bounds=bounds,
-            rows=bottom - top,
-            columns=stop - first,
+            rows=some_rows.stop - some_rows.first,
+            columns=some_columns.stop - some_columns.first,
         )
-        if is_rounded:
-            k.call(
-                multiply_bytes,
-                left=left + top * left_stride,
-                left_stride=left_stride,
-                depth=depth,
-                panels=right.elements,
-                result=result,
-                dtype=dtype,
-                blocks=blocks,
-            )
+
+    def emit_blocks() -> None:
+        by_rows = (rows > columns) | (columns < k.parts * width)
+        own_rows, own_columns = k.share_matrix(rows, columns, by_rows, tile, width)
+        stride = blocks.words_for(depth, width) if blocks else depth * width
+        right = Panels(elements=panels + own_columns.first // width * stride, stride=stride)
+        parts = DepthBlocks(k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles)
+        with k.loop(*own_rows, row_block) as top:
+            result = result_of(Span(top, (top + row_block).at_most(own_rows.stop)), own_columns)
+            if is_rounded:
+                k.call(
+                    multiply_bytes,
+                    left=left + top * left_stride,
+                    left_stride=left_stride,
+                    depth=depth,
+                    panels=right.elements,
+                    result=result,
+                    dtype=dtype,
+                    blocks=blocks,
+                )
+            else:
+                parts.emit(left + top * left_stride, result)
+            remainder.apply(k, Region.of(top, result.rows, own_columns))
+
+    if panels.dtype != dtype:
+        emit_blocks()
+        return
+    # A small model's step is so short that working out its blocks would be a tenth of it.
+    for is_one_block in k.either((rows == 1) & (k.parts == 1)):
+        if is_one_block:
+            zero = k.constant(0)
+            result = result_of(Span(zero, rows), Span(zero, columns))
+            emit_packed_product(k, left, left_stride, depth, panels, result)
+            remainder.apply(k, Region.of(zero, rows, Span(zero, columns)))
         else:
-            depth_blocks.emit(left + top * left_stride, result)
-        remainder.apply(k, Region.of_rows(top, bottom - top, Span(first, stop)))
+            emit_blocks()

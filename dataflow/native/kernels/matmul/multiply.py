@@ -79,8 +79,9 @@ def multiply_tiles(
     heights = _HEIGHTS_FOR_CODES if blocks else tile_heights(k.target, panels)
     width = panel_width(dtype, k.target)
     # While some panels are in use, their tiles each fetch a share of the next ones.
-    tiles = ceiling_divide(result.rows.at_least(1), heights[-1])
-    ahead, share = k.variable(0), upcoming.bytes_per_row // tiles
+    ahead, share = k.variable(0), k.variable(upcoming.bytes_per_row)
+    with k.when(result.rows > heights[-1]):
+        share.value //= ceiling_divide(result.rows, heights[-1])
 
     def sum_tile(place: Place) -> Tile:
         rows, panel, (begin, stop) = place
@@ -104,7 +105,7 @@ def multiply_tiles(
             if not blocks and not is_one_row:
                 for i in range(panels):
                     Pointer.at(ahead.value + i * upcoming.stride, UINT8).prefetch(2)
-                ahead.value += share
+                ahead.value += share.value
         tile, *others = in_flight
         for other in others:
             for total, part in zip(tile.sums, other.sums, strict=True):

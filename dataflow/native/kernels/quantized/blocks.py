@@ -271,7 +271,7 @@ def multiply_blocks(
             k.call_address(code, words, 0, 1)
             first = matrix * matrices.column_step + column
             columns = Span(first, first + (matrices.columns - column).at_most(width))
-            remainder.apply(k, Region.of_rows(first_row, count, columns), sums, width)
+            remainder.apply(k, Region.of(first_row, count, columns), sums, width)
 
 
 def _zero_point(zero_points: ZeroPoints, row: Value) -> Value:

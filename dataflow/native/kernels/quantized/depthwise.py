@@ -192,9 +192,7 @@ def convolve_channels(
                 corner = start + ((left + pixel) * stride * channels + channel)
                 words = filters + channel * (stacks * taps + 1)
                 emit_tile(corner, words, sums + (pixel * block_width + channel))
-            region = Region.of_rows(
-                line * slides.width + left, count, Span(k.constant(0), channels)
-            )
+            region = Region.of(line * slides.width + left, count, Span(k.constant(0), channels))
             remainder.apply(k, region, sums, block_width)
 
 

@@ -31,32 +31,16 @@ _OPERAND_WORDS = 3  # its address, and its steps between images and between rows
 
 
 class Region(Record):
-    """`runs` runs of `rows`, and some of their columns. Rows count through the whole output."""
+    """Rows that follow each other, and some of their columns. Rows count through the output."""
 
     row: Int
     rows: Int
-    runs: Int
-    run_step: Int
     first_column: Int
     stop_column: Int
 
     @staticmethod
-    def of_rows(row: Value, rows: Value, columns: Span) -> Region:
-        first, stop = columns
-        return Region(row=row, rows=rows, runs=1, run_step=0, first_column=first, stop_column=stop)
-
-    @staticmethod
-    def of_pixels(pixel: Value, high: Value, wide: Value, width: Value, channels: Span) -> Region:
-        """A rectangle of an image of that `width`. Whole lines are one run."""
-        is_whole = wide == width
-        return Region(
-            row=pixel,
-            rows=is_whole.where(high * width, wide),
-            runs=is_whole.where(1, high),
-            run_step=width,
-            first_column=channels.first,
-            stop_column=channels.stop,
-        )
+    def of(row: Value, rows: Value, columns: Span) -> Region:
+        return Region(row=row, rows=rows, first_column=columns.first, stop_column=columns.stop)
 
 
 class Remainder(Record):
@@ -71,10 +55,19 @@ class Remainder(Record):
     def apply(
         self, k: Builder, region: Region, sums: Pointer | None = None, stride: Value | int = 0
     ) -> None:
-        """Floats are in the output already. Integer `sums` are apart, in one run of rows."""
+        """Floats are in the output. Integer `sums` are apart, in rows of that `stride`."""
         with k.when(self.code != 0):
             fields = [getattr(region, name) for name in Region.__annotations__]
             k.call_address(self.code, k.as_words([*fields, sums, stride, self.described]), 0, 1)
+
+    def apply_to_pixels(
+        self, k: Builder, corner: Value, high: Value, wide: Value, width: Value, channels: Span
+    ) -> None:
+        """To a rectangle of an image of that `width`. Whole lines are one region."""
+        is_whole = wide == width
+        with k.loop(is_whole.where(1, high)) as line:
+            pixels = is_whole.where(high * width, wide)
+            self.apply(k, Region.of(corner + line * width, pixels, channels))
 
 
 NO_REMAINDER = Remainder(code=None, described=())
@@ -104,7 +97,7 @@ class Strips(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """Inside the kernel: where row zero of an operand would start, and the step to the next."""
+    """Inside the kernel: an operand's first row of the region, and the step to the next."""
 
     operand: Operand
     start: Pointer
@@ -132,13 +125,14 @@ def finish_region(
     operand's. An operand is flat if it is one element or is laid out like the output.
     """
     columns, area, is_flat = (described[index] for index in range(_SIZE_WORDS))
-    image = k.variable(0)
+    image, row = k.variable(0), k.variable(region.row)
     with k.when(region.row >= area):
-        image.value = region.row // area
+        image.value, row.value = region.row // area, region.row % area
     found = []
     for number, operand in enumerate(operands):
         words = described + (_SIZE_WORDS + number * _OPERAND_WORDS)
-        start = Pointer.at(words[0], operand.dtype) + image.value * (words[1] - area * words[2])
+        start = Pointer.at(words[0], operand.dtype)
+        start += image.value * words[1] + row.value * words[2] if operand.by_row else 0
         found.append(_Rows(operand, start, words[2]))
     if strips is None:
         _along_rows(k, region, formula, found, columns, is_flat != 0)
@@ -154,8 +148,8 @@ def _along_rows(
     is_flat &= stop - first == columns
     rows, stop = is_flat.where(1, region.rows), is_flat.where(region.rows * columns, stop)
     operands = [loops.Operand(one.operand.dtype, one.operand.by_column) for one in found]
-    with k.loop(region.runs) as run, k.loop(rows) as index:
-        lines = [one.at(region.row + run * region.run_step + index) for one in found]
+    with k.loop(rows) as row:
+        lines = [one.at(row) for one in found]
         loops.emit_row(k, formula, operands, lines, lines[0], first, stop)
 
 
@@ -178,9 +172,11 @@ def _down_strips(
         def load(one: _Rows, row: Value) -> Value:
             return column.load(one.at(row)) if one.operand.by_column else one.at(row)[0]
 
-        fixed = {i: load(one, region.row) for i, one in enumerate(inputs) if not one.operand.by_row}
-        with k.loop(region.rows) as index:
-            row, total = region.row + index, (sums + (index * stride + strip.start)).load(lanes)
+        fixed = {
+            i: load(one, k.constant(0)) for i, one in enumerate(inputs) if not one.operand.by_row
+        }
+        with k.loop(region.rows) as row:
+            total = (sums + (row * stride + strip.start)).load(lanes)
             for one in streams:  # for the next region
                 upcoming = one.at(row + region.rows) + column.start
                 for line in range(0, lanes, CACHE_LINE // upcoming.dtype.itemsize):

@@ -23,8 +23,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 KEPT = ROOT / ".pytest_cache" / "kernel_diff"
-#: For each target's name, the `DATAFLOW_TARGET` that plans as it does.
-TARGETS = {"baseline": "baseline", "8": "8", "16": "16", "aarch64": "4"}
+TARGETS = ("sse2", "avx2", "avx512", "neon")
 
 _DIGEST = re.compile(r"-[0-9a-f]{32}\b")
 _LABEL = re.compile(r"\.L\w+")
@@ -36,9 +35,10 @@ _variants = {}
 
 def pytest_sessionstart(session):
     from dataflow.native.codegen.builder import Builder
+    from dataflow.native.codegen.target import host
     from dataflow.native.jit.kernel import Kernel
 
-    target, compiled = _target(os.environ["KERNEL_DIFF_TARGET"]), Kernel._compiled
+    target, compiled = host(), Kernel._compiled
 
     def recorded(kernel, variant, form):
         code = compiled(kernel, variant, form)
@@ -53,15 +53,11 @@ def pytest_sessionstart(session):
 
 
 def pytest_sessionfinish(session):
-    target = _target(os.environ["KERNEL_DIFF_TARGET"])
+    from dataflow.native.codegen.target import host
+
+    target = host()
     record = {"machine": [target.triple, target.cpu, target.features], "variants": _variants}
     Path(os.environ["KERNEL_DIFF_RECORD"]).write_text(json.dumps(record))
-
-
-def _target(name):
-    from dataflow.native.codegen import target
-
-    return target.AARCH64 if name == "aarch64" else target.host()
 
 
 # The command.
@@ -85,13 +81,13 @@ def record_of(commit, target, tests):
             "DATAFLOW_TEST_OBJECTS": str(ROOT / ".pytest_cache" / "objects"),
             **os.environ,
             "PYTHONPATH": os.pathsep.join([str(tree), str(folder)]),
-            "DATAFLOW_TARGET": TARGETS[target],
-            "KERNEL_DIFF_TARGET": target,
             "KERNEL_DIFF_RECORD": str(folder / "record.json"),
         }
         # Kernel tests run twice, against a guard page at the start and at the end. Once will do.
         command = [sys.executable, "-m", "pytest", "-q", "-p", "kernel_diff", "-k", "not start"]
-        ran = subprocess.run([*command, *tests], cwd=tree, env=environment, capture_output=True)
+        ran = subprocess.run(
+            [*command, "--target", target, *tests], cwd=tree, env=environment, capture_output=True
+        )
         if ran.returncode:
             sys.exit(f"{(ran.stdout + ran.stderr).decode()}\nThe tests fail on {commit or tree}.")
         return json.loads(Path(shutil.move(folder / "record.json", path)).read_text())
@@ -150,7 +146,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("before", nargs="?", default="HEAD")
     parser.add_argument("after", nargs="?", help="the working tree by default")
-    parser.add_argument("--target", action="append", choices=TARGETS, help="all by default")
+    parser.add_argument("--target", action="append", help=f"{', '.join(TARGETS)} by default")
     parser.add_argument("--tests", action="append", help="tests/dataflow/native by default")
     parser.add_argument("--code", action="store_true", help="also print how the assembly differs")
     options = parser.parse_args()

@@ -11,7 +11,7 @@ import dataflow
 from dataflow.passes import pipeline
 from dataflow.passes.editor import Editor
 from nodes import registry
-from tests.support import check, check_sizes, model, node, normal, op_types
+from tests.support import check, check_sizes, model, node, normal, op_types, operations
 
 PAGE = Path(__file__).parents[1] / "docs" / "extending.md"
 INPUTS = {"x": ["n", 21], "factors": ["n", 1]}
@@ -37,6 +37,14 @@ def test_the_operator_runs_on_both_engines_and_its_kernel_serves_every_size(reci
     proto, feeds = model(scaling, INPUTS, domains={"com.example": 1}), feeds_of(5)
     check(proto, feeds, want=[feeds["x"] * feeds["factors"]], native=True)
     check_sizes(proto, [feeds_of(2), feeds_of(3)], [feeds_of(40), feeds_of(7)])
+
+
+def test_the_kernel_declines_other_types_and_says_so(recipes):
+    scaling = node("ScaleRows", "x factors", domain="com.example")
+    feeds = {name: value.astype("int32") for name, value in feeds_of(5).items()}
+    proto = model(scaling, feeds, domains={"com.example": 1})
+    (step,) = operations(check(proto, feeds, want=[feeds["x"] * feeds["factors"]]), feeds)
+    assert step.declined.cause == "its kernel does not take int32"
 
 
 def test_the_pass_fuses_its_pattern_and_says_why_not(recipes, monkeypatch):

@@ -17,7 +17,7 @@ from tensor_map.families import Families
 from tensor_map.specs import TensorSpec, freeze
 from tensor_map.weights import WeightStore
 
-Lowered: TypeAlias = Call | list[Call] | None
+Lowered: TypeAlias = Call | list[Call]
 Lowering = TypeVar("Lowering", bound=Callable[..., Lowered])
 
 # They are imported on demand. So that the order cannot matter, a class has one lowering, and an
@@ -95,8 +95,6 @@ class LoweringContext:
         inner = LoweringContext(outputs, self.settings, self.weights)
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
-        if calls is None:
-            decline("its kernel does not take these attributes or shapes")
         self.epilogue = inner.epilogue
         return [calls] if isinstance(calls, Call) else calls
 

@@ -107,14 +107,18 @@ class AveragePool(Pool):
         require_floats(x)
         return self.pooled(x)
 
-    def counted_taps(self, slide: Slide) -> Array:
-        """For each output along one axis, how many taps its mean is over."""
+    def counted_positions(self, slide: Slide) -> tuple[int, int]:
+        """Along one axis, where the taps that a mean is over start and end."""
         start, end = 0, slide.size
         if self.count_include_pad:
             start, end = -slide.before, slide.size + slide.after
             if slide.dilation > 1:  # what `ceil_mode` adds counts in ONNX's tests; not in PyTorch,
                 end = slide.reach  # which has no dilation here
-        positions = slide.positions()
+        return start, end
+
+    def counted_taps(self, slide: Slide) -> Array:
+        """For each output along one axis, how many taps its mean is over."""
+        (start, end), positions = self.counted_positions(slide), slide.positions()
         return np.maximum(((positions >= start) & (positions < end)).sum(1), 1)  # type: ignore[no-any-return]
 
     @in_float32

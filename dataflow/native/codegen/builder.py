@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from llvmlite import ir
@@ -50,12 +51,26 @@ class Variable:
         first.emit.store(new.splat(first.lanes).raw, self._slot)
 
 
-class Chunk(NamedTuple):
-    """One vector's worth of a run of elements. The last may be partial, and then has a mask."""
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """One vector's worth of a run of indices. The last may be partial, and then has a mask.
+
+    Arithmetic on it gives other indices. Only a `Tensor` takes a `step` other than 1.
+    """
 
     start: Value
     lanes: int
     mask: Value | None
+    step: Value | int = 1
+
+    def __add__(self, offset: Operand) -> Chunk:
+        return Chunk(self.start + offset, self.lanes, self.mask, self.step)
+
+    def __sub__(self, offset: Operand) -> Chunk:
+        return Chunk(self.start - offset, self.lanes, self.mask, self.step)
+
+    def __mul__(self, factor: Value | int) -> Chunk:
+        return Chunk(self.start * factor, self.lanes, self.mask, self.step * factor)
 
     def load(self, pointer: Pointer, fill: float = 0) -> Value:
         return (pointer + self.start).load(self.lanes, self.mask, fill)
@@ -65,7 +80,7 @@ class Chunk(NamedTuple):
 
     def only(self, value: Value, fill: float = 0) -> Value:
         """`value`, with `fill` in the lanes past the end."""
-        return value if self.mask is None else self.mask.where(value, fill)
+        return value if self.mask is None else self.mask.spread(value.lanes).where(value, fill)
 
 
 class Span(NamedTuple):

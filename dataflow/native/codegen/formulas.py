@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.native.codegen import halves, quantization, vector_math
+from dataflow.native.codegen import elementary, halves, quantization, vector_math
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, FLOAT32, DType
+from tensor_map.dtypes import BOOL, DType
 from tensor_map.narrow_dtypes import HALVES
 from tensor_map.specs import TensorSpec
 
@@ -52,9 +52,24 @@ def _clip(x: Value, low: Value | None, high: Value | None, *fixed: float | None)
 
 
 def _power(x: Value, exponent: Value, known: float | None) -> Value:
-    if known in (2, 3):
-        return x * x if known == 2 else x * x * x
-    return x.apply("sqrt") if known == 0.5 else x.apply("pow", exponent.astype(x.dtype))
+    if known in _WHOLE_EXPONENTS:
+        return (x**2) ** 2 if known == 4 else x ** int(known)
+    if known is not None:
+        return x.apply("sqrt") if known == 0.5 else 1 / x
+    return elementary.power(x, exponent.astype(x.dtype))
+
+
+def _known_exponent(exponent: TensorSpec | None) -> float | None:
+    """A constant one, if it has a quicker way than logarithms."""
+    value = None if exponent is None else exponent.value
+    is_special = (
+        value is not None and value.size == 1 and value.item() in (-1, 0.5, *_WHOLE_EXPONENTS)
+    )
+    return value.item() if value is not None and is_special else None
+
+
+def _shrink(x: Value, bias: float, limit: float) -> Value:
+    return (x < -limit).where(x + bias, (x > limit).where(x - bias, 0))
 
 
 def _divide(a: Value, b: Value) -> Value:
@@ -65,6 +80,11 @@ def _divide(a: Value, b: Value) -> Value:
 
 
 def _remainder(a: Value, b: Value, has_sign_of_dividend: bool) -> Value:
+    if a.dtype.kind == "f":
+        rest = elementary.remainder(a, b)
+        floored = ((rest < 0) != (b < 0)).where(rest + b, rest)
+        zero = rest.apply("copysign", b)
+        return rest if has_sign_of_dividend else (rest == 0).where(zero, floored)
     rest = a % _safe_divisor(b)
     if has_sign_of_dividend or a.dtype.kind == "u":
         return rest
@@ -99,7 +119,7 @@ def _celu(x: Value, alpha: float) -> Value:
 
 
 def _softplus(x: Value) -> Value:
-    return x.at_least(0) + vector_math.log_one_plus(vector_math.exp(-abs(x)))
+    return x.at_least(0) + vector_math.log_of_one_plus_fraction(vector_math.exp(-abs(x)))
 
 
 def _is_infinite(x: Value, negative: bool, positive: bool) -> Value:
@@ -116,12 +136,18 @@ def _folding(combine: Callable[[Value, Value], Value]) -> Rule:
 
 _ARITHMETIC = FLOATS | INTEGERS
 _LOGIC = frozenset({BOOL})
-_FLOAT32 = frozenset({FLOAT32})
+_WHOLE_EXPONENTS = (1, 2, 3, 4)
 
 RULES: dict[str, Rule] = {
     "Abs": Rule(abs, _ARITHMETIC),
+    "Acos": Rule(elementary.acos, work=36),
+    "Acosh": Rule(elementary.acosh, work=40),
     "Add": Rule(operator.add, _ARITHMETIC),
     "And": Rule(operator.and_, _LOGIC),
+    "Asin": Rule(elementary.asin, work=36),
+    "Asinh": Rule(elementary.asinh, work=44),
+    "Atan": Rule(elementary.atan, work=26),
+    "Atanh": Rule(elementary.atanh, work=36),
     "BitShift": Rule(_shift, INTEGERS, ("direction",)),
     "BitwiseAnd": Rule(operator.and_, INTEGERS),
     "BitwiseNot": Rule(operator.invert, INTEGERS),
@@ -132,15 +158,17 @@ RULES: dict[str, Rule] = {
     "Celu": Rule(_celu, FLOATS, ("alpha",), 24),
     "Clip": Rule(_clip, _ARITHMETIC, ("min", "max")),
     "Cos": Rule(lambda x: vector_math.sine(x, "cos"), work=24),
+    "Cosh": Rule(elementary.cosh, work=22),
     "Dequantize": Rule(quantization.dequantize, NUMBERS, work=2),
     "Div": Rule(_divide, _ARITHMETIC, work=4),
     "Elu": Rule(_elu, FLOATS, ("alpha",), 20),
     "Encode": Rule(quantization.encode, NUMBERS, work=4),
     "Equal": Rule(operator.eq, NUMBERS),
-    "Erf": Rule(vector_math.erf, _FLOAT32, work=16),
+    "Erf": Rule(vector_math.erf, work=16),
     "Exp": Rule(vector_math.exp, work=14),
+    "Expm1": Rule(elementary.exp_minus_one_anywhere, work=30),
     "Floor": _applying("floor"),
-    "Gelu": Rule(_gelu, _FLOAT32, ("approximate",), 20),
+    "Gelu": Rule(_gelu, FLOATS, ("approximate",), 20),
     "Greater": Rule(operator.gt, _ARITHMETIC),
     "GreaterOrEqual": Rule(operator.ge, _ARITHMETIC),
     "HardSigmoid": Rule(_hard_sigmoid, FLOATS, ("alpha", "beta")),
@@ -151,11 +179,12 @@ RULES: dict[str, Rule] = {
     "Less": Rule(operator.lt, _ARITHMETIC),
     "LessOrEqual": Rule(operator.le, _ARITHMETIC),
     "Log": Rule(vector_math.log, work=20),
+    "Log1p": Rule(vector_math.log_of_one_plus, work=28),
     "Max": _folding(vector_math.maximum),
     "Mean": Rule(lambda *values: functools.reduce(operator.add, values) / len(values)),
     "Min": _folding(vector_math.minimum),
     "Mish": Rule(lambda x: x * vector_math.tanh(_softplus(x)), work=50),
-    "Mod": Rule(_remainder, INTEGERS, ("fmod",), 8),
+    "Mod": Rule(_remainder, _ARITHMETIC, ("fmod",), 8),
     "Mul": Rule(operator.mul, _ARITHMETIC),
     "MultiplyAdd": Rule(multiply_add),
     "Neg": Rule(operator.neg, _ARITHMETIC),
@@ -169,20 +198,24 @@ RULES: dict[str, Rule] = {
     "Round": _applying("rint"),
     "RoundSteps": Rule(quantization.round_steps, NUMBERS, work=4),
     "Selu": Rule(lambda x, alpha, gamma: _elu(x, alpha) * gamma, FLOATS, ("alpha", "gamma"), 20),
+    "Shrink": Rule(_shrink, FLOATS, ("bias", "lambd")),
     "Sigmoid": Rule(sigmoid, work=18),
     "Sign": Rule(lambda x: (x > 0).where(1, (x < 0).where(-1, x)), _ARITHMETIC),
     "Sin": Rule(vector_math.sine, work=24),
+    "Sinh": Rule(elementary.sinh, work=32),
     "Softplus": Rule(_softplus, work=36),
     "Softsign": Rule(lambda x: x / (abs(x) + 1), work=4),
     "Sqrt": _applying("sqrt", 4),
     "Sub": Rule(operator.sub, _ARITHMETIC),
     "Sum": _folding(operator.add),
     "Swish": Rule(lambda x, alpha: x * sigmoid(x * alpha), FLOATS, ("alpha",), 20),
+    "Tan": Rule(elementary.tan, work=50),
     "Tanh": Rule(vector_math.tanh, work=14),
     "Where": Rule(Value.where, NUMBERS),
     "Xor": Rule(operator.xor, _LOGIC),
 }
 MOST_OPERANDS = 32
+_WORK_OF_POWER = 100
 
 
 def may_divide_by_zero(node: Node, inputs: Sequence[TensorSpec | None]) -> bool:
@@ -201,9 +234,15 @@ def has_rule(node: Node, inputs: Sequence[TensorSpec | None], output: TensorSpec
         and isinstance(node, Elementwise)
         and not node.domain
         and len(inputs) <= MOST_OPERANDS
-        and output.dtype in {"Pow": FLOATS, "Cast": NUMBERS | HALVES}.get(node.op_type, NUMBERS)
+        and output.dtype in (NUMBERS | HALVES if node.op_type == "Cast" else NUMBERS)
+        and (node.op_type != "Pow" or output.dtype in FLOATS or _is_whole_power(inputs[1]))
         and all(spec is None or spec.dtype in rule.dtypes for spec in inputs)
     )
+
+
+def _is_whole_power(exponent: TensorSpec | None) -> bool:
+    is_integer = exponent is not None and exponent.dtype in INTEGERS
+    return is_integer and _known_exponent(exponent) in _WHOLE_EXPONENTS
 
 
 def settings_of(node: Node) -> tuple[Any, ...]:
@@ -225,9 +264,7 @@ def formula_of(
         if node.op_type == "Clip":
             sources += [None] * (3 - len(sources))
         elif node.op_type == "Pow":
-            known = specs[node.inputs[1]].value
-            special = known is not None and known.size == 1 and known.item() in (0.5, 2, 3)
-            settings = (known.item() if special else None,)
+            settings = (_known_exponent(inputs[1]),)
         positions[node.outputs[0]] = len(operands) + len(terms)
         terms.append(Term(node.op_type, tuple(sources), settings))
     return tuple(terms)
@@ -243,4 +280,9 @@ def emit_formula(formula: Formula, operands: Sequence[Value]) -> Value:
 
 def work_of(formula: Formula) -> int:
     """For each element."""
-    return 4 + sum(RULES[term.op_type].work for term in formula)
+    return 4 + sum(map(_work_of_term, formula))
+
+
+def _work_of_term(term: Term) -> int:
+    is_general_power = term.op_type == "Pow" and term.settings == (None,)
+    return _WORK_OF_POWER if is_general_power else RULES[term.op_type].work

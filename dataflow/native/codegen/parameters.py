@@ -1,6 +1,6 @@
 """The annotations with which a kernel declares its parameters.
 
-Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the table says.
+Inside the kernel each is a `Tensor`, a `Pointer` or a `Value`.
 
 | Annotation | The caller gives |
 |---|---|
@@ -9,6 +9,8 @@ Inside the kernel each is a `Pointer` or a `Value`. Its caller gives what the ta
 | `Annotated[In, INT64]` | elements of that dtype; plain `In` has the variant's `dtype` |
 | `Annotated[In, "index_dtype"]` | elements of the dtype that this keyword of the variant names |
 | `AnyIn`, `AnyOut` | elements of any dtype. The dtype given is part of the variant |
+| `InTensor`, `OutTensor` | a `Shaped`, an entry or an array. Its rank is part of the variant |
+| `AnyTensor` | the same to read, of any dtype |
 | `Overwritable[In]` | the same. The kernel is right if the node's output lies exactly on it |
 | `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
 | `Code` | a compiled variant of a kernel, to be called by its address |
@@ -23,6 +25,7 @@ from __future__ import annotations
 import enum
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 
 
@@ -50,6 +53,9 @@ MaybeIn: TypeAlias = Annotated[In, Option.MAY_BE_NONE]
 MaybeOut: TypeAlias = Annotated[Out, Option.MAY_BE_NONE]
 AnyIn: TypeAlias = Annotated[In, Option.ANY_DTYPE]
 AnyOut: TypeAlias = Annotated[Out, Option.ANY_DTYPE]
+InTensor: TypeAlias = Annotated[Tensor, Kind.IN]
+OutTensor: TypeAlias = Annotated[Tensor, Kind.OUT]
+AnyTensor: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE]
 Int: TypeAlias = Annotated[Value, Kind.INTEGER]
 Float: TypeAlias = Annotated[Value, Kind.FLOAT]
 Code: TypeAlias = Annotated[Value, Kind.CODE]

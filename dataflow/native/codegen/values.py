@@ -80,11 +80,20 @@ class Value:
         return Value(self.emit, raw, self.dtype if dtype is None else dtype, self.lanes)
 
     def splat(self, lanes: int) -> Value:
+        """Repeats the whole until it has that many lanes."""
         if self.lanes == lanes:
             return self
-        assert self.lanes == 1
+        if self.lanes > 1:
+            assert lanes % self.lanes == 0
+            return self.shuffle([lane % self.lanes for lane in range(lanes)])
         vector = constant(self.emit, 0, self.dtype, lanes).with_lane(0, self)
         return vector.shuffle([0] * lanes)
+
+    def spread(self, lanes: int) -> Value:
+        """Repeats each lane in place, until it has at least that many."""
+        if lanes <= self.lanes:
+            return self
+        return self.shuffle([lane * self.lanes // lanes for lane in range(lanes)])
 
     def shuffle(self, picks: list[int], other: Value | None = None) -> Value:
         """Lanes of this vector, followed by `other`'s, by number."""
@@ -177,6 +186,10 @@ class Value:
     def __mul__(self, other: Operand) -> Value:
         return self._arithmetic(other, "fmul mul mul")
 
+    def __pow__(self, count: int) -> Value:
+        """For a small positive count. `elementary.power` takes any exponent."""
+        return self if count == 1 else self ** (count - 1) * self
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -193,7 +206,7 @@ class Value:
         return self._arithmetic(other, "- sdiv udiv", swap=True)
 
     def __mod__(self, other: Operand) -> Value:
-        return self._arithmetic(other, "- srem urem")
+        return self._arithmetic(other, "frem srem urem")
 
     def __and__(self, other: Operand) -> Value:
         return self._arithmetic(other, "- and_ and_")

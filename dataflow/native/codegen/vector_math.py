@@ -1,11 +1,16 @@
-"""Functions on a kernel's floats. NaN stays NaN. float32 has polynomials; float64 calls C."""
+"""Functions on a kernel's floats. NaN stays NaN. `elementary.py` builds on these."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from dataflow.native.codegen.values import Operand, Value, alike, intrinsic, type_of
+import numpy as np
+from llvmlite import ir
+
+from dataflow.native.codegen.values import WORD, Operand, Value, alike, intrinsic, type_of
 from nodes.elementwise.error_function import ERF_LIMIT, ERF_P, ERF_Q
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
@@ -15,11 +20,16 @@ _TANH_P = (1.0, 0.133797213, 0.00349403778, 2.05835295e-05, 1.33191325e-08)
 _TANH_Q = (1.0, 0.467130363, 0.025871085, 0.000328309776, 7.76204558e-07)
 _TANH_LIMIT = 9.1
 _LOG_2_HIGH = 0.693359375  # few enough bits that its multiples are exact
-_ROOT_OF_HALF_BITS = 0x3F3504F3
+_LOG_2_LOW = math.log(2) - _LOG_2_HIGH + 2.3190468138462996e-17  # the last is what the float lacks
+_WIDE_EXP = tuple(1 / math.factorial(n) for n in range(14))
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
 _SINE_LIMIT = 2.0**20  # beyond it the C library reduces the angle
 _PI_HIGH = round(math.pi * 2**28) / 2**28  # few enough bits that its multiples are exact
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what the float lacks of pi
+_WIDE_ERF = tuple(
+    2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(18)
+)
+_TAIL_SCALE, _TAIL_SHIFT = 9.6, -2.2
 _WIDE_ROUNDER = 1.5 * 2**52
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer, ties to even, in the low bits
 
@@ -39,17 +49,35 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def exp(x: Value, may_overflow: bool = True) -> Value:
     """In float32, results under 2e-38 become zero."""
     if x.dtype != FLOAT32:
-        return x.apply("exp")
+        return wide_exp(x)
     x = x.at_least(-87.5).at_most(89.0) if may_overflow else x.at_least(-87.5)
     rest, half_scale = _reduced(x)
     return polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
 
 
+def wide_exp(x: Value, terms: int = len(_WIDE_EXP)) -> Value:
+    """In float64. The power of two comes in two halves, so that each is a normal float."""
+    rest, twos = _wide_reduced(x.at_least(-746.0).at_most(710.0))
+    half = multiply_add(twos, 0.5, _WIDE_ROUNDER) - _WIDE_ROUNDER
+    return polynomial(rest, _WIDE_EXP[:terms]) * _two_to(half) * _two_to(twos - half)
+
+
+def _wide_reduced(x: Value) -> tuple[Value, Value]:
+    """r near zero and a whole n, where exp(x) = 2^n exp(r)."""
+    twos = multiply_add(x, 1 / math.log(2), _WIDE_ROUNDER) - _WIDE_ROUNDER
+    return multiply_add(twos, -_LOG_2_LOW, multiply_add(twos, -_LOG_2_HIGH, x)), twos
+
+
+def _two_to(whole: Value) -> Value:
+    return ((whole + (_WIDE_ROUNDER + 1023)).view(INT64) << 52).view(FLOAT64)
+
+
 def exp_minus_one(x: Value) -> Value:
     """For x up to zero, and accurate near it."""
     if x.dtype != FLOAT32:
-        half = tanh(x * 0.5)
-        return 2 * half / (1 - half)
+        rest, twos = _wide_reduced(x.at_least(-40.0))
+        scale = _two_to(twos)
+        return multiply_add(polynomial(rest, _WIDE_EXP[1:]), rest * scale, scale - 1)
     rest, half_scale = _reduced(x.at_least(-20.0))
     scale = half_scale + half_scale
     return multiply_add(polynomial(rest, _EXP[1:]), rest * scale, scale - 1)
@@ -63,27 +91,33 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     return rest, (shifted.view(INT32) << 23).view(FLOAT32)  # the whole would overflow too early
 
 
-def log_one_plus(x: Value) -> Value:
+def log_of_one_plus_fraction(x: Value) -> Value:
     """For x from 0 to 1, as 2 artanh(x / (2 + x))."""
     ratio, terms = x / (x + 2), 7 if x.dtype == FLOAT32 else 17
     return ratio * polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(terms)])
 
 
-def log(x: Value) -> Value:
-    """In float32, from x = m 2^n with m between the roots of a half and of two."""
-    if x.dtype != FLOAT32:
-        return x.apply("log")
-    is_tiny = x < 2.0**-126
-    bits = is_tiny.where(x * 2.0**23, x).view(INT32) - _ROOT_OF_HALF_BITS
-    twos = (bits >> 23).astype(FLOAT32)
-    twos = is_tiny.where(twos - 23, twos)
-    rest = ((bits & 2**23 - 1) + _ROOT_OF_HALF_BITS).view(FLOAT32) - 1
+def log_of_one_plus(x: Value) -> Value:
+    """For any x. The quotient is what the logarithm lost when 1 + x was rounded."""
+    whole = x + 1
+    is_finite = (whole > 0) & (whole < math.inf)
+    return log(whole) + is_finite.where((x - (whole - 1)) / whole, 0)
+
+
+def log(x: Value, terms: int | None = None) -> Value:
+    """From x = m 2^n with m between the roots of a half and of two. Few `terms` give few digits."""
+    limits, integers = np.finfo(x.dtype), INT32 if x.dtype == FLOAT32 else INT64
+    digits, root_of_half = limits.nmant, int(np.array(math.sqrt(0.5), x.dtype).view(integers))
+    terms = terms or (4 if x.dtype == FLOAT32 else 10)
+    is_tiny = x < float(limits.tiny)
+    bits = is_tiny.where(x * 2.0**digits, x).view(integers) - root_of_half
+    twos = (bits >> digits).astype(INT32).astype(x.dtype)
+    twos = is_tiny.where(twos - digits, twos)
+    rest = ((bits & 2**digits - 1) + root_of_half).view(x.dtype) - 1
     ratio = rest / (rest + 2)
-    series = ratio * ratio * polynomial(ratio * ratio, [2 / n for n in (3, 5, 7, 9)])
+    series = ratio**2 * polynomial(ratio**2, [2 / (2 * n + 3) for n in range(terms)])
     near_one = multiply_add(ratio, series - rest, rest)  # 2 ratio is rest - ratio rest
-    result = multiply_add(
-        twos, _LOG_2_HIGH, multiply_add(twos, math.log(2) - _LOG_2_HIGH, near_one)
-    )
+    result = multiply_add(twos, _LOG_2_HIGH, multiply_add(twos, _LOG_2_LOW, near_one))
     special = (x == 0).where(-math.inf, (x < 0).where(math.nan, x))
     return ((x > 0) & (x < math.inf)).where(result, special)
 
@@ -99,14 +133,19 @@ def sine(x: Value, name: str = "sin") -> Value:
     square = rest * rest
     near = multiply_add(rest * square, polynomial(square, _SINE), rest).at_least(-1).at_most(1)
     near = (near.view(INT32) ^ shifted.view(INT64).astype(INT32) << 31).view(FLOAT32)
-    is_far, emit = abs(x) > _SINE_LIMIT, x.emit
-    before = emit.block
-    with emit.if_then(across(is_far, Value.__or__).raw, likely=False):
-        mended, inside = is_far.where(x.apply(name), near), emit.block
-    result = emit.phi(near.raw.type)
-    result.add_incoming(near.raw, before)
-    result.add_incoming(mended.raw, inside)
-    return x.like(result)
+    return mended(near, abs(x) > _SINE_LIMIT, lambda: x.apply(name))
+
+
+def mended(usual: Value, is_rare: Value, slowly: Callable[[], Value]) -> Value:
+    """`slowly()` in the lanes that are rare. It runs only if there is one."""
+    emit = usual.emit
+    has_rare, before = across(is_rare, Value.__or__), emit.block
+    with emit.if_then(has_rare.raw, likely=False):
+        mixed, inside = is_rare.where(slowly(), usual), emit.block
+    result = emit.phi(usual.raw.type)
+    result.add_incoming(usual.raw, before)
+    result.add_incoming(mixed.raw, inside)
+    return usual.like(result)
 
 
 def sigmoid(x: Value) -> Value:
@@ -114,12 +153,30 @@ def sigmoid(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    return _odd_ratio(x, _TANH_LIMIT, _TANH_P, _TANH_Q) if x.dtype == FLOAT32 else x.apply("tanh")
+    if x.dtype == FLOAT32:
+        return _odd_ratio(x, _TANH_LIMIT, _TANH_P, _TANH_Q)
+    below = exp_minus_one(abs(x) * -2)
+    return (below / (below + 2)).apply("copysign", x)
 
 
 def erf(x: Value) -> Value:
-    """For float32 alone."""
-    return _odd_ratio(x, ERF_LIMIT, ERF_P, ERF_Q)
+    if x.dtype == FLOAT32:
+        return _odd_ratio(x, ERF_LIMIT, ERF_P, ERF_Q)
+    size = abs(x).at_most(6)
+    tail = exp(-(size**2)) * polynomial(_TAIL_SCALE / (size + 2) + _TAIL_SHIFT, _erf_tail())
+    return (size < 1).where(size * polynomial(size**2, _WIDE_ERF), 1 - tail).apply("copysign", x)
+
+
+@functools.cache
+def _erf_tail() -> list[float]:
+    """erfc(x) exp(x^2) for x from 1 to 6, as a polynomial in a variable that runs from 1 to -1."""
+    from numpy.polynomial import chebyshev
+
+    def scaled(variables: Any) -> Any:
+        points = _TAIL_SCALE / (variables - _TAIL_SHIFT) - 2
+        return np.array([math.erfc(x) * math.exp(x * x) for x in points])
+
+    return list(map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, 17))))
 
 
 def maximum(a: Value, b: Value) -> Value:
@@ -147,6 +204,12 @@ def any_lane(mask: Value) -> Value:
         return mask
     raw = intrinsic(mask.emit, f"llvm.vector.reduce.or.{mask.suffix}", type_of(BOOL), mask.raw)
     return Value(mask.emit, raw, BOOL)
+
+
+def lane_bits(mask: Value) -> Value:
+    """An integer whose bit n is lane n, for a mask of fewer than 64 lanes."""
+    packed = mask.emit.bitcast(mask.raw, ir.IntType(mask.lanes))
+    return Value(mask.emit, mask.emit.zext(packed, WORD), INT64)
 
 
 def _odd_ratio(x: Value, limit: float, above: Sequence[float], below: Sequence[float]) -> Value:

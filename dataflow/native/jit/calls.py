@@ -21,6 +21,27 @@ class Inside(NamedTuple):
         return self.entry.dtype if self.seen_as is None else self.seen_as
 
 
+class Shaped(NamedTuple):
+    """Contiguous elements under a shape, for a `Tensor`. `kernels/shapes.py` makes the usual ones.
+
+    `fixed` has each size that is to be part of the variant, and None for each that is an argument.
+    """
+
+    elements: Entry | Inside | Array
+    shape: Sequence[int]
+    fixed: tuple[int | None, ...]
+
+    def of(self, elements: Entry | Inside | Array) -> Shaped:
+        """Other elements under the same shape."""
+        return self._replace(elements=elements)
+
+    def resized(self, axis: int, size: int) -> Shaped:
+        """With another size along one axis, which is an argument."""
+        shape, fixed = list(self.shape), list(self.fixed)
+        shape[axis], fixed[axis] = size, None
+        return Shaped(self.elements, shape, tuple(fixed))
+
+
 class CompiledKernel(NamedTuple):
     """One variant of a kernel, as machine code. One that `needs_lock` calls CPython."""
 

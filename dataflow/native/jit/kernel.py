@@ -12,7 +12,6 @@ from dataflow.native.jit import compiler
 from dataflow.native.jit.calls import Call, CompiledKernel
 from dataflow.native.jit.naming import exact_key, symbol_for
 from dataflow.native.jit.signatures import Signature
-from tensor_map.dtypes import DType
 
 
 class Kernel:
@@ -51,7 +50,7 @@ class Kernel:
         return k.call_address(k.address_of_kernel(compiled), k.as_words(arguments.words), 0, 1)
 
     def _compiled(
-        self, variant: Mapping[str, Hashable], form: Sequence[int | DType]
+        self, variant: Mapping[str, Hashable], form: Sequence[Hashable]
     ) -> CompiledKernel:
         choices = (*variant.values(), *form)
         key = exact_key(choices)

@@ -19,7 +19,7 @@ from dataflow.native.jit.cache import KernelCache, ObjectCode
 from dataflow.native.jit.naming import is_kernel, is_lasting
 
 # LLVM may call these for an intrinsic, though no kernel names them.
-_MATH = ("ceil", "cos", "exp", "floor", "log", "pow", "rint", "sin", "sqrt", "tanh", "trunc")
+_MATH = ("ceil", "cos", "exp", "floor", "fmod", "log", "pow", "rint", "sin", "sqrt", "trunc")
 _LIBRARY = ("memcpy", "memmove", "memset", *_MATH, *(f"{name}f" for name in _MATH))
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Kind, Option, Record
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.jit.calls import CompiledKernel, Inside
+from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped
 from tensor_map.dtypes import FLOAT64, DType
 from tensor_map.entries import Entry
 from tensor_map.recording import RecordedSize
@@ -46,16 +47,22 @@ class Fields(NamedTuple):
     parameters: dict[str, Parameter]
 
 
-Parameter = Word | Several | Fields
+class WithShape(NamedTuple):
+    """A `Tensor`: the word of its elements, then one for each size that is not fixed."""
+
+    elements: Word
+
+
+Parameter = Word | Several | Fields | WithShape
 
 
 @dataclass
 class Arguments:
-    """A call's arguments, a word each. `form` has the counts and dtypes that they chose."""
+    """A call's arguments, a word each. `form` has what they add to the variant."""
 
     variant: dict[str, Hashable]
     words: list[Any] = field(default_factory=list)
-    form: list[int | DType] = field(default_factory=list)
+    form: list[Hashable] = field(default_factory=list)
     positions: dict[str, list[int]] = field(default_factory=dict)
     overwritable: list[int] = field(default_factory=list)
 
@@ -91,7 +98,7 @@ class Signature:
         return arguments
 
     def receive(
-        self, k: Builder, variant: Mapping[str, Any], form: Sequence[int | DType]
+        self, k: Builder, variant: Mapping[str, Any], form: Sequence[Hashable]
     ) -> dict[str, Any]:
         """Inside the kernel: each parameter, read from its words."""
         choices = iter(form)
@@ -110,7 +117,8 @@ def _parameter(annotation: Any) -> Parameter:
     dtype = dtypes[-1] if dtypes else "dtype"
     if Option.ANY_DTYPE in options:
         dtype = None
-    return Word(kind, dtype, Option.MAY_BE_NONE in options, Option.OVERWRITABLE in options)
+    word = Word(kind, dtype, Option.MAY_BE_NONE in options, Option.OVERWRITABLE in options)
+    return WithShape(word) if annotation.__origin__ is Tensor else word
 
 
 def _dtype_of(word: Word, variant: Mapping[str, Any]) -> Any:
@@ -138,6 +146,15 @@ def _add(arguments: Arguments, name: str, parameter: Parameter, given: Any) -> N
         if not isinstance(given, parameter.record):
             raise TypeError(f"{name} is a {parameter.record.__name__}; got {type(given).__name__}")
         _add_all(arguments, f"{name}.", parameter.parameters, vars(given))
+    elif isinstance(parameter, WithShape):
+        if isinstance(given, Entry | np.ndarray):
+            given = Shaped(given, given.shape, (None,) * len(given.shape))
+        if not isinstance(given, Shaped):
+            raise TypeError(f"{name} is a tensor; got {type(given).__name__}")
+        _add(arguments, name, parameter.elements, given.elements)
+        arguments.form.append(given.fixed)
+        sizes = zip(given.shape, given.fixed, strict=True)
+        arguments.words += [size for size, fixed in sizes if fixed is None]
     elif parameter.kind is Kind.WORDS:
         arguments.words += given
     else:
@@ -183,6 +200,10 @@ def _receive(
     if isinstance(parameter, Fields):
         fields = parameter.parameters.items()
         return parameter.record(**{name: _receive(k, one, variant, form) for name, one in fields})
+    if isinstance(parameter, WithShape):
+        start, fixed = _receive(k, parameter.elements, variant, form), next(form)
+        shape = [k.next_word() if size is None else k.constant(size) for size in fixed]
+        return Tensor(k, start, shape, fixed)
     if parameter.kind is Kind.WORDS:
         return k.remaining_words()
     if parameter.kind in (Kind.INTEGER, Kind.CODE):

@@ -89,7 +89,6 @@ def moving_text(lowering: Lowering) -> Lowering:
         inner = copy.copy(context)
         inner.outputs = [out and context.scratch(out.shape, INT64) for out in context.outputs]
         moves = lowering(node, inner, *inputs)
-        assert moves is not None
         takes = [
             take_references(pointers=pointers, out=out, count=out.size)
             for pointers, out in zip(filter(None, inner.outputs), outputs, strict=True)

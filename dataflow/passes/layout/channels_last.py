@@ -24,7 +24,7 @@ from nodes.fused.channels_last import (
     suits_channels_last,
 )
 from nodes.fused.quantized import ChannelsLastCodes
-from nodes.nn.pooling import GlobalAveragePool, GlobalMaxPool
+from nodes.nn.pooling import GlobalAveragePool, GlobalMaxPool, Pool
 from nodes.node import Node
 from nodes.reduction.reductions import Reduce
 from nodes.registry import make
@@ -82,7 +82,7 @@ class _Rewriter:
         if x.dtype in BYTES:  # `skip_transposes_of_codes` later says which of these read planes
             inputs = (self._twin(name), *node.inputs[1:])
             self._rewrite(node, ChannelsLastCodes(node).copy(inputs=inputs))
-        else:
+        elif name in self.twins or not isinstance(node, Pool):  # a pool is not worth a Transpose
             twin = self.twins.get(name)
             self._rewrite(node, ChannelsLast(node, twin or name, node.outputs[0], twin is None))
 

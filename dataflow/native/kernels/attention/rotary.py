@@ -6,12 +6,21 @@ from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.parameters import (
+    Float,
+    In,
+    Int,
+    InTensor,
+    MaybeIn,
+    OutTensor,
+    Record,
+)
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import Heads, OutHeads, Strided
+from dataflow.native.kernels.shapes import grouped
 from nodes.fused.attention import FusedRotary
 from nodes.microsoft.rotary import RotaryEmbedding, SectionedRotaryEmbedding
 from tensor_map.dtypes import INT64, DType
@@ -126,25 +135,22 @@ def lower_rotary_embedding(
 @kernel
 def gather_sections(
     k: Builder,
-    table: In,
-    positions: Annotated[In, INT64],
+    table: InTensor,
+    positions: Annotated[InTensor, INT64],
     sections: Annotated[In, INT64],
-    out: Out,
-    tokens: Int,
-    pairs: Int,
-    table_rows: Int,
+    out: OutTensor,
     scale: Float,
     *,
     dtype: DType,
 ) -> None:
     """A row for each token, where each pair's entry is from the position of its section."""
+    (tokens, pairs), table_rows = out.shape, table.shape[0]
     with k.loop(tokens) as token:
         for section in range(3):
-            position = positions[section * tokens + token]
+            position = positions[section, token]
             k.fail_if((position < 0) | (position >= table_rows))
         with k.loop(pairs) as pair:
-            row = positions[sections[pair] * tokens + token]
-            out[token * pairs + pair] = table[row * pairs + pair] * scale
+            out[token, pair] = table[positions[sections[pair], token], pair] * scale
 
 
 @lowers(SectionedRotaryEmbedding)
@@ -167,12 +173,9 @@ def lower_sectioned_rotary_embedding(
     calls = [
         gather_sections(
             table=table,
-            positions=positions,
+            positions=grouped(positions, 1),
             sections=sections,
-            out=gathered,
-            tokens=batch * length,
-            pairs=pairs,
-            table_rows=table.shape[0],
+            out=grouped(gathered, -1),
             scale=node.scale,
             dtype=x.dtype,
         )

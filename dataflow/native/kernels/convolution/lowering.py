@@ -17,13 +17,14 @@ from dataflow.native.kernels.convolution.depthwise import Combination, depthwise
 from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
 from dataflow.native.kernels.convolution.geometry import STILL, Volume
 from dataflow.native.kernels.convolution.winograd import winograd_call
+from dataflow.native.kernels.nn.pooling import has_few_channels, pooling_calls
 from dataflow.native.kernels.reduction.reductions import reduction_call
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, plan_epilogue
 from nodes.fused.channels_last import ChannelsLast, channels_last, suits_channels_last
 from nodes.fused.parts import ConvOfParts
 from nodes.nn.convolution import Conv
-from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, MaxPool, Pool
+from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, Pool
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import Array
@@ -33,14 +34,12 @@ from tensor_map.specs import TensorSpec
 _DEEP = 16  # channels, from which a transposed copy is read faster than as many planes
 
 
-@lowers(Conv, MaxPool, AveragePool)
+@lowers(Conv)
 def lower_planar(
-    node: Conv | ConvTranspose | Pool, context: LoweringContext, x: Entry, *others: Entry | None
+    node: Conv | ConvTranspose, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
     """By the definition alone, since only a pass may trade accuracy for speed."""
     _require_kernels(node, x, *others)
-    if context.outputs[0] is None or any(context.outputs[1:]):
-        decline("its kernel makes no indices", "Export the pool without its second output.")
     out = context.out
     last, is_same = _twin(context, out)
     calls = _calls(node, context, x, others, last, PlannedEpilogue(), is_planar=True)
@@ -64,6 +63,8 @@ def lower_channels_last(
     node: ChannelsLast, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
     _require_kernels(node.planar, x, *others)
+    if isinstance(node.planar, Pool) and not node.reads_planes and has_few_channels(x):
+        return pooling_calls(node.planar, context, x, first_axis=1)
     out, is_planar = context.out, node.reads_planes
     epilogue = plan_epilogue(context.take_epilogue(), out)
     calls = _calls(node.planar, context, x, others, out, epilogue, is_planar, may_transform=True)

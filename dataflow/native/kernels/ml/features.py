@@ -7,23 +7,24 @@ from typing import Annotated
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.lines import At, each_line
+from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import (
-    AnyIn,
-    In,
+    AnyTensor,
     Int,
-    Out,
+    InTensor,
+    OutTensor,
 )
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
-from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.objects import moving_text
-from dataflow.native.kernels.reduction.lines import row_of
+from dataflow.native.kernels.shapes import grouped, lines_of, shaped
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from nodes.ml.features import (
     ArrayFeatureExtractor,
@@ -82,66 +83,45 @@ def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowe
 
 @kernel
 def normalize(
-    k: Builder,
-    x: In,
-    out: Annotated[Out, FLOAT32],
-    rows: Int,
-    length: Int,
-    *,
-    dtype: DType,
-    norm: str,
+    k: Builder, x: InTensor, out: Annotated[OutTensor, FLOAT32], *, dtype: DType, norm: str
 ) -> None:
     """Divides each row by its norm, unless that is zero."""
     working = working_type(dtype)
 
-    def read(chunk: Chunk) -> Value:
-        return chunk.load(x).astype(working)
+    def read(at: At) -> Value:
+        return x[at].astype(working)
 
-    with k.loop(*k.share(rows)) as row:
-        line = row_of(k, x, row, length)
+    for line in each_line(k, x):
         if norm == "MAX":
-            total = line.fold(read, working, -math.inf, Value.at_least)
+            total = line.fold(read, Value.at_least, -math.inf, working)
         elif norm == "L1":
-            total = line.sum(working, lambda chunk: abs(read(chunk)))
+            total = line.sum(lambda at: abs(read(at)), working)
         else:
-            total = line.sum(working, lambda chunk: read(chunk) * read(chunk)).apply("sqrt")
+            total = line.sum(lambda at: read(at) ** 2, working).apply("sqrt")
         divisor = (total == 0).where(1, total).astype(working)
-        for chunk in line.chunks():
-            chunk.store(out, (read(chunk) / divisor).astype(FLOAT32))
+        for at in line:
+            out[at] = (read(at) / divisor).astype(FLOAT32)
 
 
 @lowers(Normalizer)
 def lower_normalizer(node: Normalizer, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, NUMBERS)
+    rows = lines_of(x, x.rank - 1)
     return normalize(
-        x=x,
-        out=context.out,
-        rows=math.prod(x.shape[:-1]),
-        length=x.shape[-1],
-        dtype=x.dtype,
-        norm=node.norm,
-        work=16 * x.size,
+        x=rows, out=rows.of(context.out), dtype=x.dtype, norm=node.norm, work=16 * x.size
     )
 
 
 @kernel
 def extract_features(
-    k: Builder,
-    x: In,
-    out: Out,
-    indices: AnyIn,
-    rows: Int,
-    features: Int,
-    count: Int,
-    *,
-    dtype: DType,
+    k: Builder, x: InTensor, indices: AnyTensor, out: OutTensor, *, dtype: DType
 ) -> None:
     """out[row, position] = x[row, indices[position]]."""
-    with k.loop(count) as position:
+    with k.loop(*indices.shape) as position:
         index = indices[position].astype(INT64)
-        k.fail_if((index < 0) | (index >= features))
-    with k.loop(rows) as row, k.loop(count) as position:
-        out[row * count + position] = x[row * features + indices[position].astype(INT64)]
+        k.fail_if((index < 0) | (index >= x.shape[1]))
+    for row, position in each_index(k, *out.shape):
+        out[row, position] = x[row, indices[position].astype(INT64)]
 
 
 @lowers(ArrayFeatureExtractor, takes_objects=True)
@@ -151,49 +131,30 @@ def lower_extractor(
 ) -> Lowered:
     bits = required_bits(x.dtype)
     require_dtype(indices, INTEGERS)
-    return extract_features(
-        x=seen_as(x, bits),
-        out=seen_as(context.out, bits),
-        indices=indices,
-        rows=math.prod(x.shape[:-1]),
-        features=x.shape[-1],
-        count=indices.size,
-        dtype=bits,
-    )
+    rows = grouped(x, -1).of(seen_as(x, bits))
+    out = rows.resized(1, indices.size).of(seen_as(context.out, bits))
+    return extract_features(x=rows, indices=grouped(indices), out=out, dtype=bits)
 
 
 @kernel
 def place_features(
-    k: Builder,
-    x: AnyIn,
-    out: Annotated[Out, FLOAT32],
-    rows: Int,
-    features: Int,
-    size: Int,
-    stride: Int,
+    k: Builder, x: AnyTensor, out: Annotated[OutTensor, FLOAT32], first: Int, size: Int
 ) -> None:
-    """out[row, :size] = x[row, :], cut or padded with zeros."""
-    copied = features.at_most(size)
+    """out[row, first : first + size] = x[row, :], cut or padded with zeros."""
+    rows, features = x.shape
     with k.loop(rows) as row:
-        with k.loop(copied) as column:
-            out[row * stride + column] = x[row * features + column].astype(FLOAT32)
-        with k.loop(copied, size) as column:
-            out[row * stride + column] = 0
+        with k.loop(features.at_most(size)) as column:
+            out[row, first + column] = x[row, column].astype(FLOAT32)
+        with k.loop(features, size) as column:
+            out[row, first + column] = 0
 
 
 @lowers(FeatureVectorizer)
 def lower_vectorizer(node: FeatureVectorizer, context: LoweringContext, *inputs: Entry) -> Lowered:
     for x in inputs:
         require_dtype(x, NUMBERS)
-    rows, stride = context.out.shape
+    rows = context.out.shape[0]
     return [
-        place_features(
-            x=x,
-            out=Inside(context.out, start),
-            rows=rows,
-            features=x.size // rows,
-            size=size,
-            stride=stride,
-        )
+        place_features(x=shaped(x, rows, x.size // rows), out=context.out, first=start, size=size)
         for x, start, size in zip(inputs, node.starts, node.inputdimensions, strict=False)
     ]

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import (
-    In,
-    Int,
-    Out,
-)
+from dataflow.native.codegen.parameters import In, InTensor, OutTensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Epilogue, LoweringContext
@@ -15,6 +11,7 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.products import product_calls
 from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.shapes import grouped, shaped
 from nodes.ml.linear import Hyperplanes
 from tensor_map.dtypes import FLOAT32, DType
 from tensor_map.entries import Entry
@@ -27,29 +24,25 @@ _AT_ONCE = 4
 @kernel
 def dot_products(
     k: Builder,
-    x: In,
-    weights: In,
+    x: InTensor,
+    weights: InTensor,
     intercepts: In,
-    raw: Out,
-    rows: Int,
-    features: Int,
+    raw: OutTensor,
     *,
     scores: int,
     dtype: DType = FLOAT32,
 ) -> None:
     """raw[row, score] = x[row, :] @ weights[score, :] + intercepts[score]."""
-    lanes = k.target.lanes(FLOAT32)
+    (rows, features), lanes = x.shape, x.lanes
 
     def score(row: Value, chosen: range) -> None:
         sums = {one: k.variable(k.constant(0, FLOAT32, lanes)) for one in chosen}
         for chunk in k.chunks(features, lanes):
-            values = chunk.load(x + row * features)
+            values = x[row, chunk]
             for one, total in sums.items():
-                total.value = multiply_add(
-                    values, chunk.load(weights + features * one), total.value
-                )
+                total.value = multiply_add(values, weights[one, chunk], total.value)
         for one, total in sums.items():
-            raw[row * scores + one] = across(total.value) + intercepts[one]
+            raw[row, one] = across(total.value) + intercepts[one]
 
     with k.loop(*k.share(rows)) as row:
         for first in range(0, scores, _AT_ONCE):
@@ -60,12 +53,10 @@ def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: E
     weights, intercepts = planes.weights, planes.intercepts
     if len(weights) <= _MOST_DOT_PRODUCTS:
         call = dot_products(
-            x=x,
+            x=grouped(x, -1),
             weights=weights,
             intercepts=intercepts,
-            raw=raw,
-            rows=raw.shape[0],
-            features=x.shape[-1],
+            raw=shaped(raw, raw.shape[0], len(weights)),
             scores=len(weights),
             work=work_by_rows(raw.shape[0], 4 * weights.size),
         )

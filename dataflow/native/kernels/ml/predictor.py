@@ -73,7 +73,7 @@ def _winner(k: Builder, decision: Decision, row: Pointer) -> Value:
     if decision.total is not None and not decision.votes:
         return (row[0] > decision.threshold).astype(INT64)
     count = decision.votes or decision.scores
-    return position_of_extreme(k, row + (decision.raw_columns - count), k.constant(count))
+    return position_of_extreme(k, (row + (decision.raw_columns - count)).__getitem__, count)
 
 
 def _softmax(k: Builder, source: Pointer, target: Pointer, count: int, skips_zeros: bool) -> None:

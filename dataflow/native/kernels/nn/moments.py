@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from dataflow.native.codegen.builder import Chunk
-from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.kernels.reduction.lines import Row
+from dataflow.native.codegen.lines import At, Line
+from dataflow.native.codegen.tensors import Tensor
+from dataflow.native.codegen.values import Value
 from tensor_map.dtypes import FLOAT64
 
 _MOST_PASSES = 4  # flat data needs three; NaN would never settle
@@ -25,7 +25,7 @@ class Standardizer(NamedTuple):
     shift: Value
 
 
-def standardizer(row: Row, x: Pointer, epsilon: Value) -> Standardizer:
+def standardizer(row: Line, x: Tensor, epsilon: Value) -> Standardizer:
     """Sums the distances from a centre and their squares, starting with a centre of zero.
 
     The variance is the mean square less the squared mean. That cancels if the centre is further
@@ -37,12 +37,12 @@ def standardizer(row: Row, x: Pointer, epsilon: Value) -> Standardizer:
     mean, variance = (k.variable(k.constant(0, FLOAT64)) for _ in range(2))
     passes_left = k.variable(_MOST_PASSES)
 
-    def distance(chunk: Chunk) -> Value:
-        return chunk.load(x) - centre.value
+    def distance(at: At) -> Value:
+        return x[at] - centre.value
 
     with k.while_(lambda: passes_left.value > 0):
         centre.value = next_centre.value
-        total, squares = row.sums(dtype, distance, lambda chunk: distance(chunk) * distance(chunk))
+        total, squares = row.sums(distance, lambda at: distance(at) ** 2)
         mean.value = total * share
         variance.value = squares * share - mean.value * mean.value
         is_near = (mean.value * mean.value <= variance.value) & (squares < math.inf)
@@ -50,6 +50,6 @@ def standardizer(row: Row, x: Pointer, epsilon: Value) -> Standardizer:
             passes_left.value = 0 if settles else passes_left.value - 1
             if not settles:
                 moved = centre.value + mean.value.astype(dtype)
-                next_centre.value = (abs(moved) < math.inf).where(moved, x[row.first])
+                next_centre.value = (abs(moved) < math.inf).where(moved, x[row.at(0)])
     factor = 1 / (variance.value.at_least(0).astype(dtype) + epsilon).apply("sqrt")
     return Standardizer(centre.value, factor, -mean.value.astype(dtype) * factor)

@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
-from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, Out, Overwritable
+from dataflow.native.codegen.lines import each_line
+from dataflow.native.codegen.parameters import (
+    Float,
+    InTensor,
+    OutTensor,
+    Overwritable,
+)
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
+from dataflow.native.jit.calls import Shaped
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.nn.moments import standardizer
-from dataflow.native.kernels.reduction.lines import (
-    Extents,
-    each_line,
-    extents_of,
-    is_always_one,
-    row_of,
-)
 from dataflow.native.kernels.reduction.reductions import (
     reduction_calls,
     sum_of_sizes,
     sum_of_squares,
 )
+from dataflow.native.kernels.shapes import around, grouped, lines_of, shaped
 from nodes.nn.layer_normalization import LayerNormalization
 from nodes.nn.normalization import (
     ChannelNormalization,
@@ -46,27 +48,23 @@ _WORK_PER_ELEMENT = 10
 @kernel
 def normalize_rows(
     k: Builder,
-    x: Overwritable[In],
-    out: Out,
-    scale: In,
-    bias: MaybeIn,
-    rows: Int,
-    length: Int,
+    x: Overwritable[InTensor],
+    out: OutTensor,
+    scale: InTensor,
+    biases: list[InTensor],
     epsilon: Float,
     *,
     dtype: DType,
-    has_bias: bool,
 ) -> None:
-    """out[row, :] = (x[row, :] - mean) / sqrt(variance + epsilon) * scale + bias."""
-    with k.loop(*k.share(rows)) as row:
-        centre, factor, shift = standardizer(row_of(k, x, row, length), x, epsilon)
-        source, target = x + row * length, out + row * length
-        for chunk in k.chunks(length, k.target.lanes(dtype)):
-            normal = multiply_add(chunk.load(source) - centre, factor, shift)
-            if has_bias:
-                chunk.store(target, multiply_add(normal, chunk.load(scale), chunk.load(bias)))
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, along each row. Or with no bias."""
+    for line in each_line(k, x):
+        centre, factor, shift = standardizer(line, x, epsilon)
+        for at in line:
+            normal = multiply_add(x[at] - centre, factor, shift)
+            if biases:
+                out[at] = multiply_add(normal, scale[at.position], biases[0][at.position])
             else:
-                chunk.store(target, normal * chunk.load(scale))
+                out[at] = normal * scale[at.position]
 
 
 def _has_one_for_each_column(parameter: Entry | None, normalized: tuple[int, ...]) -> bool:
@@ -89,16 +87,14 @@ def lower_layer_normalization(
         decline("its scale or bias is broadcast along the normalised axes")
     if any(context.outputs[1:]):
         decline("its mean or its deviation is read")
+    rows = around(x, node.axis, x.rank)
     return normalize_rows(
-        x=x,
-        out=context.out,
-        scale=scale,
-        bias=bias,
-        rows=math.prod(x.shape[: node.axis]),
-        length=scale.size,
+        x=rows,
+        out=rows.of(context.out),
+        scale=grouped(scale),
+        biases=[] if bias is None else [grouped(bias)],
         epsilon=node.epsilon,
         dtype=x.dtype,
-        has_bias=bias is not None,
         work=_WORK_PER_ELEMENT * x.size,
     )
 
@@ -106,27 +102,24 @@ def lower_layer_normalization(
 @kernel
 def normalize_groups(
     k: Builder,
-    x: Overwritable[In],
-    out: Out,
-    scale: In,
-    bias: In,
-    images: Int,
-    groups: Int,
-    planes: Int,
-    area: Int,
+    x: Overwritable[InTensor],
+    out: OutTensor,
+    scale: InTensor,
+    bias: InTensor,
     epsilon: Float,
     *,
     dtype: DType,
 ) -> None:
-    """Standardises each x[image, group, :, :], then applies scale[group, plane] and its bias."""
-    with k.loop(*k.share(images * groups)) as row:
-        centre, factor, shift = standardizer(row_of(k, x, row, planes * area), x, epsilon)
+    """Standardises each row, a group of one image. Then scale[group, plane] and its bias apply."""
+    groups, planes = scale.shape
+    area = x.shape[1] // planes
+    for line in each_line(k, x):
+        centre, factor, shift = standardizer(line, x, epsilon)
         with k.loop(planes) as plane:
-            which, start = row % groups * planes + plane, (row * planes + plane) * area
+            which = line.outer % groups, plane
             slope, intercept = factor * scale[which], shift * scale[which] + bias[which]
-            for chunk in k.chunks(area, k.target.lanes(dtype)):
-                distance = chunk.load(x + start) - centre
-                chunk.store(out + start, multiply_add(distance, slope, intercept))
+            for at in map(line.at, k.chunks((plane + 1) * area, x.lanes, plane * area)):
+                out[at] = multiply_add(x[at] - centre, slope, intercept)
 
 
 @lowers(InstanceNormalization, GroupNormalization)
@@ -136,16 +129,14 @@ def lower_channel_normalization(
     require_dtype(x, FLOATS)
     if node.precision(x.dtype) != x.dtype:
         decline("its stash_type is not its input's type")
-    groups = node.groups(scale.size)
+    groups: Any = node.groups(scale.size)
+    rows = Shaped(x, (x.shape[0] * groups, math.prod(x.shape[1:]) // groups, 1), (None, None, 1))
+    by_group = shaped(scale, groups, scale.size // groups)
     return normalize_groups(
-        x=x,
-        out=context.out,
-        scale=scale,
-        bias=bias,
-        images=x.shape[0],
-        groups=groups,
-        planes=scale.size // groups,
-        area=math.prod(x.shape[1:]) // scale.size,
+        x=rows,
+        out=rows.of(context.out),
+        scale=by_group,
+        bias=by_group.of(bias),
         epsilon=node.epsilon,
         dtype=x.dtype,
         work=_WORK_PER_ELEMENT * x.size,
@@ -155,23 +146,20 @@ def lower_channel_normalization(
 @kernel
 def divide_by_root_mean_square(
     k: Builder,
-    x: Overwritable[In],
-    out: Out,
-    scale: In,
-    rows: Int,
-    length: Int,
+    x: Overwritable[InTensor],
+    out: OutTensor,
+    scale: InTensor,
     epsilon: Float,
     *,
     dtype: DType,
 ) -> None:
-    """out[row, :] = x[row, :] / sqrt(mean(x[row, :] ** 2) + epsilon) * scale."""
-    share = 1 / length.astype(FLOAT64)
-    with k.loop(*k.share(rows)) as row:
-        mean_square = sum_of_squares(row_of(k, x, row, length), x) * share
+    """x / sqrt(mean(x ** 2) + epsilon) * scale, along each row."""
+    share = 1 / x.shape[1].astype(FLOAT64)
+    for line in each_line(k, x):
+        mean_square = sum_of_squares(line, x) * share
         factor = 1 / (mean_square.astype(dtype) + epsilon).apply("sqrt")
-        source, target = x + row * length, out + row * length
-        for chunk in k.chunks(length, k.target.lanes(dtype)):
-            chunk.store(target, chunk.load(source) * factor * chunk.load(scale))
+        for at in line:
+            out[at] = x[at] * factor * scale[at.position]
 
 
 @lowers(RMSNormalization)
@@ -183,12 +171,11 @@ def lower_rms_normalization(
         decline("its input, its scale and its stash_type differ in type")
     if not _has_one_for_each_column(scale, x.shape[node.axis :]):
         decline("its scale is broadcast along the normalised axes")
+    rows = around(x, node.axis, x.rank)
     return divide_by_root_mean_square(
-        x=x,
-        out=context.out,
-        scale=scale,
-        rows=math.prod(x.shape[: node.axis]),
-        length=scale.size,
+        x=rows,
+        out=rows.of(context.out),
+        scale=grouped(scale),
         epsilon=node.epsilon,
         dtype=x.dtype,
         work=_WORK_PER_ELEMENT * x.size,
@@ -197,34 +184,25 @@ def lower_rms_normalization(
 
 @kernel
 def divide_by_norm(
-    k: Builder,
-    x: Overwritable[In],
-    out: Out,
-    extents: Extents,
-    *,
-    dtype: DType,
-    order: int,
-    by_rows: bool,
+    k: Builder, x: Overwritable[InTensor], out: OutTensor, *, dtype: DType, order: int
 ) -> None:
     """Divides each x[outer, :, inner] by its norm. Where that is zero, so is the result."""
-    for line in each_line(k, x, extents, by_rows):
+    for line in each_line(k, x):
         norm = sum_of_sizes(line, x) if order == 1 else sum_of_squares(line, x).apply("sqrt")
         divisor = (norm == 0).where(math.inf, norm).astype(dtype)
-        for chunk in line.chunks():
-            chunk.store(out, chunk.load(x) / divisor)
+        for at in line:
+            out[at] = x[at] / divisor
 
 
 @lowers(LpNormalization)
 def lower_lp_normalization(node: LpNormalization, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, FLOATS)
-    axis = node.axis % x.rank
+    lines = lines_of(x, node.axis % x.rank)
     return divide_by_norm(
-        x=x,
-        out=context.out,
-        extents=extents_of(x.shape, range(axis, axis + 1)),
+        x=lines,
+        out=lines.of(context.out),
         dtype=x.dtype,
         order=node.p,
-        by_rows=is_always_one(x, range(axis + 1, x.rank)),
         work=_WORK_PER_ELEMENT * x.size,
     )
 

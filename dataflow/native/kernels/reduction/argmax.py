@@ -3,73 +3,69 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import NUMBERS
-from dataflow.native.codegen.parameters import (
-    In,
-    Out,
-)
+from dataflow.native.codegen.lines import Line, Row, each_line
+from dataflow.native.codegen.parameters import InTensor, OutTensor
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import across, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import Extents, each_line, extents_of, is_always_one
+from dataflow.native.kernels.shapes import lines_of, reduced
 from nodes.reduction.argmax import ArgExtreme
-from tensor_map.dtypes import INT64, DType
+from tensor_map.dtypes import BOOL, INT64, DType
 from tensor_map.entries import Entry
 
 _LONG = 64  # elements of a row that is worth reading twice, in vectors
 
 
 def position_of_extreme(
-    k: Builder,
-    x: Pointer,
-    count: Value,
-    stride: Operand = 1,
-    least: bool = False,
-    read: Callable[[Pointer], Value] = lambda place: place[0],
+    k: Builder, read: Callable[[Any], Value], count: Operand, least: bool = False
 ) -> Value:
     """The first position of the greatest of `count` elements, or of the least. NaN beats all."""
-    best = k.variable(read(x))
+    best = k.variable(read(0))
     position = k.variable(k.constant(0, INT64, best.value.lanes))
     with k.loop(1, count) as index:
-        met, held = read(x + index * stride), best.value
+        met, held = read(index), best.value
         beats = ~(met >= held if least else met <= held) & (held == held)
         best.value, position.value = beats.where(met, held), beats.where(index, position.value)
     return position.value
 
 
+def first_extreme(x: Tensor, line: Line, least: bool = False) -> Value:
+    """In a long row, only the first vector that holds the extreme is searched one by one."""
+    k = line.k
+    first, count = k.variable(0), k.variable(line.length)
+    if isinstance(line, Row) and line.lanes == 1 and x.dtype != BOOL:
+        with k.when(line.length >= _LONG):
+            first.value = _vector_with_extreme(k, x.pointer(line.outer), line.length, least)
+            count.value = k.target.lanes(x.dtype)
+    found = position_of_extreme(k, lambda n: x[line.at(first.value + n)], count.value, least)
+    return found + first.value
+
+
+def _last_extreme(x: Tensor, line: Line, least: bool) -> Value:
+    last = line.length - 1
+    return last - position_of_extreme(line.k, lambda n: x[line.at(last - n)], line.length, least)
+
+
 @kernel
 def arg_extreme(
     k: Builder,
-    x: In,
-    out: Annotated[Out, INT64],
-    extents: Extents,
+    x: InTensor,
+    out: Annotated[OutTensor, INT64],
     *,
     dtype: DType,
     least: bool,
     backwards: bool,
-    by_rows: bool,
 ) -> None:
-    """out[outer, inner] = where x[outer, :, inner] is greatest: first, or `backwards` last."""
-    length, inner = extents.length, extents.inner
-    for line in each_line(k, x, extents, by_rows, side_by_side=2):
-        start, read = x + line.first, line.result._replace(start=k.constant(0)).load
-        if backwards:
-            last = start + (length - 1) * inner
-            found = length - 1 - position_of_extreme(k, last, length, -inner, least, read)
-        elif by_rows and dtype.kind == "f":
-            first, count = k.variable(0), k.variable(length)
-            with k.when(length >= _LONG):
-                first.value = _vector_with_extreme(k, start, length, least)
-                count.value = k.constant(k.target.lanes(dtype))
-            found = first.value + position_of_extreme(k, start + first.value, count.value, 1, least)
-        else:
-            found = position_of_extreme(k, start, length, inner, least, read)
-        line.result.store(out, found)
+    """Where each x[outer, :, inner] is greatest, or `least`: first, or `backwards` last."""
+    for line in each_line(k, x, side_by_side=2):
+        out[line.result] = (_last_extreme if backwards else first_extreme)(x, line, least)
 
 
 def _vector_with_extreme(k: Builder, line: Pointer, length: Value, least: bool) -> Value:
@@ -94,14 +90,12 @@ def _vector_with_extreme(k: Builder, line: Pointer, length: Value, least: bool) 
 @lowers(ArgExtreme)
 def lower_arg_extreme(node: ArgExtreme, context: LoweringContext, data: Entry) -> Lowered:
     require_dtype(data, NUMBERS)
-    axis = node.axis % data.rank
+    lines = lines_of(data, node.axis % data.rank)
     return arg_extreme(
-        x=data,
-        out=context.out,
-        extents=extents_of(data.shape, range(axis, axis + 1)),
+        x=lines,
+        out=reduced(lines, context.out),
         dtype=data.dtype,
         least=node.op_type == "ArgMin",
         backwards=node.select_last_index,
-        by_rows=is_always_one(data, range(axis + 1, data.rank)),
         work=8 * data.size,
     )

@@ -8,22 +8,18 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
-from dataflow.native.codegen.parameters import In, Out
-from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import exp
+from dataflow.native.codegen.lines import At, Line, each_line
+from dataflow.native.codegen.parameters import InTensor, OutTensor
+from dataflow.native.codegen.tensors import Tensor
+from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.vector_math import exp, log
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_dtype, decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import (
-    Extents,
-    Line,
-    each_line,
-    extents_of,
-    is_always_one,
-)
+from dataflow.native.kernels.shapes import is_always_one, lines_of, reduced
 from nodes.reduction.reductions import Reduce, extremes_of
 from tensor_map.dtypes import BOOL, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
@@ -31,71 +27,71 @@ from tensor_map.entries import Entry
 _WORK_PER_ELEMENT = 8
 
 
-def sum_of_sizes(line: Line, x: Pointer) -> Value:
-    return line.sum(x.dtype, lambda chunk: abs(chunk.load(x)))
+def sum_of_sizes(line: Line, x: Tensor) -> Value:
+    return line.sum(lambda at: abs(x[at]))
 
 
-def sum_of_squares(line: Line, x: Pointer) -> Value:
-    return line.sum(x.dtype, lambda chunk: chunk.load(x) * chunk.load(x))
+def sum_of_squares(line: Line, x: Tensor) -> Value:
+    return line.sum(lambda at: x[at] ** 2)
 
 
-def _sum(line: Line, x: Pointer) -> Value:
-    return line.sum(x.dtype, lambda chunk: chunk.load(x))
+def _sum(line: Line, x: Tensor) -> Value:
+    return line.sum(lambda at: x[at])
 
 
 def _widest(dtype: DType) -> DType:
     return {"f": FLOAT64, "u": np.dtype(np.uint64)}.get(dtype.kind, INT64)
 
 
-def _mean(line: Line, x: Pointer) -> Value:
+def _mean(line: Line, x: Tensor) -> Value:
     """Exact for equal elements, since a model may go on to subtract it from them."""
     wide = _widest(x.dtype)
-    return line.sum(wide, lambda chunk: chunk.load(x).astype(wide)) / line.length.astype(wide)
+    return line.sum(lambda at: x[at].astype(wide), wide) / line.length.astype(wide)
 
 
-def _integer_mean(line: Line, x: Pointer) -> Value:
+def _integer_mean(line: Line, x: Tensor) -> Value:
     wide = _widest(x.dtype)
-    return line.sum(wide, lambda chunk: chunk.load(x).astype(wide)) // line.length.astype(wide)
+    return line.sum(lambda at: x[at].astype(wide), wide) // line.length.astype(wide)
 
 
-def _product(line: Line, x: Pointer) -> Value:
+def _product(line: Line, x: Tensor) -> Value:
     wide = FLOAT64 if x.dtype in FLOATS else x.dtype
-    return line.fold(lambda chunk: chunk.load(x).astype(wide), wide, 1, Value.__mul__)
+    return line.fold(lambda at: x[at].astype(wide), Value.__mul__, 1, wide)
 
 
-def _extreme(line: Line, x: Pointer, greatest: bool) -> Value:
+def _extreme(line: Line, x: Tensor, greatest: bool) -> Value:
     """Floats are compared as integers in the same order, with NaN beyond all. That is quicker."""
     combine, start = (Value.at_least, 0) if greatest else (Value.at_most, 1)
     if x.dtype not in FLOATS:
-        return line.fold(lambda chunk: chunk.load(x), x.dtype, extremes_of(x.dtype)[start], combine)
+        return line.fold(lambda at: x[at], combine, extremes_of(x.dtype)[start])
     integers = np.dtype(f"i{x.dtype.itemsize}")
     limits: tuple[int, int] = extremes_of(integers)
 
     def flip_negative(bits: Value) -> Value:
         return bits ^ (bits >> 8 * integers.itemsize - 1 & limits[1])
 
-    def key(chunk: Chunk) -> Value:
-        value = chunk.load(x)
+    def key(at: At) -> Value:
+        value = x[at]
         return (value != value).where(limits[1 - start], flip_negative(value.view(integers)))
 
-    return flip_negative(line.fold(key, integers, limits[start], combine)).view(x.dtype)
+    return flip_negative(line.fold(key, combine, limits[start], integers)).view(x.dtype)
 
 
-def _log_sum_exp(line: Line, x: Pointer) -> Value:
+def _log_sum_exp(line: Line, x: Tensor) -> Value:
     peak = _extreme(line, x, greatest=True)
     peak = (abs(peak) < math.inf).where(peak, 0)
-    total = line.sum(x.dtype, lambda chunk: exp(chunk.load(x) - peak))
-    return total.apply("log") + peak.astype(FLOAT64)
+    total = line.sum(lambda at: exp(x[at] - peak))
+    return log(total) + peak.astype(FLOAT64)
 
 
-def _root_mean_square(line: Line, x: Pointer) -> Value:
+def _root_mean_square(line: Line, x: Tensor) -> Value:
     return (sum_of_squares(line, x) / line.length.astype(FLOAT64)).apply("sqrt")
 
 
-_ON_FLOATS: dict[str, Callable[[Line, Pointer], Value]] = {
+_ON_FLOATS: dict[str, Callable[[Line, Tensor], Value]] = {
     "ReduceL1": sum_of_sizes,
     "ReduceL2": lambda line, x: sum_of_squares(line, x).apply("sqrt"),
-    "ReduceLogSum": lambda line, x: _sum(line, x).apply("log"),
+    "ReduceLogSum": lambda line, x: log(_sum(line, x)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": functools.partial(_extreme, greatest=True),
     "ReduceMean": _mean,
@@ -116,29 +112,20 @@ _ON_INTEGERS = _ON_BOOLS | {
 }
 
 
-def _reductions_of(dtype: DType) -> dict[str, Callable[[Line, Pointer], Value]]:
+def _reductions_of(dtype: DType) -> dict[str, Callable[[Line, Tensor], Value]]:
     return _ON_FLOATS if dtype in FLOATS else _ON_BOOLS if dtype == BOOL else _ON_INTEGERS
 
 
 @kernel
-def reduce(
-    k: Builder, x: In, out: Out, extents: Extents, *, op_type: str, dtype: DType, by_rows: bool
-) -> None:
-    """out[outer, inner] = the reduction of x[outer, :, inner]."""
-    for line in each_line(k, x, extents, by_rows):
-        line.result.store(out, _reductions_of(dtype)[op_type](line, x).astype(dtype))
+def reduce(k: Builder, x: InTensor, out: OutTensor, *, op_type: str, dtype: DType) -> None:
+    """out[outer, 0, inner] = the reduction of x[outer, :, inner]."""
+    for line in each_line(k, x):
+        out[line.result] = _reductions_of(dtype)[op_type](line, x).astype(dtype)
 
 
 def reduction_call(op_type: str, x: Entry, axes: range, out: Entry) -> Call:
-    by_rows = is_always_one(x, range(axes.stop, x.rank))
-    return _call(op_type, x, extents_of(x.shape, axes), out, by_rows)
-
-
-def _call(op_type: str, x: Entry, extents: Extents, out: Entry, by_rows: bool) -> Call:
-    work = _WORK_PER_ELEMENT * x.size
-    return reduce(
-        x=x, out=out, extents=extents, op_type=op_type, dtype=x.dtype, by_rows=by_rows, work=work
-    )
+    lines, work = lines_of(x, axes.start, axes.stop), _WORK_PER_ELEMENT * x.size
+    return reduce(x=lines, out=reduced(lines, out), op_type=op_type, dtype=x.dtype, work=work)
 
 
 def reduction_calls(
@@ -152,11 +139,9 @@ def reduction_calls(
         sums = (op_type == "ReduceSumSquare" and not is_first) or (
             op_type == "ReduceLogSum" and not is_last
         )
-        extents = extents_of(shape, run)
         shape[run.start : run.stop] = [1] * len(run)
         target = out if is_last else context.scratch(shape, x.dtype)
-        by_rows = is_first and is_always_one(x, range(run.stop, x.rank))
-        calls.append(_call("ReduceSum" if sums else op_type, source, extents, target, by_rows))
+        calls.append(reduction_call("ReduceSum" if sums else op_type, source, run, target))
         source = target
     return calls
 
@@ -175,10 +160,10 @@ def lower_reduce(
 ) -> Lowered:
     if x.dtype not in NUMBERS or node.op_type not in _reductions_of(x.dtype):
         decline_dtype(x.dtype)
-    reduced = node.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
+    along = node.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
     if x.size == 0 and node.op_type not in _SUMS:
         decline_empty()
     rounds = node.op_type == "ReduceMean" and x.dtype not in FLOATS
-    if rounds and len(_adjacent_runs(x, reduced)) > 1:
+    if rounds and len(_adjacent_runs(x, along)) > 1:
         decline("it takes a mean of integers over axes that are not adjacent")
-    return reduction_calls(node.op_type, context, x, reduced, context.out)
+    return reduction_calls(node.op_type, context, x, along, context.out)

@@ -1,54 +1,58 @@
-"""TopK, with a heap that is kept in the outputs and has the worst of its items at the root."""
+"""TopK, with a heap that has the worst of its items at the root."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk, Variable
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
-from dataflow.native.codegen.parameters import (
-    In,
-    Int,
-    Out,
-)
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import InTensor, OutTensor
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.codegen.vector_math import lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.order_keys import sorting_key
+from dataflow.native.kernels.shapes import around
 from nodes.reduction.top_k import TopK
+from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
 
+_GAP = 8  # words after a heap, so that no two threads write to one cache line
+_POSITIONS = 1 << 32  # that fit in one word with the key of an element of up to 32 bits
+
 
 class Item(NamedTuple):
-    value: Value
-    position: Value
+    """The greater key comes first, and of equal keys the earlier position."""
+
+    key: Value
+    position: Value | None  # None where it is the low half of the key, counted down
+
+    def comes_before(self, other: Item) -> Value:
+        if self.position is None or other.position is None:
+            return self.key > other.key
+        return (self.key > other.key) | (self.key == other.key) & (self.position < other.position)
 
 
 class Heap:
-    def __init__(
-        self, k: Builder, values: Pointer, positions: Pointer, stride: Value, largest: bool
-    ) -> None:
+    """It has one array for each part of an item."""
+
+    def __init__(self, k: Builder, parts: Sequence[Pointer]) -> None:
         self.k = k
-        self.values = values
-        self.positions = positions
-        self.stride = stride
-        self.largest = largest
+        self.parts = parts
 
     def __getitem__(self, slot: Operand) -> Item:
-        return Item(self.values[self.stride * slot], self.positions[self.stride * slot])
+        key, *positions = (part[slot] for part in self.parts)
+        return Item(key, positions[0] if positions else None)
 
     def __setitem__(self, slot: Operand, item: Item) -> None:
-        self.values[self.stride * slot], self.positions[self.stride * slot] = item
-
-    def is_better(self, a: Value, b: Value) -> Value:
-        high, low = (a, b) if self.largest else (b, a)
-        return ~(high <= low) & (low == low)  # NaN is the largest
-
-    def comes_first(self, a: Item, b: Item) -> Value:
-        is_earlier = a.position < b.position
-        return self.is_better(a.value, b.value) | ~self.is_better(b.value, a.value) & is_earlier
+        for part, value in zip(self.parts, item, strict=False):
+            assert value is not None
+            part[slot] = value
 
     def sink(self, item: Item, start: Operand, size: Value) -> None:
         """Put `item` in the slot `start`, or below it where there are worse ones."""
@@ -57,8 +61,8 @@ class Heap:
         with k.while_(lambda: 2 * slot.value + 1 < limit.value):
             left = 2 * slot.value + 1
             right = (left + 1).at_most(size - 1)
-            worse = self.comes_first(self[left], self[right]).where(right, left)
-            for sinks in k.either(self.comes_first(item, self[worse])):
+            worse = left + (self[left].comes_before(self[right])).astype(INT64)
+            for sinks in k.either(item.comes_before(self[worse])):
                 if sinks:
                     self[slot.value], slot.value = self[worse], worse
                 else:
@@ -69,34 +73,81 @@ class Heap:
 @kernel
 def top_k(
     k: Builder,
-    x: In,
-    values: Out,
-    positions: Annotated[Out, INT64],
-    extents: Extents,
-    count: Int,
+    x: InTensor,
+    values: OutTensor,
+    positions: Annotated[OutTensor, INT64],
+    heaps: Annotated[OutTensor, INT64],
     *,
     dtype: DType,
     largest: bool,
+    packs: bool,
 ) -> None:
-    """The `count` largest, or smallest, of each x[outer, :, inner], in order."""
-    length, inner = extents.length, extents.inner
-    with k.loop(*k.share(extents.outer * inner)) as row:
-        block, offset = row // inner, row % inner
-        line, first = x + (block * length * inner + offset), block * count * inner + offset
-        heap = Heap(k, values + first, positions + first, inner, largest)
+    """The largest, or smallest, of each x[outer, :, inner], in order.
+
+    `heaps` has two rows for each thread, or for each line if those are fewer. If it `packs`, an
+    item is one word.
+    """
+    length, count = x.shape[1], values.shape[1]
+    has_one_each = heaps.shape[0] == x.shape[0] * x.shape[2]
+
+    def key_of(value: Value) -> Value:
+        return sorting_key(value) if largest else ~sorting_key(value)
+
+    def item_of(value: Value, position: Value) -> Item:
+        key = key_of(value).astype(INT64)
+        return (
+            Item(key * _POSITIONS + (_POSITIONS - 1 - position), None)
+            if packs
+            else Item(key, position)
+        )
+
+    def position_of(item: Item) -> Value:
+        return ~item.key & _POSITIONS - 1 if item.position is None else item.position
+
+    def may_beat(value: Value, worst: Value) -> Value:
+        """Quicker than keys, and never no where they say yes."""
+        return ~(value <= worst if largest else value >= worst)
+
+    for outer, inner in each_index(k, x.shape[0], x.shape[2]):
+        own = has_one_each.where(outer * x.shape[2] + inner, k.part)
+        heap = Heap(k, [heaps.pointer(own, part) for part in range(1 if packs else 2)])
         with k.loop(count) as done:
             slot = count - 1 - done
-            heap.sink(Item(line[slot * inner], slot), slot, count)
-        worst = k.variable(heap[0].value)
-        with k.loop(count, length) as position:
-            value = line[position * inner]
-            with k.when(heap.is_better(value, worst.value)):
-                heap.sink(Item(value, position), 0, count)
-                worst.value = heap[0].value
-        with k.loop(1, count) as done:
-            size = count - done
-            last, heap[size] = heap[size], heap[0]
-            heap.sink(last, 0, size)
+            heap.sink(item_of(x[outer, slot, inner], slot), slot, count)
+        worst, position = k.variable(x[outer, position_of(heap[0]), inner]), k.variable(count)
+        with k.while_(lambda: position.value < length):
+            if x.fixed[2] == 1:
+                _skip_vectors(x, outer, position, lambda some: may_beat(some, worst.value))
+            value = x[outer, position.value, inner]
+            with k.when(may_beat(value, worst.value)):
+                item = item_of(value, position.value)
+                with k.when(item.comes_before(heap[0])):
+                    heap.sink(item, 0, count)
+                    worst.value = x[outer, position_of(heap[0]), inner]
+            position.value += 1
+        with k.loop(count) as done:
+            last, found = count - 1 - done, position_of(heap[0])
+            values[outer, last, inner], positions[outer, last, inner] = (
+                x[outer, found, inner],
+                found,
+            )
+            heap.sink(heap[last], 0, last)
+
+
+def _skip_vectors(
+    x: Tensor, row: Value, position: Variable, is_wanted: Callable[[Value], Value]
+) -> None:
+    """Moves on to the first wanted element, or to one of the last few of the row."""
+    k, lanes = x.k, x.lanes
+    stop = k.variable(x.shape[1] - lanes)
+    with k.while_(lambda: position.value < stop.value):
+        wanted = lane_bits(is_wanted(x[row, Chunk(position.value, lanes, None), 0]))
+        for is_found in k.either(wanted != 0):
+            if is_found:
+                position.value += ((wanted & -wanted) - 1).apply("ctpop")
+                stop.value = 0
+            else:
+                position.value += lanes
 
 
 @lowers(TopK)
@@ -107,12 +158,15 @@ def lower_top_k(
     axis, shape = node.axis % x.rank, next(filter(None, context.outputs)).shape
     pairs = zip(context.outputs, (x.dtype, INT64), strict=True)
     values, positions = (out or context.scratch(shape, dtype) for out, dtype in pairs)
+    lines = around(x, axis)
+    best = lines.resized(1, shape[axis])
+    heaps = minimum(context.threads, lines.shape[0] * lines.shape[2])
     return top_k(
-        x=x,
-        values=values,
-        positions=positions,
-        extents=extents_of(x.shape, range(axis, axis + 1)),
-        count=shape[axis],
+        x=lines,
+        values=best.of(values),
+        positions=best.of(positions),
+        heaps=context.scratch((heaps, 2, shape[axis] + _GAP), INT64),
+        packs=x.dtype.itemsize <= 4 and x.shape[axis] <= _POSITIONS,
         dtype=x.dtype,
         largest=node.largest,
         work=16 * x.size,

@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import AnyIn, In, Int, Out
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
-from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8
@@ -35,38 +37,33 @@ def checked_index(k: Builder, given: Value, size: Value) -> Value:
 @kernel
 def gather(
     k: Builder,
-    data: Annotated[In, UINT8],
-    out: Annotated[Out, UINT8],
-    indices: AnyIn,
-    count: Int,
-    extents: Extents,
+    data: Annotated[InTensor, UINT8],
+    indices: AnyTensor,
+    out: Annotated[OutTensor, UINT8],
 ) -> None:
     """out[outer, position, :] = data[outer, indices[position], :], where the last axis is bytes."""
-    size, nbytes = extents.length, extents.inner
-    blocks, positions = k.share_matrix(extents.outer, count, extents.outer >= k.parts)
-    whole_words = (UINT8, INT32, INT64)
+    outers, size, nbytes = data.shape
     is_word = (nbytes == 1) | (nbytes == 4) | (nbytes == 8)
-    for dtype in (*whole_words, None):
-        with (
-            k.when(~is_word if dtype is None else nbytes == dtype.itemsize),
-            k.loop(*blocks) as block,
-            k.loop(*positions) as position,
-        ):
-            source = block * size + checked_index(k, indices[position], size)
-            target = block * count + position
-            if dtype is None:
-                k.copy(out + target * nbytes, data + source * nbytes, nbytes)
-            else:
-                out.view(dtype)[target] = data.view(dtype)[source]
+    for word in (UINT8, INT32, INT64):
+        with k.when(nbytes == word.itemsize):
+            source, target = (
+                Tensor(k, one.start.view(word), one.shape[:2], (None, None)) for one in (data, out)
+            )
+            for outer, position in each_index(k, outers, *indices.shape):
+                target[outer, position] = source[outer, checked_index(k, indices[position], size)]
+    with k.when(~is_word):
+        for outer, position in each_index(k, outers, *indices.shape):
+            index = checked_index(k, indices[position], size)
+            k.copy(out.pointer(outer, position), data.pointer(outer, index), nbytes)
 
 
 def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:
+    outer, size, inner = grouped(data, axis, axis + 1).shape
+    nbytes = inner * data.dtype.itemsize
     return gather(
-        data=seen_as(data, UINT8),
-        out=seen_as(out, UINT8),
-        indices=indices,
-        count=indices.size,
-        extents=extents_of((*data.shape, data.dtype.itemsize), range(axis, axis + 1)),
+        data=shaped(seen_as(data, UINT8), outer, size, nbytes),
+        indices=grouped(indices),
+        out=shaped(seen_as(out, UINT8), outer, indices.size, nbytes),
         work=4 * out.size,
     )
 

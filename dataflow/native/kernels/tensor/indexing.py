@@ -8,11 +8,14 @@ from typing import TypeVar
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
+from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import (
     AnyIn,
+    AnyTensor,
     In,
     Int,
     Out,
+    OutTensor,
 )
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import maximum, minimum
@@ -20,7 +23,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -203,16 +206,14 @@ def lower_scatter_tuples(
 
 
 @kernel
-def mark_classes(
-    k: Builder, indices: AnyIn, on: In, out: Out, extents: Extents, *, dtype: DType
-) -> None:
+def mark_classes(k: Builder, indices: AnyTensor, on: In, out: OutTensor, *, dtype: DType) -> None:
     """out[outer, indices[outer, inner], inner] = on, for each index that is in range."""
-    outer, depth, inner = extents.outer, extents.length, extents.inner
-    with k.loop(outer) as block, k.loop(inner) as offset:
-        given = indices[block * inner + offset]
+    depth = out.shape[1]
+    for outer, inner in each_index(k, *indices.shape):
+        given = indices[outer, inner]
         index = wrapped_index(given, depth)
         with k.when((index >= 0) & (index < depth) & (given == given)):
-            out[(block * depth + index) * inner + offset] = on[0]
+            out[outer, index, inner] = on[0]
 
 
 @lowers(OneHot)
@@ -222,9 +223,9 @@ def lower_one_hot(
     out, dtype = context.out, required_bits(values.dtype)
     require_dtype(indices, {INT32, INT64} | FLOATS)
     axis = node.axis % out.rank
-    extents = extents_of(out.shape, range(axis, axis + 1))
+    lines = grouped(out, axis, axis + 1).of(seen_as(out, dtype))
     on = Inside(values, 1, dtype)
     return [
         strided_copy(dtype, (out.size,), values, (0,), out),
-        mark_classes(indices=indices, on=on, out=seen_as(out, dtype), extents=extents, dtype=dtype),
+        mark_classes(indices=grouped(indices, axis), on=on, out=lines, dtype=dtype),
     ]

@@ -8,13 +8,14 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
-from dataflow.native.codegen.parameters import In, Int, Out
-from dataflow.native.codegen.values import Pointer, Value, type_of
+from dataflow.native.codegen.parameters import In, Int, InTensor, Out
+from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.order_keys import order_key
-from dataflow.native.kernels.reduction.lines import Extents, extents_of
+from dataflow.native.kernels.order_keys import sorting_key
+from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.tensor.copies import count_up
 from nodes.fused.counted import CountedRange, CountNonZero, FindNonZero, RangeLength, UniqueTables
 from tensor_map.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
@@ -32,9 +33,7 @@ def _non_zero_bits(k: Builder, x: Pointer, start: Value, size: Value) -> Value:
     elements, bits = x.view(UINT8) if x.dtype == BOOL else x, k.variable(0)
     for is_whole in k.either(start + _BLOCK <= size):
         if is_whole:
-            mask = (elements + start).load(_BLOCK) != 0
-            packed = k.emit.bitcast(mask.raw, type_of(np.dtype(np.uint32)))
-            bits.value = Value(k.emit, packed, np.dtype(np.uint32)).astype(INT64)
+            bits.value = lane_bits((elements + start).load(_BLOCK) != 0)
         else:
             with k.loop(size - start) as lane:
                 bits.value |= (elements[start + lane] != 0).astype(INT64) << lane
@@ -86,15 +85,6 @@ def lower_find(node: FindNonZero, context: LoweringContext, x: Entry, count: Ent
     )
 
 
-def _key(number: Value) -> Value:
-    """An integer that sorts as the number does, with every NaN last."""
-    if number.dtype in FLOATS:
-        return (number == number).where(order_key(number).astype(INT64), np.iinfo(INT64).max)
-    if number.dtype == _UINT64:
-        return number.view(INT64) ^ np.iinfo(INT64).min
-    return number.astype(INT64)
-
-
 def _compare(k: Builder, keys: Pointer, width: Value, first: Value, second: Value) -> Value:
     """Negative, zero or positive, as the first row of keys sorts before, with or after."""
     column, order = k.variable(0), k.variable(0)
@@ -132,8 +122,7 @@ def _sorted_rows(k: Builder, keys: Pointer, width: Value, rows: Value, space: Po
 @kernel
 def tabulate_unique(
     k: Builder,
-    x: In,
-    extents: Extents,
+    x: InTensor,
     is_sorted: Int,
     keys: Integers,
     space: Integers,
@@ -143,10 +132,12 @@ def tabulate_unique(
 ) -> None:
     """Of the slices x[:, row, :]. `keys` has room for x, and `space` for two numbers a row."""
     indices, inverse, counts, count = tables
-    rows, inner = extents.length, extents.inner
-    width = extents.outer * inner
-    with k.loop(extents.outer) as block, k.loop(rows) as row, k.loop(inner) as offset:
-        keys[row * width + block * inner + offset] = _key(x[(block * rows + row) * inner + offset])
+    outer, rows, inner = x.shape
+    width = outer * inner
+    with k.loop(outer) as block, k.loop(rows) as row, k.loop(inner) as offset:
+        keys[row * width + block * inner + offset] = sorting_key(x[block, row, offset]).astype(
+            INT64
+        )
     order, earliest = _sorted_rows(k, keys, width, rows, space), k.variable(0)
     with k.loop(rows) as place:  # for now, the inverse has the earliest row that each one equals
         row = order[place]
@@ -170,8 +161,7 @@ def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowe
     require_dtype(x, NUMBERS)
     axis = None if node.unique.axis is None else node.unique.axis % x.rank
     return tabulate_unique(
-        x=x,
-        extents=extents_of(x.shape, range(x.rank) if axis is None else range(axis, axis + 1)),
+        x=grouped(x, 0, x.rank) if axis is None else grouped(x, axis, axis + 1),
         is_sorted=node.unique.sorted,
         keys=context.scratch((x.size,), INT64),
         space=context.scratch((2, context.out.size), INT64),

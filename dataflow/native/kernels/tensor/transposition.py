@@ -12,7 +12,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.reduction.lines import is_always_one
+from dataflow.native.kernels.shapes import is_always_one
 from dataflow.native.kernels.strides import Axis, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy

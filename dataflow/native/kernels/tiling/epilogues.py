@@ -167,7 +167,7 @@ def _down_strips(
     streams = [one for one in found if one.operand.by_row and one.operand.by_column]
 
     def finish_strip(strip: Chunk) -> None:
-        column = strip._replace(start=region.first_column + strip.start)
+        column = strip + region.first_column
 
         def load(one: _Rows, row: Value) -> Value:
             return column.load(one.at(row)) if one.operand.by_column else one.at(row)[0]

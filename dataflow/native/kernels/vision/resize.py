@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
-from dataflow.native.codegen.parameters import Float, In, Int, MaybeIn, MaybeOut, Out, Record
-from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import multiply_add
+from dataflow.native.codegen.loops import each, total
+from dataflow.native.codegen.parameters import (
+    Float,
+    Int,
+    InTensor,
+    OutTensor,
+    Record,
+)
+from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Shaped
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.shapes import around, scratch_like
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.resampling import Sampling
 from nodes.vision.resize import Resize, Upsample
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
 
@@ -52,10 +57,8 @@ class Filter(NamedTuple):
 def tabulate(
     k: Builder,
     points: Points,
-    inner: Int,
-    taps: Int,
-    offsets: Annotated[Out, INT64],
-    weights: MaybeOut,
+    sources: Annotated[OutTensor, INT64],
+    weights: OutTensor,
     *,
     dtype: DType,
     real: DType,
@@ -63,7 +66,8 @@ def tabulate(
     rounding: str | None,
     filter: Filter | None,
 ) -> None:
-    """The tables [size, taps] of `resample`, as `Sampling.points` and `Resize` compute them."""
+    """The tables [taps, size] of `resample`, as `Sampling.points` and `Resize` compute them."""
+    taps = sources.shape[0]
     scale = points.scale.astype(real) if is_scaled else 1
     shift, offset = (twice.astype(real) / 2 for twice in (points.twice_shift, points.twice_offset))
     divisor, last = points.divisor.astype(real) * scale, points.length - 1
@@ -80,19 +84,17 @@ def tabulate(
             is_outside = (index < 0) | (index > last)
             return is_outside.where(0, weight) if filter.exclude_outside else weight
 
-        total = k.variable(k.constant(0, FLOAT64))
+        whole = total(k, taps, weight_of)
         with k.loop(taps) as tap:
-            total.value += weight_of(tap)
-        with k.loop(taps) as tap:
-            offsets[position * taps + tap] = (first + tap).at_least(0).at_most(last) * inner
-            share = weight_of(tap) / (total.value == 0).where(1, total.value)
-            weights[position * taps + tap] = share.astype(dtype)
+            sources[tap, position] = (first + tap).at_least(0).at_most(last)
+            share = weight_of(tap) / (whole == 0).where(1, whole)
+            weights[tap, position] = share.astype(dtype)
 
     with k.loop(points.size) as position:
         point = (position.astype(real) + shift) * points.multiplier.astype(real) / divisor + offset
         if filter is None:
             index = _nearest(point.astype(FLOAT64), rounding)
-            offsets[position] = index.at_least(0).at_most(last) * inner
+            sources[0, position] = index.at_least(0).at_most(last)
         else:
             weigh(position, point.astype(FLOAT64), filter)
 
@@ -115,44 +117,27 @@ def _weight(distance: Value, filter: Filter) -> Value:
 @kernel
 def resample(
     k: Builder,
-    x: In,
-    out: Out,
-    offsets: Annotated[In, INT64],
-    weights: MaybeIn,
-    outer: Int,
-    length: Int,
-    size: Int,
-    inner: Int,
-    taps: Int,
+    x: InTensor,
+    sources: Annotated[InTensor, INT64],
+    weights: InTensor,
+    out: OutTensor,
     *,
     dtype: DType,
-    is_weighted: bool,
 ) -> None:
-    """From [outer, length, inner] to [outer, size, inner]. The tables are [size, taps]."""
-    lanes = k.target.lanes(dtype)
+    """Each position along the middle axis is a weighted sum of some of those in `x`."""
+    taps = sources.fixed[0] or sources.shape[0]
+    for outer, position, inner in each(k, out):
+        out[outer, position, inner] = total(
+            k, taps, lambda tap: x[outer, sources[tap, position], inner] * weights[tap, position]
+        )
 
-    def sample(source: Pointer, position: Value, lanes: int) -> Value:
-        if not is_weighted:
-            return (source + offsets[position]).load(lanes)
-        total = k.variable(k.constant(0, dtype, lanes))
-        with k.loop(position * taps, (position + 1) * taps) as tap:
-            values = (source + offsets[tap]).load(lanes)
-            total.value = multiply_add(values, weights[tap], total.value)
-        return total.value
 
-    first, stop = k.share(outer * size)
-    with k.loop(first // size, ceiling_divide(stop, size)) as index:
-        source, target = x + index * length * inner, out + index * size * inner
-        span = (first - index * size).at_least(0), (stop - index * size).at_most(size)
-        with k.when(inner == 1), k.loop(*span) as position:
-            target[position] = sample(source, position, 1)
-        with k.when(inner > 1):
-            for has_vectors in k.either(inner >= lanes):
-                step = lanes if has_vectors else 1
-                with k.loop(*span) as position, k.loop(0, inner, step) as start:
-                    start = start.at_most(inner - step)  # the last vector overlaps
-                    values = sample(source + start, position, step)
-                    (target + (position * inner + start)).store(values)
+@kernel
+def pick_nearest(
+    k: Builder, x: InTensor, sources: Annotated[InTensor, INT64], out: OutTensor, *, dtype: DType
+) -> None:
+    for outer, position, inner in each(k, out):
+        out[outer, position, inner] = x[outer, sources[0, position], inner]
 
 
 @lowers(Resize, Upsample)
@@ -166,14 +151,12 @@ def lower_resize(
     if any(one.crop is not None for one in samplings):
         decline("its kernel does not crop, as tf_crop_and_resize asks")
     if not samplings:
-        resample.compile_ahead(dtype=x.dtype, is_weighted=node.mode != "nearest")
         return strided_copy(x.dtype, (x.size,), x, (1,), out)
     # Shrinking comes first, and the short runs of the last axes before the others have grown.
     samplings.sort(key=lambda one: (one.size >= one.length, -one.axis))
     calls: list[Call] = []
     for one in samplings:
-        shape = (*x.shape[: one.axis], one.size, *x.shape[one.axis + 1 :])
-        target = out if one is samplings[-1] else context.scratch(shape, x.dtype)
+        target = out if one is samplings[-1] else scratch_like(context, x, [one.axis], out)
         calls += _along_one_axis(node, context, one, x, target)
         x = target
     return calls
@@ -183,34 +166,24 @@ def _along_one_axis(
     node: Resize, context: LoweringContext, sampling: Sampling, x: Entry, out: Entry
 ) -> list[Call]:
     is_weighted, taps = node.mode != "nearest", node.taps(sampling)
-    inner = math.prod(x.shape[sampling.axis + 1 :])
-    offsets = context.scratch((sampling.size, taps), INT64)
-    weights = context.scratch((sampling.size, taps), x.dtype) if is_weighted else None
+    fixed_taps = taps if is_weighted and not node.antialias else None
+    sources = Shaped(
+        context.scratch((taps, sampling.size), INT64), (taps, sampling.size), (fixed_taps, None)
+    )
+    weights = sources.of(context.scratch(sources.shape, x.dtype if is_weighted else FLOAT32))
     filter = Filter(node.mode, node.cubic_coeff_a, node.antialias, node.exclude_outside)
     tables = tabulate(
         points=Points(**{name: getattr(sampling, name) for name in Points.__annotations__}),
-        inner=inner,
-        taps=taps,
-        offsets=offsets,
+        sources=sources,
         weights=weights,
-        dtype=x.dtype if is_weighted else FLOAT32,
+        dtype=weights.elements.dtype,
         real=sampling.real,
         is_scaled=sampling.is_scaled,
         rounding=None if is_weighted else node.rounding(sampling),
         filter=filter if is_weighted else None,
     )
-    samples = resample(
-        x=x,
-        out=out,
-        offsets=offsets,
-        weights=weights,
-        outer=math.prod(x.shape[: sampling.axis]),
-        length=sampling.length,
-        size=sampling.size,
-        inner=inner,
-        taps=taps,
-        dtype=x.dtype,
-        is_weighted=is_weighted,
-        work=_WORK_PER_TAP * taps * out.size,
-    )
-    return [tables, samples]
+    lines, work = around(x, sampling.axis), _WORK_PER_TAP * taps * out.size
+    shared = {"x": lines, "sources": sources, "out": lines.resized(1, sampling.size).of(out)}
+    if is_weighted:
+        return [tables, resample(**shared, weights=weights, dtype=x.dtype, work=work)]
+    return [tables, pick_nearest(**shared, dtype=x.dtype, work=work)]

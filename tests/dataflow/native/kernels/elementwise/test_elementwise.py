@@ -9,15 +9,17 @@ from dataflow.native.codegen.formulas import RULES
 from tests.support import ENGINES, assert_same, check, check_node, model, node, normal
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 2.5, 88, -88, 100, -100, 1e-30])
-BINARY = "Add Sub Mul Div Pow Max Min Sum Mean PRelu Equal Greater GreaterOrEqual Less LessOrEqual"
-NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where Mod BitShift"
+BINARY = "Add Sub Mul Div Mod Pow Max Min Sum Mean PRelu"
+BINARY += " Equal Greater GreaterOrEqual Less LessOrEqual"
+NOT_ON_FLOATS = "And Or Xor Not BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Where BitShift"
 
 
 @pytest.mark.parametrize(
     "op_type", sorted(set(filter(onnx.defs.has, RULES)) - set(NOT_ON_FLOATS.split()))
 )
-def test_kernels_agree_with_numpy_on_special_values(op_type):
-    x = np.concatenate([SPECIAL, 3 * normal(23)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_kernels_agree_with_numpy_on_special_values(op_type, dtype):
+    x = np.concatenate([SPECIAL, [-2, 3, -3], 3 * normal(20)]).astype(dtype)
     feeds = (
         {"a": np.tile(x, (len(x), 1)), "b": x[:, None]} if op_type in BINARY.split() else {"a": x}
     )
@@ -39,6 +41,22 @@ def test_the_relative_error_is_bounded(op_type, exact, limit, engine):
     x = np.float32([*np.linspace(-limit, limit, 50_001), *np.geomspace(1e-20, 1, 1000)])
     session = dataflow.InferenceSession(model(node(op_type, "x"), {"x": x}), engine=engine)
     np.testing.assert_allclose(session.run(None, {"x": x})[0], [*map(exact, x.tolist())], 6e-7)
+
+
+def test_a_product_stays_native_whatever_function_follows_it():
+    nodes = [node("MatMul", "x w", "a"), node("Atan", "a", "b"), node("Shrink", "b")]
+    check(
+        model(nodes, {"x": [3, 5]}, constants={"w": normal(5, 9)}), {"x": normal(3, 5)}, native=True
+    )
+
+
+@pytest.mark.parametrize("exponent", [-1, 1, 2, 3, 4, 0.5, -0.5, 0.3])
+def test_powers_with_a_constant_exponent(exponent):
+    check_node("Pow", {"x": 3 * normal(19)}, {"p": np.float32(exponent)}, native=True)
+
+
+def test_whole_powers_of_integers():
+    check_node("Pow", {"x": np.arange(-9, 9)}, {"p": np.int64(3)}, native=True)
 
 
 def test_erf_in_float64():
@@ -109,3 +127,9 @@ def test_sines_are_accurate_near_their_zeros_and_far_away(op_type, exact):
     x = np.float32([*np.linspace(-7, 7, 9001), *quarter_turns, *np.geomspace(1e-30, 1e38, 9001)])
     (got,) = dataflow.InferenceSession(model(node(op_type, "x"), {"x": x})).run(None, {"x": x})
     np.testing.assert_allclose(got, exact(x, dtype=float), 3e-7)
+
+
+def test_remainders_of_floats_are_exact():
+    feeds = {"a": np.float32(np.geomspace(1e-3, 1e12, 999)), "b": normal(7, 1)}
+    (got,) = dataflow.InferenceSession(model(node("Mod", "a b", fmod=1), feeds)).run(None, feeds)
+    np.testing.assert_array_equal(got, np.fmod(*feeds.values()))

@@ -1,0 +1,164 @@
+"""Pools, an axis at a time, which costs the sum of a window's sizes and not their product.
+
+It serves any layout and any count of channels. Images that the layout pass has given many channels
+last are left to `convolution/depthwise.py`, which reads them once.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
+from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.loops import each, fold, total
+from dataflow.native.codegen.parameters import Int, InTensor, OutTensor, Record
+from dataflow.native.codegen.tensors import FEW
+from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.vector_math import maximum
+from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.declining import decline, decline_empty, require_dtype
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.elementwise.loops import elementwise_call
+from dataflow.native.kernels.shapes import around, scratch_like
+from nodes.nn.pooling import AveragePool, LpPool, MaxPool, Pool
+from nodes.reduction.reductions import extremes_of
+from nodes.support.windows import Slide
+from tensor_map.dtypes import DType
+from tensor_map.entries import Entry
+
+_WORK_PER_TAP = 3
+
+
+class Window(Record):
+    """Tap `t` of output `o` is at `o * stride + t * dilation - before`."""
+
+    taps: Int
+    stride: Int
+    dilation: Int
+    before: Int
+
+
+class Form(NamedTuple):
+    """What a variant knows of its window. Where a number is None, it reads the `Window`'s."""
+
+    taps: int | None
+    stride: int | None
+    is_inside: bool
+
+
+@kernel
+def pool(
+    k: Builder,
+    x: InTensor,
+    out: OutTensor,
+    window: Window,
+    divisors: list[InTensor],
+    *,
+    dtype: DType,
+    greatest: bool,
+    form: Form,
+) -> None:
+    """Each window's sum along the middle axis, or its `greatest`. A mean has its `divisors`."""
+    combine, neutral = (maximum, extremes_of(dtype)[0]) if greatest else (Value.__add__, 0)
+    source = x if form.is_inside else x.padded(axis=1, fill=neutral)
+    taps, stride = form.taps or window.taps, form.stride or window.stride
+    for outer, position, inner in each(k, out):
+        first = position * stride - window.before
+        result = fold(
+            k,
+            taps,
+            lambda tap: source[outer, first + window.dilation * tap, inner],
+            combine,
+            neutral,
+        )
+        out[outer, position, inner] = result / divisors[0][position] if divisors else result
+
+
+@kernel
+def count_taps(
+    k: Builder, counts: OutTensor, window: Window, first: Int, stop: Int, *, dtype: DType
+) -> None:
+    """How many of each window's taps lie from `first` to `stop`, and at least one."""
+
+    def counts_as(index: Value) -> Value:
+        return ((index >= first) & (index < stop)).astype(dtype)
+
+    with k.loop(*counts.shape) as position:
+        start = position * window.stride - window.before
+        count = total(k, window.taps, lambda tap: counts_as(start + tap * window.dilation))
+        counts[position] = count.at_least(1)
+
+
+def has_few_channels(x: Entry) -> bool:
+    """For an image with its channels last: whether they leave most of a vector empty."""
+    return not x.varies[-1] and x.shape[-1] < FEW
+
+
+def pooling_calls(
+    node: Pool, context: LoweringContext, x: Entry, first_axis: int = 2
+) -> list[Call]:
+    """The spatial axes of `x` start at `first_axis`. The last is slowest, so it goes last."""
+    require_dtype(x, FLOATS | INTEGERS)
+    if context.outputs[0] is None or any(context.outputs[1:]):
+        decline("its kernel makes no indices", "Export the pool without its second output.")
+    if not x.size:
+        decline_empty()
+    out, axes = context.out, range(first_axis, first_axis + len(node.kernel_shape))
+    slides = node.slides([x.shape[axis] for axis in axes], node.kernel_shape)
+    calls = []
+    for axis, slide in zip(axes, slides, strict=True):
+        target = out if axis == axes[-1] else scratch_like(context, x, [axis], out)
+        lines, divisors = around(x, axis), []
+        window = Window(
+            taps=slide.taps, stride=slide.stride, dilation=slide.dilation, before=slide.before
+        )
+        if isinstance(node, AveragePool):
+            divisors.append(context.scratch((slide.outputs,), x.dtype))
+            first, stop = node.counted_positions(slide)
+            calls.append(
+                count_taps(counts=divisors[0], window=window, first=first, stop=stop, dtype=x.dtype)
+            )
+        call = pool(
+            x=lines,
+            out=lines.resized(1, slide.outputs).of(target),
+            window=window,
+            divisors=divisors,
+            dtype=x.dtype,
+            greatest=isinstance(node, MaxPool),
+            form=_form_of(node, slide, is_last_axis=lines.fixed[2] == 1),
+            work=_WORK_PER_TAP * slide.taps * target.size,
+        )
+        calls.append(call)
+        x = target
+    return calls
+
+
+def _form_of(node: Pool, slide: Slide, is_last_axis: bool) -> Form:
+    """Along the last axis, only a known stride makes a vector of taps one load."""
+    stride = slide.stride if is_last_axis and slide.stride <= FEW else None
+    is_padded = any(node.pads) or node.auto_pad.startswith("SAME") or node.ceil_mode
+    is_inside = not is_padded and (stride is not None or not is_last_axis)
+    return Form(slide.taps if is_inside and slide.taps <= FEW else None, stride, is_inside)
+
+
+@lowers(MaxPool, AveragePool)
+def lower_pool(node: Pool, context: LoweringContext, x: Entry) -> Lowered:
+    return pooling_calls(node, context, x)
+
+
+@lowers(LpPool)
+def lower_lp_pool(node: LpPool, context: LoweringContext, x: Entry) -> Lowered:
+    require_dtype(x, FLOATS)
+    out, powers = context.out, scratch_like(context, x, [], x)
+    order, inverse = (context.constant(np.array(p, x.dtype)) for p in (node.p, 1 / node.p))
+    raising = (Term("Abs", (0,)), Term("Pow", (2, 1), (node.p if node.p == 2 else None,)))
+    rooting = (Term("Pow", (0, 1), (0.5 if node.p == 2 else None,)),)
+    return [
+        elementwise_call(raising, [x, order], powers),
+        *pooling_calls(node, context, powers),
+        elementwise_call(rooting, [out, inverse], out),
+    ]

@@ -1,16 +1,19 @@
-"""An ONNX runtime for calling a model in a tight loop. Only the names here are public."""
+"""An ONNX runtime for calling a model in a tight loop. Only the names here are public.
+
+Each is imported when it is first used, so that a program pays only for what it needs.
+"""
 
 from typing import TYPE_CHECKING
 
-import dataflow.installation
-import dataflow.shadowing  # noqa: F401
-from tensor_map import collection as _collection
-from tensor_map import sheltering as _sheltering
+import dataflow.shadowing  # isort: skip
+import dataflow.installation  # noqa: F401
+from tensor_map.sheltering import imported as _imported
 
-with _collection.making_lasting_objects():
+if TYPE_CHECKING:
+    from dataflow import bert, generation
     from dataflow.execution.bound_step import BoundStep
     from dataflow.execution.growing_step import GrowingStep
-    from dataflow.loading.declarations import NodeArg
+    from dataflow.interface import NodeArg
     from dataflow.session import InferenceSession, replace_onnxruntime
     from dataflow.stand_in.devices import (
         OrtAllocatorType,
@@ -48,15 +51,42 @@ with _collection.making_lasting_objects():
         ShapeError,
     )
 
-if TYPE_CHECKING:
-    from dataflow import bert, generation
-else:
+_HOMES = {
+    "dataflow.execution.bound_step": "BoundStep",
+    "dataflow.execution.growing_step": "GrowingStep",
+    "dataflow.interface": "NodeArg",
+    "dataflow.session": "InferenceSession replace_onnxruntime",
+    "dataflow.stand_in.devices": (
+        "OrtAllocatorType OrtArenaCfg OrtDevice OrtMemoryInfo OrtMemType "
+        "create_and_register_allocator "
+    ),
+    "dataflow.stand_in.environment": (
+        "disable_telemetry_events get_available_providers get_device preload_dlls "
+        "set_default_logger_severity set_global_thread_pool_sizes set_seed "
+    ),
+    "dataflow.stand_in.io_binding": "IOBinding",
+    "dataflow.stand_in.options": (
+        "ExecutionMode ExecutionOrder GraphOptimizationLevel RunOptions SessionOptions "
+    ),
+    "dataflow.stand_in.values": "OrtValue",
+    "nodes": "Node register",
+    "tensor_map.errors": (
+        "DataflowError ExecutionError FeedError MemoryLimitError ModelError ShapeError "
+    ),
+}
+
+if not TYPE_CHECKING:
 
     def __getattr__(name):
-        """These two packages are loaded when first used."""
-        if name not in ("bert", "generation"):
-            raise AttributeError(f"module 'dataflow' has no attribute {name!r}")
-        return _sheltering.imported(f"dataflow.{name}")
+        if name in ("bert", "generation"):
+            return _imported(f"dataflow.{name}")
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(_imported(module), name))
+        raise AttributeError(f"module 'dataflow' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
 
 
 __version__ = "0.1.0"

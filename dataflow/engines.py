@@ -15,10 +15,10 @@ from tensor_map.sheltering import imported
 from tensor_map.weights import WeightStore
 
 
-def make_engine(settings: Settings) -> Engine:
-    """With a new store of weights. Where LLVM cannot load, it is the NumPy engine."""
+def make_engine(settings: Settings, weights: WeightStore | None = None) -> Engine:
+    """By default with a new store of weights. Where LLVM cannot load, it is the NumPy engine."""
     engine_class = _native_engine() if settings.engine == "native" else None
-    weights = WeightStore(settings.memory_limit)
+    weights = weights or WeightStore(settings.memory_limit)
     if engine_class is None:
         return NumpyEngine(replace(settings, engine="numpy"), weights)
     return engine_class(settings, weights)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import numbers
 import reprlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from dataflow.misspellings import suggestion
 from tensor_map.dtypes import (
     BOOL,
     FLOAT32,
@@ -26,13 +24,15 @@ from tensor_map.dtypes import (
 )
 from tensor_map.errors import FeedError, MemoryLimitError
 from tensor_map.interruptions import reraise_interruption
+from tensor_map.sheltering import LazyModule
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 _EXACT_IN_FLOAT64 = 1 << 53
 _TEXT = frozenset({str})
 _NUMBERS = frozenset({float, int})
-_integer_limits: Any = ml_dtypes.iinfo  # these know its types as well as NumPy's
-_float_limits: Any = ml_dtypes.finfo
+
+decimal = LazyModule("decimal")
+ml_dtypes = LazyModule("ml_dtypes")  # whose limits are of its own types as well as NumPy's
 
 
 def convert_feeds(inputs: Mapping[str, Spec], feeds: Mapping[str, Any]) -> list[Any]:
@@ -52,13 +52,6 @@ def convert_feeds(inputs: Mapping[str, Spec], feeds: Mapping[str, Any]) -> list[
         except _Misfit as error:
             raise FeedError(f"input {name!r}: expected {spec}, got {error}") from error.__cause__
     return values
-
-
-def suggestion(name: object, names: Collection[str]) -> str:
-    close = difflib.get_close_matches(str(name), names, 1)
-    if close:
-        return f"; did you mean {close[0]!r}?"
-    return f"; expected {' or '.join(map(repr, names)) or 'none'}" if len(names) < 20 else ""
 
 
 class _Misfit(Exception):
@@ -184,6 +177,10 @@ def _as_type(array: Array, dtype: DType) -> Array:
     return converted
 
 
+def _integer_limits(dtype: DType) -> Any:
+    return np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.iinfo(dtype)
+
+
 def _is_number(dtype: DType) -> bool:
     return dtype.kind in "biufc" or is_float(dtype) or is_integer(dtype)
 
@@ -198,14 +195,14 @@ def _changed(array: Array, converted: Array) -> Any:
         return converted != array
     changed = np.isfinite(converted) != np.isfinite(array)
     if dtype.itemsize == 1:  # some of these saturate
-        changed |= np.isfinite(array) & (np.abs(array) > float(_float_limits(dtype).max))
+        changed |= np.isfinite(array) & (np.abs(array) > float(ml_dtypes.finfo(dtype).max))
     return changed
 
 
 def _from_objects(array: Array, dtype: DType) -> Array:
     """Python's own numbers, as a DataFrame of mixed columns or a list of huge integers gives."""
     for kind in set(map(type, array.flat)):
-        if not issubclass(kind, numbers.Real | Decimal | np.bool_):
+        if not issubclass(kind, numbers.Real | decimal.Decimal | np.bool_):
             raise _Misfit(reprlib.repr(next(item for item in array.flat if type(item) is kind)))
     if is_integer(dtype):
         limits = _integer_limits(dtype)

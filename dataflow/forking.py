@@ -6,7 +6,6 @@ sizes that fit its inputs. A program that never forks pays nothing.
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Protocol
 
 from dataflow.execution.variants import ExecutorVariants
 from tensor_map.errors import DataflowError
+from tensor_map.sheltering import before_a_fork
 from tensor_map.specs import Spec, TensorSpec
 
 _LEAST_SHARED = 1 << 20  # bytes of weights; fewer are not worth delaying a fork for
@@ -32,7 +32,8 @@ _waiting: dict[int, weakref.ref[_Session]] = {}
 
 def pack_before_forking(session: _Session) -> None:
     executors = session._executors
-    if executors.engine.is_native and executors.model.stored_bytes >= _LEAST_SHARED:
+    is_fresh = executors.simplifier.if_made is not None  # or its weights are packed and mapped
+    if is_fresh and executors.engine.is_native and executors.model.stored_bytes >= _LEAST_SHARED:
         for key, reference in _waiting.copy().items():
             if reference() is None:
                 _waiting.pop(key, None)
@@ -67,6 +68,4 @@ def _image_sizes(inputs: Mapping[str, Spec]) -> dict[str, int]:
     return sizes
 
 
-if hasattr(os, "register_at_fork"):
-    # These run in reverse order, so this one comes before `sheltering` takes its lock.
-    os.register_at_fork(before=_pack_waiting)
+before_a_fork.append(_pack_waiting)

@@ -5,25 +5,24 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dataflow import pickles
 from dataflow.debug.methods import DebuggingCalls
-from dataflow.engines import make_engine
 from dataflow.execution.binding import BindingCalls
-from dataflow.execution.variants import ExecutorVariants
+from dataflow.execution.variants import ExecutorVariants, Variant
 from dataflow.feeds import convert_feeds
 from dataflow.forking import pack_before_forking
-from dataflow.graph.graph import Graph
-from dataflow.loading.declarations import NodeArg
-from dataflow.loading.files import Source
-from dataflow.loading.model import Metadata, Model, load_model
-from dataflow.loading.outline import filled_in
+from dataflow.interface import Metadata, NodeArg
+from dataflow.prepared.identity import identify
+from dataflow.prepared.methods import PreparingCalls
+from dataflow.prepared.reading import resume
 from dataflow.scoring.methods import ScoringCalls
-from dataflow.settings import choose_memory_limit, choose_settings
+from dataflow.settings import Settings, choose_memory_limit, choose_settings
+from dataflow.sources import Source
 from dataflow.stand_in import replacement
 from dataflow.stand_in.environment import check_providers
-from dataflow.stand_in.methods import OnnxruntimeCalls, completed, copied
+from dataflow.stand_in.methods import OnnxruntimeCalls, copied
 from dataflow.stand_in.options import (
     SessionOptions,
     asks_to_shrink,
@@ -34,23 +33,31 @@ from dataflow.stand_in.reading_options import (
     check_keywords,
     check_not_cancelled,
     checked_options,
+    models_carry_options,
     options_from,
     options_in_model,
     plain_options,
     threads_in,
     with_supplied_data,
 )
-from nodes.support.input_types import InputTypeError
-from tensor_map.errors import ModelError
-from tensor_map.sheltering import imported
+from tensor_map.sheltering import LazyModule, imported
+
+if TYPE_CHECKING:
+    from dataflow import fresh
+    from dataflow.graph.graph import Graph
+    from dataflow.loading.model import Model
+else:
+    fresh = LazyModule("dataflow.fresh")
 
 _REBUILT = (  # when a session is unpickled
-    *("_model", "_executors", "_output_names", "_main", "_repeat"),
+    *("_executors", "_output_names", "_main", "_repeat", "_identity", "_keeper"),
     *("_recorder", "_added_initializers"),
 )
 
 
-class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCalls):
+class InferenceSession(
+    BindingCalls, DebuggingCalls, OnnxruntimeCalls, PreparingCalls, ScoringCalls
+):
     """Loads a model from a path, bytes or a ModelProto. `run` is safe from many threads.
 
     `engine` is "native" or "numpy" (by default `DATAFLOW_ENGINE`, or else "native"). `threads`
@@ -75,40 +82,66 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCa
         check_providers(providers)
         check_keywords(kwargs)
         given = checked_options(sess_options)
-        limit = choose_memory_limit(memory_limit)
-        model = load_model(with_supplied_data(path_or_bytes, given), limit)
-        check_not_cancelled(given)
-        carried = options_in_model(model.metadata.custom_metadata_map)
-        self._plain_options = plain_options(given) | carried
-        options = options_from(self._plain_options)
-        threads = threads_in(options) if threads is None else threads
-        optimize = bool(options.graph_optimization_level if optimize is None else optimize)
-        self._choices = (engine, threads, optimize, memory_limit)
+        source = with_supplied_data(path_or_bytes, given)
+        limit, asked = choose_memory_limit(memory_limit), (engine, threads, optimize, memory_limit)
         self._model_path = (
             os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         )
-        self._start(model, limit)
+        options = self._choose(plain_options(given), *asked)
+        settings = self._settings(limit)
+        self._identity = (
+            None if models_carry_options() else identify(source, settings, memory_limit)
+        )
+        self._keeper = self._identity and resume(self._identity, settings)
+        if self._keeper is not None:
+            self._start(self._keeper.executors)
+            self._keeper.watch(self)
+        else:
+            model = fresh.load_model(source, limit)
+            check_not_cancelled(given)
+            if carried := options_in_model(model.metadata.custom_metadata_map):
+                options = self._choose(plain_options(given) | carried, *asked)
+                settings = self._settings(limit)
+            self._start(fresh.executors_for(model, settings))
+            self._keep_if_seen_before((time.time_ns() - started_ns) / 1e9)
         self._keep_added_initializers(given)
         if options.optimized_model_filepath:
-            imported("dataflow.stand_in.saving").save_model(model, options)
+            imported("dataflow.stand_in.saving").save_model(self._model, options)
         if options.enable_profiling:
             profiling = imported("dataflow.stand_in.profiling")
             self._recorder = profiling.Recorder(self, options.profile_file_prefix, started_ns)
 
-    def _start(self, model: Model, memory_limit: int) -> None:
-        """Makes all that a pickle leaves out."""
+    def _choose(
+        self,
+        plain: dict[str, Any],
+        engine: str | None,
+        threads: int | None,
+        optimize: bool | None,
+        memory_limit: int | None,
+    ) -> SessionOptions:
+        """Keeps the options, and the keywords that overrule them."""
+        options = options_from(plain)
+        threads = threads_in(options) if threads is None else threads
+        optimize = bool(options.graph_optimization_level if optimize is None else optimize)
+        self._plain_options, self._choices = plain, (engine, threads, optimize, memory_limit)
+        return options
+
+    def _settings(self, memory_limit: int) -> Settings:
         keeps_memory = SessionOptions(**self._plain_options).enable_cpu_mem_arena
         engine, threads, optimize, _ = self._choices
-        settings = choose_settings(engine, threads, optimize, memory_limit, bool(keeps_memory))
-        self._model, self._recorder, self._added_initializers = model, None, {}
-        try:
-            self._executors = ExecutorVariants(self._model, make_engine(settings))
-        except InputTypeError as error:
-            raise ModelError(str(error)) from None
-        self._output_names = list(self._model.graph.outputs)
-        self._main = self._executors.main
+        return choose_settings(engine, threads, optimize, memory_limit, bool(keeps_memory))
+
+    def _start(self, executors: ExecutorVariants) -> None:
+        """Makes all that a pickle leaves out."""
+        self._executors, self._recorder, self._added_initializers = executors, None, {}
+        self._output_names = list(executors.main_variant.outputs)
+        self._main = executors.main
         self._repeat = self._main.repeat
         pack_before_forking(self)
+
+    @property
+    def _model(self) -> Model:
+        return self._executors.model
 
     @property
     def graph(self) -> Graph:
@@ -121,16 +154,16 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCa
         return self._model.graph
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(copied, self._model.inputs))
+        return list(map(copied, self._executors.interface.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
-        return [completed(one, self.graph.specs.get(one.name)) for one in self._model.outputs]
+        return list(map(copied, self._executors.interface.outputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(map(copied, self._model.overridable))
+        return list(map(copied, self._executors.interface.overridable))
 
     def get_modelmeta(self) -> Metadata:
-        return self._model.metadata
+        return self._executors.interface.metadata
 
     def run(
         self,
@@ -177,7 +210,7 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCa
         if output_names == self._output_names or not output_names:
             return self._repeat(input_feed)
         try:
-            known = self._executors.variants.get((tuple(output_names), ()))
+            known = self._executors.variants.get(Variant(tuple(output_names)))
         except TypeError:  # they are no names
             return None
         return None if known is None else known.repeat(input_feed)
@@ -190,9 +223,10 @@ class InferenceSession(BindingCalls, DebuggingCalls, OnnxruntimeCalls, ScoringCa
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(pickles.session_state(state))
-        source = filled_in(*vars(self).pop("_source"))
+        source = fresh.filled_in(*vars(self).pop("_source"))
         limit = choose_memory_limit(self._choices[-1])
-        self._start(load_model(source, limit), limit)
+        self._identity = self._keeper = None
+        self._start(fresh.executors_for(fresh.load_model(source, limit), self._settings(limit)))
 
 
 def replace_onnxruntime() -> None:

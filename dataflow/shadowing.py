@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
-from pathlib import Path
+import os
 
 
 def check_not_shadowed() -> None:
     for name, witness in (("tensor_map", "assumptions.py"), ("nodes", "registry.py")):
         spec = importlib.util.find_spec(name)
         folders = (spec.submodule_search_locations or ()) if spec else ()
-        if spec and not any(Path(folder, witness).exists() for folder in folders):
+        if spec and not any(os.path.exists(os.path.join(folder, witness)) for folder in folders):
             raise ImportError(
                 f"dataflow needs its own {name!r} package, but {spec.origin or [*folders]} "
                 f"shadows it: rename that module, or take its folder off sys.path"

@@ -24,3 +24,7 @@ def register(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Node
 def is_custom(node_class: type[Node]) -> bool:
     """Such a class checks its own inputs, has no kernel, and never meets a recorded size."""
     return node_class in _custom_classes
+
+
+def has_custom_classes() -> bool:
+    return bool(_custom_classes)

@@ -1,14 +1,36 @@
 """Types, sizes and memory for onnx-dataflow. It knows nothing of operators or graphs.
 
-The names here are the ones that an operator's author needs; the modules are internal.
+The names here are the ones that an operator's author needs; the modules are internal. Each is
+imported when it is first used, since a prepared model runs without most of them.
 """
 
-from tensor_map.assumptions import broadcast_shapes, same_size
-from tensor_map.dimensions import size_from_data
-from tensor_map.dtypes import Array
-from tensor_map.mapping import TensorMap
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tensor_map.assumptions import broadcast_shapes, same_size
+    from tensor_map.dimensions import size_from_data
+    from tensor_map.dtypes import Array
+    from tensor_map.mapping import TensorMap
+    from tensor_map.scratch import Scratch
+    from tensor_map.specs import TensorSpec
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tensor_map' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"tensor_map.{_HOMES[name]}"), name)
+
+
+_HOMES = {
+    "Array": "dtypes",
+    "Scratch": "scratch",
+    "TensorMap": "mapping",
+    "TensorSpec": "specs",
+    "broadcast_shapes": "assumptions",
+    "same_size": "assumptions",
+    "size_from_data": "dimensions",
+}
 
 __all__ = [
     "Array",

@@ -56,6 +56,9 @@ class BoundedCache(Generic[Key, Value]):
         """From the one used longest ago."""
         return list(self._values.values())
 
+    def items(self) -> list[tuple[Key, Value]]:
+        return list(self._values.items())
+
     def clear(self) -> None:
         self._costs.clear()
         self._values.clear()

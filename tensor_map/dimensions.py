@@ -33,6 +33,12 @@ class Symbol:
     def __str__(self) -> str:
         return self.name
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Serials order the factors of a product, so later symbols here get later ones."""
+        global _serials
+        vars(self).update(state)
+        _serials = itertools.count(max(next(_serials), self.serial + 1))
+
 
 class SizeFunction:
     """A part of a size that no polynomial can say. Treat it as immutable.
@@ -129,6 +135,9 @@ class Expression:
 
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _with_factors_in_order, (list(self.terms.items()),)
 
     def _undecided(self, *_: object) -> NoReturn:
         raise UndecidedError(str(self))
@@ -316,6 +325,11 @@ def _terms(size: Size | Recorded) -> dict[Product, int]:
 def _simplest(terms: dict[Product, int]) -> Size:
     terms = {product: coefficient for product, coefficient in terms.items() if coefficient}
     return Expression(terms) if any(terms) else terms.get((), 0)
+
+
+def _with_factors_in_order(terms: list[tuple[Product, int]]) -> Expression:
+    """A copy's functions have other hashes."""
+    return Expression({tuple(sorted(product, key=_order)): scale for product, scale in terms})
 
 
 def _order(factor: Factor) -> tuple[int, int]:

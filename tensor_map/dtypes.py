@@ -6,9 +6,11 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from tensor_map.errors import ModelError
+from tensor_map.sheltering import LazyModule
+
+onnx = LazyModule("onnx")
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -29,19 +31,20 @@ STRING: DType = np.dtype(object)
 def dtype_from_code(code: int) -> DType:
     """The dtype for one of ONNX's `TensorProto.DataType` numbers."""
     try:
-        return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+        dtype: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise ModelError(f"{code} is not an ONNX element type") from None
+    return dtype
 
 
 @cache
 def dtype_code(dtype: DType) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype))
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def onnx_name(dtype: DType) -> str:
     """The name that ONNX's type strings use: `float`, `double`, `int64`."""
-    return str(TensorProto.DataType.Name(dtype_code(dtype))).lower()
+    return str(onnx.TensorProto.DataType.Name(dtype_code(dtype))).lower()
 
 
 def dtype_name(dtype: DType) -> str:

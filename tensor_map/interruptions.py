@@ -8,9 +8,7 @@ around long work, starts with `reraise_interruption(error)`.
 
 from __future__ import annotations
 
-import itertools
-import signal
-import traceback
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -22,10 +20,11 @@ def reraise_interruption(error: BaseException) -> None:
     """Raises `error` again if it came out of a signal handler."""
     if isinstance(error, DataflowError):
         return
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for interrupted, frame in itertools.pairwise(frames):
-        if is_handler(frame, interrupted):
+    step = error.__traceback__
+    while step is not None and step.tb_next is not None:
+        if is_handler(step.tb_next.tb_frame, step.tb_frame):
             raise error
+        step = step.tb_next
 
 
 @contextmanager
@@ -42,5 +41,6 @@ def is_handler(frame: FrameType, caller: FrameType | None) -> bool:
     for value in list(frame.f_locals.values()) if caller is not None else ():
         if value is caller or (type(value) is tuple and value and value[-1] is caller):
             return True
-    handlers = map(signal.getsignal, range(1, signal.NSIG))
+    signal = sys.modules.get("signal")  # a program that has handlers has imported it
+    handlers = map(signal.getsignal, range(1, signal.NSIG)) if signal else ()
     return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)

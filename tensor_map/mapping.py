@@ -12,8 +12,6 @@ from tensor_map.entries import Buffer, Entry, Holder, Home
 from tensor_map.recording import Replayed
 from tensor_map.specs import freeze
 
-_MUTABLE = (np.ndarray, dict)
-
 
 class Region(NamedTuple):
     """An array that holds buffers, and where each starts in it, by the buffer's index."""
@@ -63,6 +61,10 @@ class TensorMap(Mapping[str, Any]):
     def nbytes(self) -> int:
         return len(self.arena.array)
 
+    def named(self, entries: Mapping[str, Entry]) -> TensorMap:
+        """The same memory, with these names in it."""
+        return TensorMap(entries, self.sizes, self.arena, self.objects, self.external)
+
     def place(self, entry: Entry) -> Any:
         """The entry's array, or its `Holder` if it is no tensor. An external one is this run's."""
         buffer = entry.buffer
@@ -106,10 +108,3 @@ def write(place: Array | Holder, value: Any) -> None:
         place.value = value
     else:
         place[...] = value
-
-
-def detach(value: Any) -> Any:
-    """A copy that shares no memory with `value`."""
-    if isinstance(value, list):
-        return [item.copy() if isinstance(item, _MUTABLE) else item for item in value]
-    return value.copy() if isinstance(value, _MUTABLE) else value

@@ -17,6 +17,11 @@ from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
 
 ALIGNMENT = 64
+_WRITABLE = 0x200
+# An array type of ctypes would do too, but each new length would make a class.
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 def aligned(nbytes: int) -> int:
@@ -25,6 +30,12 @@ def aligned(nbytes: int) -> int:
 
 def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def memory_at(address: int, nbytes: int) -> memoryview:
+    """The caller keeps those bytes alive."""
+    view: memoryview = _memory_view(address, nbytes, _WRITABLE)
+    return view
 
 
 def aligned_zeros(shape: Sequence[int], dtype: DType) -> Array:

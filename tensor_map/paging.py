@@ -14,13 +14,9 @@ folder.
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import mmap
 import os
 import stat
 import sys
-import tempfile
 import weakref
 from collections.abc import Iterable
 from typing import IO, Any, Protocol
@@ -30,6 +26,8 @@ import numpy as np
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.interruptions import reraise_interruption, suppress_own
 from tensor_map.memory import aligned
+from tensor_map.pages import Mapping, give_back
+from tensor_map.sheltering import imported
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
 LEAST_PAGED = 1 << 14
@@ -43,31 +41,14 @@ class Readable(Protocol):
     def readinto(self, buffer: Any, /) -> int: ...
 
 
-class _Segment:
-    """One mapped file, which vanishes with the last array that lies in it.
-
-    Python's own `mmap` would hold a file descriptor, of which a process may have only a thousand.
-    """
+class _Segment(Mapping):
+    """One mapped file, which vanishes with the last array that lies in it."""
 
     def __init__(self, file: IO[bytes], capacity: int, family: weakref.WeakSet[_Segment]) -> None:
         file.truncate(capacity)  # it takes no room until it is written
-        library = _c_library()
-        address = library.mmap(None, capacity, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
-        if address == ctypes.c_void_p(-1).value:
-            raise OSError("the file cannot be mapped")
-        unmapping = weakref.finalize(self, library.munmap, address, capacity)
-        unmapping.atexit = False  # a session may still run then
-        self.address, self.capacity = address, capacity
+        super().__init__(file.fileno(), capacity)
         self.family = family  # the segments of the same `Pager`, this one included
         family.add(self)
-
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        read_only = (self.address, True)
-        return {"data": read_only, "shape": (self.capacity,), "typestr": "|u1", "version": 3}
-
-    def release(self) -> None:
-        _c_library().madvise(self.address, self.capacity, mmap.MADV_DONTNEED)
 
 
 class Pager:
@@ -142,7 +123,7 @@ class Pager:
     def _reserve(self, nbytes: int) -> tuple[IO[bytes], Array]:
         """A file, at the position to write to, and the array that will show what is written."""
         start = aligned(self._end)
-        if self._open is None or start + nbytes > self._open[1].capacity:
+        if self._open is None or start + nbytes > self._open[1].nbytes:
             self._close()
             self._open, start = self._new_segment(max(nbytes, _LEAST_SEGMENT, self._total // 2)), 0
         file, segment = self._open
@@ -191,7 +172,7 @@ def release(arrays: Iterable[Array]) -> None:
     """
     segments = {segment for segment in map(_segment_of, arrays) if segment is not None}
     for segment in {relative for one in segments for relative in one.family}:
-        segment.release()
+        give_back(segment.address, segment.nbytes)
 
 
 def _segment_of(array: Array) -> _Segment | None:
@@ -199,17 +180,6 @@ def _segment_of(array: Array) -> _Segment | None:
     while isinstance(base, np.ndarray):
         base = base.base
     return base if isinstance(base, _Segment) else None
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    library = ctypes.CDLL(None)
-    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
-    library.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-    library.mmap.restype = ctypes.c_void_p
-    library.munmap.argtypes = span
-    library.madvise.argtypes = [*span, ctypes.c_int]
-    return library
 
 
 def _chosen_folder() -> str | None:
@@ -227,7 +197,7 @@ def _folders() -> list[str | None]:
 def _file_on_disk(folders: Iterable[str | None], source: int | None, nbytes: int) -> IO[bytes]:
     for folder in folders:
         with suppress_own(OSError):
-            file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+            file: IO[bytes] = imported("tempfile").TemporaryFile(buffering=0, dir=folder)
             disk, space = disk_of(file.fileno()), os.fstatvfs(file.fileno())
             is_allowed = disk is not None and (disk == source or _chosen_folder())
             if is_allowed and space.f_bavail * space.f_frsize >= nbytes + _ROOM_LEFT:

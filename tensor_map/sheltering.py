@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import functools
 import importlib
-import logging  # noqa: F401  (imports need its lock, so a fork must take ours first)
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import ModuleType
@@ -25,6 +24,8 @@ _STACK_BYTES = 8 << 20  # what a main thread has
 _lock: Any = threading.RLock()
 _starting = threading.RLock()  # the size of a new thread's stack is one setting for the process
 _imported: dict[str, ModuleType] = {}
+#: What is done before a fork waits for the jobs. It may start jobs of its own.
+before_a_fork: list[Callable[[], None]] = []
 
 
 def sheltered(job: Callable[[], Result]) -> Result:
@@ -38,6 +39,7 @@ def sheltered(job: Callable[[], Result]) -> Result:
     errors: list[BaseException] = []
     running = _thread.allocate_lock()  # `threading`'s own waits are not safe from interrupts
     running.acquire()
+    _go_first_at_a_fork("logging" in sys.modules)
 
     def run() -> None:
         try:
@@ -87,7 +89,9 @@ def _may_hold_what_a_job_needs() -> bool:
     """Inside another job, or in a signal handler that has interrupted an import and its locks."""
     if _lock._is_owned():
         return True
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]  # from the innermost
+    frames = [sys._getframe()]  # from the innermost
+    while frames[-1].f_back is not None:
+        frames.append(frames[-1].f_back)
     while frames and not frames[-1].f_code.co_filename.startswith("<frozen importlib"):
         frames.pop()
     return any(is_handler(frame, frame.f_back) for frame in frames)
@@ -119,9 +123,20 @@ def _renew_locks() -> None:
     _lock, _starting = threading.RLock(), threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_renew_locks,
-    )
+def _prepare_to_fork() -> None:
+    try:
+        for work in () if _lock._is_owned() else before_a_fork:
+            work()
+    finally:
+        _lock.acquire()
+
+
+@functools.cache
+def _go_first_at_a_fork(has_logging: bool) -> None:
+    """Imports need the lock that `logging` takes at a fork. The hook registered last runs first."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_prepare_to_fork,
+            after_in_parent=lambda: _lock.release(),
+            after_in_child=_renew_locks,
+        )

@@ -35,7 +35,7 @@ class WeightStore:
 
     def __init__(self, limit: int = sys.maxsize) -> None:
         self.limit = limit
-        self._stored: dict[Hashable, _Stored] = {}
+        self._stored: dict[tuple[Hashable, Hashable], _Stored] = {}
         self.nbytes = 0
         self._turns: dict[int, threading.RLock] = {}  # by process: a fork can strand its parent's
 
@@ -54,30 +54,45 @@ class WeightStore:
                 stored = self._stored.get(key) or self._store(key, source, make)
         return cast("Result", stored.result)
 
+    def of_arrays(self) -> list[tuple[Array, Hashable, Any]]:
+        """Each source that is an array, with a form and its result. Sources come before results."""
+        return [
+            (stored.source, form, stored.result)
+            for (_, form), stored in self._stored.copy().items()
+            if isinstance(stored.source, np.ndarray)
+        ]
+
+    def adopt(self, source: Array, form: Hashable, result: object) -> None:
+        """What an earlier process derived. Its bytes are counted in `nbytes` already."""
+        nbytes = sum(array.nbytes for array in arrays_in(result))
+        self._stored.setdefault((_identity(source), form), _Stored(source, result, nbytes))
+
     def forget(self, sources: Iterable[Array]) -> None:
         """Drop what came of these constants and their views. Plans keep what they still use."""
         owners = {id(owner): owner for owner in map(owner_of, sources)}
         for key, stored in self._stored.copy().items():  # in order, so sources come before results
             if isinstance(stored.source, np.ndarray) and id(owner_of(stored.source)) in owners:
                 self._stored.pop(key, None)
-                for array in _arrays_in(stored.result):
+                for array in arrays_in(stored.result):
                     owners[id(owner_of(array))] = owner_of(array)
         self.nbytes = sum(stored.nbytes for stored in self._stored.copy().values())
 
-    def _store(self, key: Hashable, source: object, make: Callable[[], object]) -> _Stored:
+    def _store(
+        self, key: tuple[Hashable, Hashable], source: object, make: Callable[[], object]
+    ) -> _Stored:
         try:
             result = make()
         except MemoryLimitError:
             raise
         except MemoryError as error:
             raise MemoryLimitError("the process ran out of memory while packing weights") from error
-        nbytes = sum(array.nbytes for array in _arrays_in(result))
+        nbytes = sum(array.nbytes for array in arrays_in(result))
         check_memory(self.nbytes + nbytes, self.limit, "holding the packed weights")
         new = _Stored(source, result, nbytes)
         stored = self._stored.setdefault(key, new)
         if stored is new:
             self.nbytes += nbytes
-        release(_arrays_in(source))
+        release(arrays_in(source))
         return stored
 
 
@@ -100,9 +115,9 @@ def _identity(source: object) -> Hashable:
     return id(source)
 
 
-def _arrays_in(result: object) -> Iterator[Array]:
+def arrays_in(result: object) -> Iterator[Array]:
     if isinstance(result, np.ndarray):
         yield result
     elif isinstance(result, tuple | list):
         for part in result:
-            yield from _arrays_in(part)
+            yield from arrays_in(part)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensor_map.dtypes import STRING
-from tensor_map.layout import ArenaPlan
 from tensor_map.memory import Arena, check_memory
-from tensor_map.recording import Replayed
 from tensor_map.scratch import Scratch
 from tensor_map.weights import WeightStore
 
@@ -41,9 +39,8 @@ class WorkingMemory:
         capacity = len(self.arena.block)
         return nbytes <= capacity <= self.room - beside and object_count <= len(self.objects)
 
-    def reserve(self, plan: ArenaPlan, sizes: Replayed, beside: int) -> None:
+    def reserve(self, nbytes: int, object_count: int, beside: int) -> None:
         """Makes it so. Drop all that was made from it first, or the old and the new coexist."""
-        nbytes, object_count = sizes.of(plan.layout.nbytes), sizes.of(plan.object_count)
         needed = nbytes + object_count * STRING.itemsize + beside + self.weights.nbytes
         check_memory(needed, self.limit, "the arena for these inputs")
         capacity, spare = len(self.arena.block), self.limit - needed

@@ -6,6 +6,7 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["DATAFLOW_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "kernels")
+os.environ["DATAFLOW_CACHE_GIB"] = "0"  # no test finds a model that another has prepared
 pytest.register_assert_rewrite("tests.support")
 
 if sys.platform == "win32" and "WINEPREFIX" in os.environ:
@@ -61,6 +62,14 @@ def hostile_memory(request):
 @pytest.fixture(params=["native", "numpy"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture
+def storing(tmp_path, monkeypatch):
+    """An empty cache, which takes models. Subprocesses use it too."""
+    monkeypatch.setenv("DATAFLOW_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("DATAFLOW_CACHE_GIB")
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import sys
 import numpy as np
 
 from dataflow.execution.native_workspace import NativeWorkspace
+from dataflow.execution.numpy_workspace import NumpyWorkspace
 from dataflow.machine import table
 from dataflow.machine.words import State
 from dataflow.native.runtime import threads
@@ -20,6 +21,7 @@ from dataflow.planning.boundary import Boundary
 from tensor_map import memory
 from tensor_map.dimensions import round_up
 from tensor_map.layout import Layout
+from tensor_map.recording import Replayed
 from tensor_map.working_memory import WorkingMemory
 
 SIDES = ("start", "end")
@@ -82,25 +84,34 @@ _byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved i
 
 def guard_buffers(patch, side):
     """Guard all that kernels are given: values, scratch, constants and packed weights."""
-    lay_out, reserve = arena.lay_out_for_any_sizes, WorkingMemory.reserve
+    lay_out = arena.lay_out_for_any_sizes
+    offer_memory = NativeWorkspace._offer_memory
 
     def guarded_layout(spans):
         if len(spans) > _MOST_GUARDED:
             return lay_out(spans)
         return GuardedLayout.of([span.nbytes for span in spans], side)
 
-    def guarded_reserve(working, plan, sizes, beside):
-        if not isinstance(plan.layout, GuardedLayout):
-            working.give_back()
-            return reserve(working, plan, sizes, beside)
-        reserve(working, plan._replace(layout=Layout([], 0, 0)), sizes, beside)
-        working.arena.block = plan.layout.allocate(sizes.of_each)
+    def guard(working, plan, sizes):
+        nbytes, object_count = sizes.of_each([plan.layout.nbytes, plan.object_count])
+        is_guarded = isinstance(plan.layout, GuardedLayout)
+        working.give_back()
+        working.reserve(0 if is_guarded else nbytes, object_count, 0)
+        if is_guarded:
+            working.arena.block = plan.layout.allocate(sizes.of_each)
 
-    def never_enough(workspace):
+    def make_native_room(workspace):
+        linked = workspace._running
+        steps = linked.table.kernel_steps()
+        workspace._withdraw_memory()
+        guard(workspace.memory, steps.arena, Replayed(steps.token, linked.sizes))
         offer_memory(workspace)
-        workspace.state[State.ARENA_BYTES] = -1
+        workspace.state[State.ARENA_BYTES] = -1  # so that the next stage asks again
 
-    offer_memory = NativeWorkspace._offer_memory
+    def make_numpy_room(workspace, sized, beside):
+        workspace._unbind()
+        guard(workspace.memory, sized.stage.arena, sized.sizes)
+
     copies = _copies.setdefault(side, {})
 
     def guarded_address(array):
@@ -114,9 +125,9 @@ def guard_buffers(patch, side):
 
     # Every stage gets a new arena, and what enters and leaves it is copied between guard pages too.
     patch.setattr(arena, "lay_out_for_any_sizes", guarded_layout)
-    patch.setattr(WorkingMemory, "reserve", guarded_reserve)
     patch.setattr(WorkingMemory, "holds", lambda *_: False)
-    patch.setattr(NativeWorkspace, "_offer_memory", never_enough)
+    patch.setattr(NativeWorkspace, "make_room", make_native_room)
+    patch.setattr(NumpyWorkspace, "_reserve", make_numpy_room)
     patch.setattr(Boundary, "_may_share", lambda boundary, entry: False)
     patch.setattr(table, "_address_of_array", guarded_address)
 

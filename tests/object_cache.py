@@ -20,11 +20,11 @@ def install(patch, folder):
     import llvmlite
 
     from dataflow.native.codegen.target import host, processor
-    from dataflow.native.jit import compiler, linker
+    from dataflow.native.jit import compiler, mcjit
     from tests import emulation
 
     translate = compiler.object_file
-    settings = [inspect.getsource(one) for one in (compiler._optimized, linker.machine_for)]
+    settings = [inspect.getsource(one) for one in (compiler._optimized, mcjit.machine_for)]
     if translate is emulation.object_file:
         settings += [inspect.getsource(emulation), processor()]
     folder.mkdir(parents=True, exist_ok=True)

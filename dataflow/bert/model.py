@@ -13,9 +13,9 @@ from dataflow.bert.pooling import Pooling, read_pooling
 from dataflow.bert.scoring import Scoring, read_scoring
 from dataflow.bert.texts import Encoded, TextEncoder, checked_text, checked_texts
 from dataflow.bert.tokens import IDS, MASK, fixed_size, joined, match_inputs, padded, read_rows
-from dataflow.loading.files import Source
 from dataflow.pretrained import Pretrained, import_extra
 from dataflow.session import InferenceSession
+from dataflow.sources import Source
 from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.errors import DataflowError, ExecutionError, FeedError, ShapeError
 

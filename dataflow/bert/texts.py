@@ -14,7 +14,7 @@ from dataflow.bert.modules import (
 )
 from dataflow.bert.tokens import TYPES
 from dataflow.bert.truncation import truncation_rule
-from dataflow.feeds import suggestion
+from dataflow.misspellings import suggestion
 from dataflow.pretrained import Pretrained, build_tokenizer
 from tensor_map.errors import FeedError
 

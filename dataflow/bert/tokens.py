@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from dataflow.loading.declarations import NodeArg
+from dataflow.interface import NodeArg
 from tensor_map.dtypes import INT64, Array, DType, dtype_from_code
 from tensor_map.errors import FeedError, ModelError
 

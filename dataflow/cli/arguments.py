@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import dataflow
-from dataflow.cli import commands
+from dataflow.cli import caching, commands
 from dataflow.debug.text import printable
 from dataflow.demo.digits import run_demo
 from dataflow.settings import ENGINES
@@ -46,7 +46,7 @@ def make_parser() -> Parser:
     def add(command: Callable[[argparse.Namespace], int | None], summary: str) -> Parser:
         one = subparsers.add_parser(command.__name__, help=summary, description=summary)
         one.set_defaults(command=command)
-        _add_shared_options(one, sweeps=command is commands.bench)
+        _add_shared_options(one, _SIZES.get(command, (_dimension, "NAME=SIZE")))
         return one
 
     _add_show_options(
@@ -73,6 +73,12 @@ def make_parser() -> Parser:
     )
     compare.add_argument("--all", action="store_true", help="list every value")
     _add_tolerances(compare)
+
+    add(caching.compile, "prepare the model now, so that the next process starts from that")
+    cache = subparsers.add_parser("cache", help="list or clear the prepared models and kernels")
+    cache.set_defaults(command=caching.cache)
+    cache.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
+    cache.add_argument("--json", action="store_true", help="print JSON")
 
     demo = subparsers.add_parser("demo", help="classify handwritten digits")
     demo.set_defaults(command=lambda options: run_demo())
@@ -149,7 +155,7 @@ def _add_tolerances(parser: Parser) -> None:
     )
 
 
-def _add_shared_options(parser: Parser, sweeps: bool) -> None:
+def _add_shared_options(parser: Parser, sizes: tuple[Callable[[str], Any], str]) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument("feeds", nargs="*", default=[], metavar="FEED", help=_FEED_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -158,9 +164,9 @@ def _add_shared_options(parser: Parser, sweeps: bool) -> None:
     random.add_argument(
         "--dim",
         action="append",
-        type=_dimensions if sweeps else _dimension,
+        type=sizes[0],
         default=[],
-        metavar="NAME=SIZE,..." if sweeps else "NAME=SIZE",
+        metavar=sizes[1],
         help="an open axis, by its name, the start of that, or INPUT:AXIS",
     )
     random.add_argument("--seed", type=_count, default=0, metavar="N")
@@ -189,6 +195,22 @@ def _dimensions(text: str) -> tuple[str, list[int]]:
     if not name or not all(size.strip().isdecimal() for size in sizes.split(",")):
         raise argparse.ArgumentTypeError(f"expected NAME=SIZES, as in batch=1,8,64, got {text!r}")
     return name, [int(size) for size in sizes.split(",")]
+
+
+def _dimension_range(text: str) -> tuple[str, range]:
+    name, _, sizes = text.rpartition("=")
+    least, _, most = sizes.partition("..")
+    most = most or least
+    if not name or not (least.isdecimal() and most.isdecimal()) or int(least) > int(most):
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES, as in batch=1..64, got {text!r}")
+    return name, range(int(least), int(most) + 1)
+
+
+#: How the commands that take more than one size for an axis read them, and how help spells that.
+_SIZES: dict[object, tuple[Callable[[str], Any], str]] = {
+    commands.bench: (_dimensions, "NAME=SIZE,..."),
+    caching.compile: (_dimension_range, "NAME=LEAST..MOST"),
+}
 
 
 def _positive(text: str) -> float:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dataflow.debug.text import count_of
-from dataflow.execution.variants import ExecutorVariants, make_executor
+from dataflow.execution.simplifier import make_executor
+from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
 from tensor_map.errors import FeedError

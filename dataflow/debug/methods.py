@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dataflow.execution.variants import ExecutorVariants, make_executor
+from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
 from tensor_map.errors import FeedError
 from tensor_map.sheltering import LazyModule
@@ -58,7 +58,7 @@ class DebuggingCalls:
             raise FeedError("give feeds or dims, not both")
         if raw:
             plain = engine.with_settings(optimize=False)
-            executor = make_executor(graph, inputs, graph.outputs, plain)
+            executor = tools.make_executor(graph, inputs, graph.outputs, plain)
         if input_feed is not None:
             watcher, values = tools.Watcher(executor.request), convert_feeds(inputs, input_feed)
             watcher.run(values)

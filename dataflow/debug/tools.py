@@ -15,6 +15,7 @@ from dataflow.debug.scopes import Scopes
 from dataflow.debug.show.chain import Chain
 from dataflow.debug.trace.trace import trace
 from dataflow.debug.watching import Watcher, causes_of_replanning, first_stage_for
+from dataflow.execution.simplifier import make_executor
 
 __all__ = [
     "Agreement",
@@ -35,6 +36,7 @@ __all__ = [
     "explain",
     "fetch",
     "first_stage_for",
+    "make_executor",
     "page_of",
     "profile",
     "random_feeds",

@@ -14,8 +14,9 @@ from dataflow.planning.planner import Planner
 from dataflow.planning.request import Purpose, Request
 from dataflow.planning.stage import Stage
 from nodes.node import Node
-from tensor_map.mapping import TensorMap, detach
+from tensor_map.mapping import TensorMap
 from tensor_map.specs import Spec
+from tensor_map.values import detach
 
 
 class Watcher:
@@ -56,7 +57,7 @@ class Collector(Watcher):
 
     def after_stage(self, stage: Stage, tensors: TensorMap) -> None:
         super().after_stage(stage, tensors)
-        self.values |= {name: detach(value) for name, value in tensors.items()}
+        self.values |= {name: detach(value) for name, value in tensors.named(stage.entries).items()}
 
 
 def causes_of_replanning(request: Request, values: Sequence[Any]) -> list[Node]:

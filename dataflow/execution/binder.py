@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -17,11 +17,12 @@ from nodes.support.subgraphs import Runner, Subgraph, SubgraphNode
 from tensor_map.entries import Entry, Home
 from tensor_map.errors import ExecutionError
 from tensor_map.layout import ArenaPlan
-from tensor_map.mapping import Region, TensorMap, detach, read, write
+from tensor_map.mapping import Region, TensorMap, read, write
 from tensor_map.recording import Replayed
 from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 from tensor_map.stopping import check_not_stopped
+from tensor_map.values import detach
 from tensor_map.working_memory import WorkingMemory
 
 MakeRunner: TypeAlias = Callable[[Subgraph], Runner]
@@ -47,10 +48,12 @@ class Binders:
         #: By operation, with the offsets that each was bound at.
         self._reusable: _Reusable = {}
 
-    def make(self, entries: Mapping[str, Entry], plan: ArenaPlan, sizes: Replayed) -> Binder:
+    def make(self, plan: ArenaPlan, token: object, values: Sequence[int]) -> Binder:
+        """`values` are those of the sizes that have this recording's `token`."""
+        sizes = Replayed(token, values)
         arena = Region(self.memory.arena.block, sizes.of_each(plan.layout.offsets))
         objects = Region(self.memory.objects, sizes.of_each(plan.object_starts))
-        tensors = TensorMap(entries, sizes, arena, objects, self.frame)
+        tensors = TensorMap({}, sizes, arena, objects, self.frame)
         if len(self._reusable) > _MOST_REUSABLE:  # some may be of plans that have been dropped
             self.forget()
         return Binder(tensors, self.memory.scratch, self.make_runner, self.threads, self._reusable)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from dataflow.execution.bound_step import BoundStep, bind
-from dataflow.execution.growing_step import GrowingStep
 from dataflow.execution.variants import ExecutorVariants
-from dataflow.feeds import convert_feeds, suggestion
+from dataflow.feeds import convert_feeds
+from dataflow.misspellings import suggestion
 from tensor_map.errors import FeedError
+from tensor_map.sheltering import LazyModule
+
+if TYPE_CHECKING:
+    from dataflow.execution import bound_step, growing_step
+    from dataflow.execution.bound_step import BoundStep
+    from dataflow.execution.growing_step import GrowingStep
+else:
+    bound_step = LazyModule("dataflow.execution.bound_step")
+    growing_step = LazyModule("dataflow.execution.growing_step")
 
 
 class BindingCalls:
@@ -48,5 +56,5 @@ class BindingCalls:
             if list(carry.values()).count(name) > 1:
                 raise FeedError(f"carry sends two outputs to input {name!r}")
         if capacity is not None:
-            return GrowingStep(executor, inputs, input_feed, carry, capacity)
-        return bind(executor, convert_feeds(inputs, input_feed), carry)
+            return growing_step.GrowingStep(executor, inputs, input_feed, carry, capacity)
+        return bound_step.bind(executor, convert_feeds(inputs, input_feed), carry)

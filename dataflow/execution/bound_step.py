@@ -18,8 +18,9 @@ from dataflow.planning.request import Purpose
 from dataflow.planning.stage import Stage
 from tensor_map.entries import Holder
 from tensor_map.errors import ExecutionError, MemoryLimitError, ShapeError
-from tensor_map.mapping import TensorMap, detach, read, write
+from tensor_map.mapping import TensorMap, read, write
 from tensor_map.specs import spec_of
+from tensor_map.values import detach
 
 
 class Values(Mapping[str, Any]):

@@ -15,9 +15,9 @@ from dataflow.passes.attention.caches import InPlace, with_caches_in_place
 from dataflow.planning.request import Request
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import FeedError, ShapeError
-from tensor_map.mapping import detach
 from tensor_map.memory import aligned_zeros, check_memory
 from tensor_map.specs import Spec
+from tensor_map.values import detach
 
 
 class GrowingStep:

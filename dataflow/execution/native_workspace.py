@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from dataflow.execution.binder import Binder, Binders, MakeRunner
+from dataflow.execution.plans import Plans
 from dataflow.execution.workspace import (
     RECENT_SIZES,
     Workspace,
@@ -19,19 +19,24 @@ from dataflow.execution.workspace import (
 from dataflow.machine import c_interface
 from dataflow.machine.feed_table import FeedTable
 from dataflow.machine.frame import NativeFrame
-from dataflow.machine.table import LinkedTable, Table
+from dataflow.machine.table import LinkedTable, Steps, Table
 from dataflow.machine.words import Header, Request, State
-from dataflow.planning.planner import Planner
-from dataflow.planning.stage import Stage
-from nodes.node import Step
 from tensor_map import stopping
 from tensor_map.caching import BoundedCache
 from tensor_map.dtypes import INT64
 from tensor_map.errors import ExecutionError, MemoryLimitError
-from tensor_map.mapping import TensorMap
 from tensor_map.memory import address_of, check_memory, format_bytes
-from tensor_map.recording import Replayed
+from tensor_map.sheltering import LazyModule
 from tensor_map.working_memory import WorkingMemory
+
+if TYPE_CHECKING:
+    from dataflow.execution import binder
+    from dataflow.execution.binder import Binder, Binders, MakeRunner
+    from dataflow.planning.stage import Stage
+    from nodes.node import Step
+    from tensor_map.mapping import TensorMap
+else:
+    binder = LazyModule("dataflow.execution.binder")  # which a model without NumPy steps is spared
 
 _REQUESTS = tuple(sys.intern(request.name.lower()) for request in Request)
 _MOST_MISSES = 8  # in a row; other threads may push a new stage out before it is tried
@@ -43,14 +48,14 @@ class NativeWorkspace(Workspace):
     So each first takes from native code what it is about to change, and gives it back last.
     """
 
-    def __init__(self, planner: Planner, make_runner: MakeRunner, feeds: FeedTable) -> None:
-        self.planner = planner
-        settings = planner.engine.settings
-        self.memory = WorkingMemory(settings.memory_limit, planner.engine.weights)
-        self.state = state = np.zeros(len(State), INT64)
+    def __init__(self, plans: Plans, make_runner: MakeRunner, feeds: FeedTable) -> None:
+        self.plans, settings = plans, plans.settings
+        self.memory = WorkingMemory(settings.memory_limit, plans.weights)
+        self.state = state = np.zeros(State.LENGTH, INT64)
         self._feeds = feeds
         self._frame = NativeFrame(state, len(feeds.inputs) + 1)
-        self._binders = Binders(self.memory, self._frame, make_runner, settings.threads)
+        self._make_runner = make_runner
+        self._binders: Binders | None = None
         self._places = np.zeros(1, INT64)
         self._tables: dict[int, list[LinkedTable]] = {}  # by place
         self._by_address: dict[int, LinkedTable] = {}
@@ -68,7 +73,7 @@ class NativeWorkspace(Workspace):
         state[State.NEW_ARRAY] = c_interface.new_array_function()
         self._withdraw_memory()
         self._offer_memory()
-        self._run = c_interface.make_builtin(planner.engine.entry_point("run"), (state,))
+        self._run = c_interface.make_builtin(plans.entry_point("run"), (state,))
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         outputs: list[Any] = self._run(values)
@@ -80,32 +85,32 @@ class NativeWorkspace(Workspace):
         self.make_room()
         linked.patch(*self.state[[State.ARENA, State.OBJECTS]].tolist())
         self.bind_steps()
-        symbol = self.planner.engine.entry_point("walk")
+        symbol = self.plans.entry_point("walk")
         walk = c_interface.make_builtin(symbol, (self.state, self), takes_one=False)
-        return walk, self._binder(linked).tensors
+        return walk, self._binder(linked.table.python_steps()).tensors.named(stage.entries)
 
     def find_stage(self) -> None:
-        """Links the stages that other workspaces have had planned, or else a new one."""
+        """Links the stages that have been planned since it last asked, or else a new one."""
         place = self._subject
         self._misses = self._misses + 1 if self.state[State.TABLE] == -1 else 0
         self.state[State.TABLE] = -1  # until native code finds one
         if self._misses > _MOST_MISSES:
             raise ExecutionError("an input changed while the model was being run")
         linked = {one.table: one for one in self._tables.get(place, ())}
-        if linked.keys() >= set(self._planned_at(place)):
-            self.planner.plan(place, self._frame)
+        if linked.keys() >= set(self.plans.tables_at(place)):
+            self.plans.planner().plan(place, self._frame)
         self._offer_tables(
-            place, [linked.get(one) or self._link(one) for one in self._planned_at(place)]
+            place, [linked.get(one) or self._link(one) for one in self.plans.tables_at(place)]
         )
 
     def make_room(self) -> None:
         linked = self._running
-        steps = linked.table.steps
-        beside = linked.need(Header.EXTERNAL_BYTES) + int(self.state[State.HELD])
+        needs = (Header.ARENA_BYTES, Header.OBJECT_COUNT, Header.EXTERNAL_BYTES)
+        nbytes, object_count, external = map(linked.need, needs)
         self._withdraw_memory()
         try:
-            with blaming(steps.loop):
-                self.memory.reserve(steps.arena, Replayed(steps.token, linked.sizes), beside)
+            with blaming(linked.table.loop):
+                self.memory.reserve(nbytes, object_count, external + int(self.state[State.HELD]))
         finally:
             self._offer_memory()
 
@@ -115,7 +120,8 @@ class NativeWorkspace(Workspace):
         sizes = tuple(linked.sizes)
         steps = recent.get(sizes)
         if steps is None:
-            steps = list(map(self._binder(linked).steps, linked.table.steps.python_steps))
+            unbound = linked.table.python_steps()
+            steps = list(map(self._binder(unbound).steps, unbound.operations.values()))
             recent.put(sizes, steps)
         linked.python_steps[:] = steps
 
@@ -135,12 +141,12 @@ class NativeWorkspace(Workspace):
         self._offer_memory()
 
     def explain_failure(self) -> NoReturn:
-        linked = self._running
-        self._binder(linked).explain(linked.table.steps.operations[self._subject])
+        steps = self._running.table.kernel_steps()
+        self._binder(steps).explain(*steps.operations[self._subject])
 
     def refuse_memory(self) -> NoReturn:
         used = self.memory.weights.nbytes + len(self.memory.arena.block) + self.state[State.HELD]
-        with blaming(self._running.table.steps.loop):
+        with blaming(self._running.table.loop):
             check_memory(int(used) + self._subject, self.memory.limit, "holding a scan output")
         needed = format_bytes(self._subject)
         raise MemoryLimitError(f"a result needs {needed}: the system has no such memory")
@@ -158,9 +164,6 @@ class NativeWorkspace(Workspace):
     @property
     def _running(self) -> LinkedTable:
         return self._by_address[int(self.state[State.TABLE])]
-
-    def _planned_at(self, place: int) -> list[Table]:
-        return [stage.encoding for stage in self.planner.stages_at(place)]
 
     def _link(self, table: Table) -> LinkedTable:
         self._frame.reserve(table.slot_count)
@@ -184,9 +187,12 @@ class NativeWorkspace(Workspace):
         self._places[place] = following
         self.state[State.ROOM] = self.memory.room  # planning may have packed weights
 
-    def _binder(self, linked: LinkedTable) -> Binder:
-        steps = linked.table.steps
-        return self._binders.make(steps.entries, steps.arena, Replayed(steps.token, linked.sizes))
+    def _binder(self, steps: Steps) -> Binder:
+        """For steps of the table that is running."""
+        if self._binders is None:
+            threads = self.plans.settings.threads
+            self._binders = binder.Binders(self.memory, self._frame, self._make_runner, threads)
+        return self._binders.make(steps.arena, steps.token, self._running.sizes)
 
     def _withdraw_memory(self) -> None:
         """Every table is patched again before it next runs, and its NumPy steps are bound again."""
@@ -195,7 +201,7 @@ class NativeWorkspace(Workspace):
         for linked in self._recent_steps:
             linked.python_steps.clear()
         self._recent_steps.clear()
-        self._binders.forget()
+        self._binders = None
 
     def _offer_memory(self) -> None:
         state, block, objects = self.state, self.memory.arena.block, self.memory.objects

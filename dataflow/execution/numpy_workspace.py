@@ -73,9 +73,9 @@ class NumpyWorkspace(Workspace):
 
     def dedicate(self, stage: Stage) -> tuple[Step, TensorMap]:
         sized = _Sized(stage, stage.recording.as_recorded())
-        self.memory.reserve(stage.arena, sized.sizes, 0)
-        binder = self._binders.make(stage.entries, stage.arena, sized.sizes)
-        return as_bound_step(_chain(stage.actions, binder)), binder.tensors
+        self._reserve(sized, 0)
+        binder = self._binders.make(stage.arena, *sized.sizes)
+        return as_bound_step(_chain(stage.actions, binder)), binder.tensors.named(stage.entries)
 
     def _sized_at(self, place: int) -> _Sized:
         recent = self._recent.setdefault(place, BoundedCache(RECENT_SIZES))
@@ -100,11 +100,9 @@ class NumpyWorkspace(Workspace):
         if len(frame) > feed_count:
             beside += sum(getattr(frame[slot], "nbytes", 0) for slot in frame if slot >= feed_count)
         if not self.memory.holds(arena_bytes, object_count, beside):
-            self._unbind()
-            with blaming(stage.loop):
-                self.memory.reserve(stage.arena, sized.sizes, beside)
+            self._reserve(sized, beside)
         if sized.walk is None:
-            binder = self._binders.make(stage.entries, stage.arena, sized.sizes)
+            binder = self._binders.make(stage.arena, *sized.sizes)
             sized.walk = _chain(stage.actions, binder)
         for result, shape in zip(stage.results, sized.shapes, strict=True):
             frame[result.slot] = self._make(result, shape, beside, stage.loop)
@@ -141,6 +139,11 @@ class NumpyWorkspace(Workspace):
         check_memory(used + count * dtype.itemsize, self.memory.limit, "holding a scan output")
         spare = (self.memory.limit - used) // dtype.itemsize - count
         return _allocate((count + min(count, spare // 2),), dtype)
+
+    def _reserve(self, sized: _Sized, beside: int) -> None:
+        self._unbind()
+        with blaming(sized.stage.loop):
+            self.memory.reserve(sized.needs.arena_bytes, sized.needs.object_count, beside)
 
     def _unbind(self) -> None:
         self._binders.forget()

@@ -2,38 +2,63 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dataflow.execution.executor import Executor
-from dataflow.failures import reported_as
-from dataflow.feeds import suggestion
-from dataflow.graph.graph import Graph
-from dataflow.loading.model import Model
-from dataflow.passes.pipeline import assuming_nothing, simplify
-from dataflow.planning.engine import Engine
-from dataflow.planning.request import Request
+from dataflow.interface import Interface
+from dataflow.misspellings import suggestion
 from tensor_map.caching import BoundedCache
-from tensor_map.constant_pool import ConstantPool
-from tensor_map.errors import FeedError, ModelError
+from tensor_map.deferred import Deferred
+from tensor_map.errors import FeedError
 from tensor_map.specs import Spec
 from tensor_map.weights import owner_of
 
-_MOST_VARIANTS = 16
+if TYPE_CHECKING:
+    from dataflow.execution.simplifier import Simplifier
+    from dataflow.graph.graph import Graph
+    from dataflow.loading.model import Model
+    from dataflow.planning.engine import Engine
+
+MOST_VARIANTS = 16
+
+
+class Variant(NamedTuple):
+    """The names fetched, and the initializers that the feeds replace."""
+
+    outputs: tuple[str, ...]
+    overridden: tuple[str, ...] = ()
+
+    def inputs_in(self, interface: Interface) -> dict[str, Spec]:
+        specs = interface.overridable_specs
+        return interface.input_specs | {name: specs[name] for name in self.overridden}
 
 
 class ExecutorVariants:
-    def __init__(self, model: Model, engine: Engine) -> None:
-        self.model = model
-        self.engine = engine
-        self.settings = engine.settings
-        self._pool = ConstantPool(model.disk)
-        raw = model.graph
-        self.main = make_executor(raw, raw.inputs, raw.outputs, engine, self._pool)
-        #: By the names fetched, and the initializers that the feeds replace.
-        self.variants: BoundedCache[tuple[tuple[str, ...], tuple[str, ...]], Executor]
-        self.variants = BoundedCache(_MOST_VARIANTS)
+    """`resume` gives the executor for a variant that an earlier process stored, or else None."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        simplifier: Deferred[Simplifier],
+        main: Executor,
+        resume: Callable[[Variant], Executor | None] = lambda variant: None,
+    ) -> None:
+        self.interface = interface
+        self.simplifier = simplifier
+        self.main = main
+        self.settings = main.plans.settings
+        self.main_variant = Variant(tuple(one.name for one in interface.outputs))
+        self.variants: BoundedCache[Variant, Executor] = BoundedCache(MOST_VARIANTS)
+        self._resume = resume
+
+    @property
+    def model(self) -> Model:
+        return self.simplifier().model
+
+    @property
+    def engine(self) -> Engine:
+        return self.simplifier().engine
 
     def choose(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]
@@ -41,54 +66,43 @@ class ExecutorVariants:
         """The executor for a call, and the inputs that it takes."""
         if not isinstance(feeds, Mapping):
             raise FeedError(f"feeds map input names to values; got {type(feeds).__name__}")
-        raw = self.model.graph
-        outputs = _as_names(output_names) or raw.outputs
-        overridden = {n: spec for n, spec in self.model.overridable_specs.items() if n in feeds}
-        inputs = raw.inputs | overridden
-        if outputs == raw.outputs and not overridden:
+        overridden = tuple(name for name in self.interface.overridable_specs if name in feeds)
+        variant = Variant(_as_names(output_names) or self.main_variant.outputs, overridden)
+        inputs = variant.inputs_in(self.interface)
+        if variant == self.main_variant:
             return self.main, inputs
-        key = (outputs, tuple(overridden))
-        executor = self.variants.get(key)
+        executor = self.variants.get(variant)
         if executor is None:
-            for name in outputs:
-                if not raw.defines(name):
-                    known = dict.fromkeys([*raw.outputs, *raw.producers])
-                    raise FeedError(f"the model has no value {name!r}{suggestion(name, known)}")
-            executor = make_executor(raw, inputs, outputs, self.engine, self._pool)
-            for dropped in self.variants.put(key, executor):
-                self._forget_weights(dropped.planner.graph)
+            executor = self._resume(variant) or self._new_executor(inputs, variant.outputs)
+            for dropped in self.variants.put(variant, executor):
+                self._forget_weights(_graphs_of([dropped]))
         return executor, inputs
 
     def give_memory_back(self) -> None:
         for executor in (self.main, *self.variants.values()):
             executor.give_memory_back()
 
-    def _forget_weights(self, graph: Graph) -> None:
+    def _new_executor(self, inputs: Mapping[str, Spec], outputs: Sequence[str]) -> Executor:
+        raw = self.model.graph
+        for name in outputs:
+            if not raw.defines(name):
+                known = dict.fromkeys([*raw.outputs, *raw.producers])
+                raise FeedError(f"the model has no value {name!r}{suggestion(name, known)}")
+        return Executor(self.simplifier().request(inputs, outputs))
+
+    def _forget_weights(self, dropped: list[Graph]) -> None:
         """Those packed from the constants that only a dropped variant had."""
-        kept = [one.planner.graph for one in (self.main, *self.variants.values())]
-        shared = [one for other in (self.model.graph, *kept) for one in other.constants.values()]
-        owners = {id(owner_of(constant)) for constant in shared}
-        own = [one for one in graph.constants.values() if id(owner_of(one)) not in owners]
-        self.engine.weights.forget(own)
+        for graph in dropped:
+            kept = [self.model.graph, *_graphs_of([self.main, *self.variants.values()])]
+            owners = {id(owner_of(one)) for other in kept for one in other.constants.values()}
+            own = [one for one in graph.constants.values() if id(owner_of(one)) not in owners]
+            self.engine.weights.forget(own)
 
 
-def make_executor(
-    raw: Graph,
-    inputs: Mapping[str, Spec],
-    outputs: Sequence[str],
-    engine: Engine,
-    pool: ConstantPool | None = None,
-) -> Executor:
-    settings = engine.settings
-
-    @reported_as(ModelError, "simplifying the model")
-    def graph_for(specs: Mapping[str, Spec]) -> Graph:
-        return simplify(raw, specs, outputs, settings.memory_limit, settings.optimize, pool)
-
-    fallback_graph = functools.cache(lambda: graph_for(assuming_nothing(inputs)))
-    return Executor(
-        Request(graph_for(inputs), engine, fallback_graph if settings.optimize else None)
-    )
+def _graphs_of(executors: Iterable[Executor]) -> list[Graph]:
+    """Of those that have one in memory."""
+    planners = (executor.plans.planner.if_made for executor in executors)
+    return [planner.graph for planner in planners if planner is not None]
 
 
 def _as_names(output_names: Any) -> tuple[str, ...]:

@@ -64,7 +64,7 @@ def as_bound_step(step: Step) -> Step:
 
 
 @contextmanager
-def blaming(loop: Node | None) -> Iterator[None]:
+def blaming(loop: Node | str | None) -> Iterator[None]:
     """What a loop collects or carries may outgrow the limit at any iteration."""
     try:
         yield

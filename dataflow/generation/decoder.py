@@ -21,10 +21,10 @@ from dataflow.generation.sampling import Sampler
 from dataflow.generation.text import pieces_of_text, without_stray_spaces
 from dataflow.generation.whole_caches import with_whole_caches
 from dataflow.graph.graph import Graph
-from dataflow.loading.files import Source
 from dataflow.planning.request import Request
 from dataflow.pretrained import Pretrained, build_tokenizer, special_tokens
 from dataflow.session import InferenceSession
+from dataflow.sources import Source
 from tensor_map.errors import DataflowError, FeedError
 
 

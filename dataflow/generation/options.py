@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dataflow.feeds import suggestion
+from dataflow.misspellings import suggestion
 from tensor_map.errors import FeedError, ModelError
 
 #: Options that change the tokens and are not implemented, each with the value that asks nothing.

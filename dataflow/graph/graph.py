@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from dataflow.graph.shapes import determine_specs
 from nodes.node import Node
@@ -14,7 +12,13 @@ from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
 from tensor_map.errors import ModelError
+from tensor_map.sheltering import LazyModule
 from tensor_map.specs import Spec, TensorSpec
+
+if TYPE_CHECKING:
+    import networkx as nx
+else:
+    nx = LazyModule("networkx")  # whose import takes longer than a small model's whole start
 
 Value = TypeVar("Value")
 
@@ -40,7 +44,6 @@ class Arm(NamedTuple):
 
 
 class _Links(NamedTuple):
-    digraph: nx.DiGraph[Node]
     chain: list[Node]
     producers: dict[str, Node]
 
@@ -87,9 +90,13 @@ class Graph(Subgraph):
     def __len__(self) -> int:
         return len(self.nodes)
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        lazy = [name for name, one in vars(Graph).items() if isinstance(one, _Lazy)]
+        return {name: value for name, value in vars(self).copy().items() if name not in lazy}
+
+    @_Lazy
     def digraph(self) -> nx.DiGraph[Node]:
-        return self._links.digraph
+        return _digraph_of(self._links.chain)
 
     @property
     def chain(self) -> Sequence[Node]:
@@ -129,13 +136,15 @@ class Graph(Subgraph):
     @_Lazy
     def _links(self) -> _Links:
         chain = [node.copy() for node in self.nodes]
-        digraph = _digraph_of(chain)
+        successors: dict[Node, dict[Node, None]] = {node: {} for node in chain}
+        for maker, reader in _edges_of(chain):
+            successors[maker][reader] = None
         following = None
         for node in reversed(chain):
-            node.successors = tuple(digraph.successors(node))
+            node.successors = tuple(successors[node])
             node.next, following = following, node
         producers = {name: node for node in chain for name in node.outputs if name}
-        return _Links(digraph, chain, producers)
+        return _Links(chain, producers)
 
     def _find_makers(self, nodes: list[Node]) -> dict[str, int]:
         """The position among `nodes` of the one that makes each value."""
@@ -161,13 +170,15 @@ class Graph(Subgraph):
         return nodes if is_in_order else _sorted(nodes)
 
 
-def _digraph_of(nodes: list[Node]) -> nx.DiGraph[Node]:
+def _edges_of(nodes: list[Node]) -> Iterator[tuple[Node, Node]]:
     makers = {name: node for node in nodes for name in node.outputs if name}
+    return ((makers[name], node) for node in nodes for name in node.inputs if name in makers)
+
+
+def _digraph_of(nodes: list[Node]) -> nx.DiGraph[Node]:
     digraph: nx.DiGraph[Node] = nx.DiGraph()
     digraph.add_nodes_from(nodes)
-    digraph.add_edges_from(
-        (makers[name], node) for node in nodes for name in node.inputs if name in makers
-    )
+    digraph.add_edges_from(_edges_of(nodes))
     return digraph
 
 

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnx import TypeProto, ValueInfoProto
 
+from dataflow.interface import NodeArg
 from tensor_map.dimensions import symbol
 from tensor_map.dtypes import dtype_from_code, onnx_name
 from tensor_map.errors import ModelError
 from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output, spelled as onnxruntime spells it."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
 
 
 def describe(proto: ValueInfoProto) -> NodeArg:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
+from dataflow.sources import Bytes
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.paging import Pager, disk_of
 
-Bytes: TypeAlias = bytes | bytearray | memoryview | Array
+
+class DataFile(NamedTuple):
+    real_path: str
+    status: os.stat_result  # from before it was first read
 
 
 class ExternalData:
@@ -36,6 +40,7 @@ class ExternalData:
         self.real_folder = real_folder
         self._files = {os.path.normpath(name): data for name, data in (files or {}).items()}
         self._paths: dict[str, Path] = {}  # by location; most tensors share one
+        self.data_files: dict[str, DataFile] = {}
 
     def read(self, proto: TensorProto, nbytes: int, pager: Pager) -> Array:
         """A copy of the tensor's bytes."""
@@ -77,6 +82,8 @@ class ExternalData:
             raise ModelError(f"{what} lies outside the model's folder")
         if not path.is_file():
             raise ModelError(f"{what} is missing from {str(self.folder)!r}")
+        found = DataFile(str(path), path.stat())
+        self.data_files.setdefault(os.path.normpath(self.folder / location), found)
         return path
 
 

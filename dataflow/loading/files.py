@@ -5,23 +5,21 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from dataflow.loading.external import Bytes, ExternalData
+from dataflow.loading.external import ExternalData
 from dataflow.loading.weights import read_apart
+from dataflow.sources import Source, SuppliedModel
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.memory import format_bytes
 from tensor_map.paging import Pager, disk_of
-
-PlainSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 _LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
 _SMALL_FILE = 1 << 20
@@ -41,27 +39,6 @@ _IMPOSTORS = (
     (rb"\x1f\x8b", "compressed with gzip, not an ONNX model: unpack it"),
     (rb"\0{16}", "filled with zeros, as an incomplete download can be, not an ONNX model"),
 )
-
-
-@dataclass(frozen=True)
-class SuppliedModel:
-    """A model, with data that its caller supplies. A session keeps its own copy of that."""
-
-    model: PlainSource
-    #: In place of the file's initializers and Constants of these names, in any of its graphs.
-    initializers: Mapping[str, Array] = field(default_factory=dict)
-    #: The contents of external data files, by the location that the model gives.
-    files: Mapping[str, Bytes] = field(default_factory=dict)
-    #: Where the other external data files are, if not beside the model.
-    folder: str | os.PathLike[str] | None = None
-    #: The names among `initializers` that the model must have. Others may be for other models.
-    required: Sequence[str] = ()
-    #: Fixed sizes for the inputs' open axes.
-    sizes_by_name: Mapping[str, int] = field(default_factory=dict)
-    sizes_by_denotation: Mapping[str, int] = field(default_factory=dict)
-
-
-Source: TypeAlias = PlainSource | SuppliedModel
 
 
 class Parsed(NamedTuple):

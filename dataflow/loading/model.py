@@ -9,29 +9,21 @@ import numpy as np
 
 from dataflow.failures import reported_as
 from dataflow.graph.graph import Graph
-from dataflow.loading.declarations import NodeArg, describe, spec_of_declared
-from dataflow.loading.files import Parsed, Source, SuppliedModel, disk_of_source, read_proto
+from dataflow.interface import Metadata, NodeArg
+from dataflow.loading.declarations import describe, spec_of_declared
+from dataflow.loading.external import DataFile
+from dataflow.loading.files import Parsed, disk_of_source, read_proto
 from dataflow.loading.graphs import GraphReader, Scope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
 from dataflow.loading.supplied import with_supplied
 from dataflow.loading.tensors import TensorReader
+from dataflow.sources import Source, SuppliedModel
 from tensor_map.collection import collector_paused
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
 from tensor_map.paging import Pager
 from tensor_map.specs import Spec
-
-
-@dataclass(frozen=True)
-class Metadata:
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -49,6 +41,8 @@ class Model:
     stored_bytes: int
     #: The device that all of it was read from. With None, none of it may be written to a disk.
     disk: int | None
+    #: Its external data files, each by the path that led to it.
+    data_files: dict[str, DataFile]
 
     @property
     def outline(self) -> bytes:
@@ -95,4 +89,5 @@ def _model_of(
         pager.keep(np.frombuffer(outline_of(parsed, memory_limit, pager), UINT8)),
         reader.tensors.nbytes,
         pager.disk,
+        parsed.external.data_files,
     )

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from dataflow.loading.files import Parsed, SuppliedModel
+from dataflow.loading.files import Parsed
 from dataflow.loading.nesting import graphs_in
 from dataflow.loading.outline import stored_tensor
 from dataflow.loading.tensors import as_declared
+from dataflow.sources import SuppliedModel
 from nodes.registry import canonical_domain
 from tensor_map.dtypes import Array, dtype_from_code
 from tensor_map.errors import FeedError, ModelError

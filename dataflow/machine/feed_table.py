@@ -13,6 +13,7 @@ from tensor_map.dtypes import INT64, STRING
 from tensor_map.memory import address_of
 from tensor_map.specs import Spec, TensorSpec, UnknownSpec
 
+PYTHON_TYPES = (list, tuple, float, int, bool, str)
 _MOST_CONVERTERS = 6  # for an input; each is tried in turn
 
 
@@ -21,10 +22,10 @@ class FeedTable:
 
     def __init__(self, inputs: Mapping[str, Spec]) -> None:
         self.inputs = dict(inputs)
-        self.words = np.zeros((len(inputs), len(FeedWord)), INT64)
+        self.words = np.zeros((len(inputs), FeedWord.LENGTH), INT64)
         self._converters = np.zeros((len(inputs), _MOST_CONVERTERS + 1, 2), INT64)
-        #: For each input, the symbol of the converter for each type of value.
-        self.converters: list[dict[type, str]] = [{} for _ in inputs]
+        #: For each input, the symbol of the converter for each type of value; None if it has none.
+        self.converters: list[dict[type, str | None]] = [{} for _ in inputs]
         self._shapes = []
         for position, (name, spec) in enumerate(self.inputs.items()):
             words = self.words[position]
@@ -42,18 +43,22 @@ class FeedTable:
                     address_of(self._shapes[-1]),
                 )
 
-    def lacks_converter(self, position: int, taken: type) -> bool:
-        known = self.converters[position]
-        return taken not in known and len(known) < _MOST_CONVERTERS
+    def is_new(self, position: int, taken: type) -> bool:
+        """Whether it may have a converter, there is room for one, and none has been sought."""
+        known, is_plain = (
+            self.converters[position],
+            taken in PYTHON_TYPES or issubclass(taken, np.generic),
+        )
+        return is_plain and taken not in known and len(known) < _MOST_CONVERTERS
 
-    def add_converter(self, position: int, taken: type, symbol: str) -> None:
+    def add_converter(self, position: int, taken: type, symbol: str | None) -> None:
         """`taken` is the type of a Python value, or the scalar type of an array.
 
-        A pair's place is its type's in the dict, so threads that race write the same words.
+        A pair's place follows from its type's in the dict, so racing threads write the same words.
         """
         known = self.converters[position]
-        known.setdefault(taken, symbol)
-        index = list(known).index(taken)
-        if index < _MOST_CONVERTERS:
+        symbol = known.setdefault(taken, symbol)
+        natively = [one for one, found in known.copy().items() if found is not None]
+        if symbol is not None and (index := natively.index(taken)) < _MOST_CONVERTERS:
             self._converters[position, index, 1] = id(taken)
-            self._converters[position, index, 0] = addresses[known[taken]]
+            self._converters[position, index, 0] = addresses[symbol]

@@ -37,10 +37,10 @@ class NativeFrame:
 
     def __getitem__(self, number: int) -> Any:
         slot = self._slots[number]
-        address, kind, nbytes, owner, rank = slot[: len(Slot)].tolist()
+        address, kind, nbytes, owner, rank = slot[: Slot.LENGTH].tolist()
         if owner == Owner.VALUE:
             return self._objects[number]
-        shape, dtype = slot[len(Slot) :][:rank].tolist(), kinds.kind_for(kind)
+        shape, dtype = slot[Slot.LENGTH :][:rank].tolist(), kinds.kind_for(kind)
         if owner == Owner.SLOT:  # a view may outlive the run, as in a traceback
             slot[Slot.OWNER] = Owner.BLOCK
             nbytes = max(nbytes, math.prod(shape) * dtype.itemsize)  # a feed's are not counted

@@ -1,4 +1,15 @@
-"""Where this process has its kernels."""
+"""The kernels that this process has linked. None is ever unlinked."""
 
-#: The address of each kernel that has been linked, by its symbol. None is ever unlinked.
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class ObjectCode(NamedTuple):
+    imports: list[str]
+    object_file: bytes
+
+
+#: Both by the kernel's symbol.
 addresses: dict[str, int] = {}
+object_codes: dict[str, ObjectCode] = {}

@@ -11,13 +11,12 @@ import numpy as np
 from dataflow.machine import kinds
 from dataflow.machine.symbols import addresses
 from dataflow.machine.words import Header
+from tensor_map.deferred import Deferred
 from tensor_map.dtypes import INT64, Array
 from tensor_map.memory import address_of
 
 if TYPE_CHECKING:
     from dataflow.planning.actions import Operation
-    from nodes.node import Node
-    from tensor_map.entries import Entry
     from tensor_map.layout import ArenaPlan
 
 
@@ -28,14 +27,11 @@ class KindOf(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """What Python needs to do a stage's NumPy steps, and to say why a kernel failed."""
+    """Some of a stage's operations, in numbered groups, with all that it takes to bind them."""
 
-    python_steps: Sequence[Sequence[Operation]]
-    operations: Mapping[int, Operation]  # by the position of each of their calls
-    entries: Mapping[str, Entry]
+    operations: Mapping[int, Sequence[Operation]]
     arena: ArenaPlan
     token: object  # of the recording
-    loop: Node | None
 
 
 @dataclass(eq=False)
@@ -50,7 +46,9 @@ class Table:
     which: Array
     referents: Sequence[Any]
     slot_count: int
-    steps: Steps
+    python_steps: Deferred[Steps]  # by their index
+    kernel_steps: Deferred[Steps]  # by the position of each call, to say why it failed
+    loop: str | None  # the Loop that it begins inside
 
 
 class LinkedTable:
@@ -71,7 +69,7 @@ class LinkedTable:
         sizes: list[int] = self.words[self.words[Header.REGISTERS] :].tolist()
         return sizes
 
-    def need(self, field: Header) -> int:
+    def need(self, field: int) -> int:
         """The value of the register that the field names."""
         return int(self.words[self.words[Header.REGISTERS] + self.words[field]])
 

@@ -5,39 +5,51 @@ from __future__ import annotations
 import enum
 
 MOST_AXES = 64  # NumPy's limit
+CHECKSUM_BLOCK, CHECKSUM_KEYS = 4096, 2  # the bytes that it sums at a time, and under how many keys
 
 
-class Header(enum.IntEnum):
+class Positions:
+    """Numbers the names that a subclass declares, from 0. Enums this long would slow each start."""
+
+    LENGTH: int
+
+    def __init_subclass__(cls) -> None:
+        for position, name in enumerate(cls.__annotations__):
+            setattr(cls, name, position)
+        cls.LENGTH = len(cls.__annotations__)
+
+
+class Header(Positions):
     """The start of a table. Its calls follow, and then its sections."""
 
     # Where each section starts. It ends where the next one does.
-    INPUTS = 0
-    INSTRUCTIONS = enum.auto()  # an opcode and three registers each
-    RESULTS = enum.auto()
-    USES = enum.auto()  # (position, slot, offset): table[position] = the slot's address + offset
-    MOVES = enum.auto()  # (from slot, to slot)
-    RELEASES = enum.auto()
-    OUTPUTS = enum.auto()
-    PATCHES = enum.auto()  # (position, register, base): table[position] = register + table[base]
-    CONSTANTS = enum.auto()  # the registers below 0
-    REGISTERS = enum.auto()
+    INPUTS: int
+    INSTRUCTIONS: int  # an opcode and three registers each
+    RESULTS: int
+    USES: int  # (position, slot, offset): table[position] = the slot's address + offset
+    MOVES: int  # (from slot, to slot)
+    RELEASES: int
+    OUTPUTS: int
+    PATCHES: int  # (position, register, base): table[position] = register + table[base]
+    CONSTANTS: int  # the registers below 0
+    REGISTERS: int
 
-    FOLLOWING = enum.auto()  # the number of the next place; -1 for none
-    HAS_STEPS = enum.auto()  # whether it calls Python
+    FOLLOWING: int  # the number of the next place; -1 for none
+    HAS_STEPS: int  # whether it calls Python
     # The registers that say what the stage needs.
-    ARENA_BYTES = enum.auto()
-    OBJECT_COUNT = enum.auto()
-    EXTERNAL_BYTES = enum.auto()
+    ARENA_BYTES: int
+    OBJECT_COUNT: int
+    EXTERNAL_BYTES: int
 
     # The rest are zero until a workspace has the table. These four are bases for patches.
-    ZERO = enum.auto()
-    SELF = enum.auto()
-    ARENA = enum.auto()
-    OBJECTS = enum.auto()
-    NEXT = enum.auto()  # the next table to try at its place
-    STEPS = enum.auto()  # a list of Python callables
-    VERDICT = enum.auto()  # on the sizes that are in its registers
-    PATCHED_FOR = enum.auto()  # a generation of the memory; zero if the sizes are newer
+    ZERO: int
+    SELF: int
+    ARENA: int
+    OBJECTS: int
+    NEXT: int  # the next table to try at its place
+    STEPS: int  # a list of Python callables
+    VERDICT: int  # on the sizes that are in its registers
+    PATCHED_FOR: int  # a generation of the memory; zero if the sizes are newer
 
 
 class Verdict(enum.IntEnum):
@@ -63,27 +75,27 @@ class Control(enum.IntEnum):
 CALL_HEADER = 2  # words before a call's arguments
 
 
-class InputWord(enum.IntEnum):
+class InputWord(Positions):
     """What a table asks of a slot."""
 
-    SLOT = 0
-    KIND = enum.auto()
-    RANK = enum.auto()
-    SHAPE = enum.auto()  # the first of the registers that the shape is loaded into
-    COUNT = enum.auto()  # how many elements are loaded too
-    ELEMENTS = enum.auto()  # the first of their registers
-    ITEM_BYTES = enum.auto()
+    SLOT: int
+    KIND: int
+    RANK: int
+    SHAPE: int  # the first of the registers that the shape is loaded into
+    COUNT: int  # how many elements are loaded too
+    ELEMENTS: int  # the first of their registers
+    ITEM_BYTES: int
 
 
-class ResultWord(enum.IntEnum):
+class ResultWord(Positions):
     """What a table puts in a slot. Its shape follows."""
 
-    SLOT = 0
-    MAKING = enum.auto()
-    KIND = enum.auto()
-    DTYPE = enum.auto()
-    BYTES = enum.auto()
-    RANK = enum.auto()
+    SLOT: int
+    MAKING: int
+    KIND: int
+    DTYPE: int
+    BYTES: int
+    RANK: int
 
 
 class Making(enum.IntEnum):
@@ -93,17 +105,17 @@ class Making(enum.IntEnum):
     CELL = 3  # for a list or dict: the slot's address is that of its object
 
 
-class Slot(enum.IntEnum):
+class Slot(Positions):
     """One value of a run. Its shape follows. The frame has an object for it too, or a null."""
 
-    ADDRESS = 0
-    KIND = enum.auto()
-    BYTES = enum.auto()  # that count against the limit; all that there is room for at the address
-    OWNER = enum.auto()
-    RANK = enum.auto()
+    ADDRESS: int
+    KIND: int
+    BYTES: int  # that count against the limit; all that there is room for at the address
+    OWNER: int
+    RANK: int
 
 
-SLOT_WORDS = len(Slot) + MOST_AXES
+SLOT_WORDS = Slot.LENGTH + MOST_AXES
 
 
 class Owner(enum.IntEnum):
@@ -114,59 +126,59 @@ class Owner(enum.IntEnum):
     BLOCK = 2  # its object, which took them over so that Python could look at them
 
 
-class FeedWord(enum.IntEnum):
+class FeedWord(Positions):
     """What the model declares of an input."""
 
-    NAME = 0
-    KIND = enum.auto()  # zero where only Python can check a feed
-    DTYPE = enum.auto()
-    IS_TEXT = enum.auto()
-    RANK = enum.auto()  # negative for any
-    SHAPE = enum.auto()  # the address of its sizes, each negative for any
-    CONVERTERS = enum.auto()  # the address of pairs (kernel, the type that it takes), then a zero
+    NAME: int
+    KIND: int  # zero where only Python can check a feed
+    DTYPE: int
+    IS_TEXT: int
+    RANK: int  # negative for any
+    SHAPE: int  # the address of its sizes, each negative for any
+    CONVERTERS: int  # the address of pairs (kernel, the type that it takes), then a zero
 
 
-class State(enum.IntEnum):
+class State(Positions):
     """A workspace, as native code sees it. The workspace keeps the objects alive."""
 
-    THREAD = 0  # what giving up the GIL returned; zero while it is held
-    WORK = enum.auto()  # since the GIL was last taken
-    WORK_TO_CLOCK = enum.auto()  # how much more before the clock is read
-    DEADLINE = enum.auto()  # for the next question whether to stop; zero before the first reading
-    ALERTS = enum.auto()  # the address of the process's word
-    LAST_ALERT = enum.auto()
-    IS_BUSY = enum.auto()  # of a bound step
+    THREAD: int  # what giving up the GIL returned; zero while it is held
+    WORK: int  # since the GIL was last taken
+    WORK_TO_CLOCK: int  # how much more before the clock is read
+    DEADLINE: int  # for the next question whether to stop; zero before the first reading
+    ALERTS: int  # the address of the process's word
+    LAST_ALERT: int
+    IS_BUSY: int  # of a bound step
 
-    WORKSPACE = enum.auto()
-    REQUESTS = enum.auto()  # a tuple with the name of its method for each `Request`
-    SUBJECT = enum.auto()  # of a request: a place, a slot, a position in the table, or bytes
-    TABLE = enum.auto()  # the one that is running
+    WORKSPACE: int
+    REQUESTS: int  # a tuple with the name of its method for each `Request`
+    SUBJECT: int  # of a request: a place, a slot, a position in the table, or bytes
+    TABLE: int  # the one that is running
 
-    PLACES = enum.auto()  # the address of each place's first table
-    SLOTS = enum.auto()
-    SLOT_OBJECTS = enum.auto()
-    SLOT_COUNT = enum.auto()
-    FEEDS = enum.auto()
-    FEED_COUNT = enum.auto()
+    PLACES: int  # the address of each place's first table
+    SLOTS: int
+    SLOT_OBJECTS: int
+    SLOT_COUNT: int
+    FEEDS: int
+    FEED_COUNT: int
 
-    GENERATION = enum.auto()  # it changes when the arena or the objects move
-    ARENA = enum.auto()
-    ARENA_BYTES = enum.auto()
-    OBJECTS = enum.auto()
-    OBJECT_COUNT = enum.auto()
-    HELD = enum.auto()  # the bytes of all slots
-    ROOM = enum.auto()  # for those and the arena
+    GENERATION: int  # it changes when the arena or the objects move
+    ARENA: int
+    ARENA_BYTES: int
+    OBJECTS: int
+    OBJECT_COUNT: int
+    HELD: int  # the bytes of all slots
+    ROOM: int  # for those and the arena
 
-    DEMAND = enum.auto()  # the most bytes that a stage of this run has needed
-    HIGHEST_DEMAND = enum.auto()  # since memory was last given back
-    SMALL_RUNS = enum.auto()  # in a row
-    KEEPS_MEMORY = enum.auto()
-    RUNS_BESIDE_IDLE = enum.auto()  # in a row, while another workspace had no caller
+    DEMAND: int  # the most bytes that a stage of this run has needed
+    HIGHEST_DEMAND: int  # since memory was last given back
+    SMALL_RUNS: int  # in a row
+    KEEPS_MEMORY: int
+    RUNS_BESIDE_IDLE: int  # in a row, while another workspace had no caller
 
-    ALLOCATE = enum.auto()
-    FREE = enum.auto()
-    ARRAY_TYPE = enum.auto()
-    NEW_ARRAY = enum.auto()  # NumPy's PyArray_NewFromDescr
+    ALLOCATE: int
+    FREE: int
+    ARRAY_TYPE: int
+    NEW_ARRAY: int  # NumPy's PyArray_NewFromDescr
 
 
 class Request(enum.IntEnum):

@@ -9,6 +9,7 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.declining import Declined
 from dataflow.native.jit import compiler
 from dataflow.native.overwriting import overwritable_inputs
+from dataflow.native.runtime.checksum import checksum_blocks
 from dataflow.native.runtime.clock import add_clock, ticks_per_second
 from dataflow.native.runtime.converters import converter_for
 from dataflow.native.runtime.encoding import encode
@@ -19,7 +20,12 @@ from dataflow.planning.engine import Engine, EntryPoint
 from dataflow.planning.stage import Stage
 from tensor_map.dtypes import Array, DType
 
-_ENTRY_POINTS = {"repeat": builtin_repeat, "run": builtin_run, "walk": builtin_walk}
+_ENTRY_POINTS = {
+    "repeat": builtin_repeat,
+    "run": builtin_run,
+    "walk": builtin_walk,
+    "checksum": checksum_blocks,
+}
 
 
 def start() -> None:

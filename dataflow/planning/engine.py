@@ -13,8 +13,8 @@ from dataflow.settings import Settings
 from tensor_map.dtypes import Array, DType
 from tensor_map.weights import WeightStore
 
-#: The kernels through which Python enters a native workspace.
-EntryPoint: TypeAlias = Literal["repeat", "run", "walk"]
+#: The kernels through which Python enters native code.
+EntryPoint: TypeAlias = Literal["repeat", "run", "walk", "checksum"]
 
 
 class Engine(ABC):

@@ -6,24 +6,27 @@ from numpy import dtype, ndarray
 
 from dataflow.planning.stage import Frame, Stage
 from tensor_map.recording import Guard, Replayed
-from tensor_map.specs import spec_of
+from tensor_map.specs import TensorSpec, spec_of
 
 
 def given_sizes(stage: Stage, frame: Frame) -> dict[int, int] | None:
-    """What its inputs put in its registers; None if some value is of another kind or rank."""
+    """What its inputs put in its registers; None if some value is of another kind or rank.
+
+    A tensor's spec will do for the tensor, unless its elements are read.
+    """
     given: dict[int, int] = {}
     for slot, kind, shape, elements in stage.inputs:
         value = frame[slot]
-        if not isinstance(value, ndarray):
+        if not isinstance(value, ndarray | TensorSpec):
             if type(spec := spec_of(value)) is not type(kind) or spec != kind:
                 return None
             continue
-        if not isinstance(kind, dtype) or value.dtype != kind:
+        if not isinstance(kind, dtype) or value.dtype != kind or len(value.shape) != len(shape):
             return None
-        if value.ndim != len(shape) or (elements and value.size != len(elements)):
-            return None
-        given.update(zip(shape, value.shape, strict=True))
+        given.update(zip(shape, map(int, value.shape), strict=True))
         if elements:
+            if isinstance(value, TensorSpec) or value.size != len(elements):
+                return None
             given.update(zip(elements, map(int, value.ravel().tolist()), strict=True))
     return given
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from dataflow.graph.graph import Graph
 from nodes.control_flow.loop import Loop
@@ -88,6 +88,15 @@ class Numbering:
         self._numbers = {BEGINNING: 0}
         self._places = {0: BEGINNING}
         self._new_slots, self._new_numbers = itertools.count(len(feeds)), itertools.count(1)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._feeds, self._slots.copy(), self._numbers.copy()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._feeds, self._slots, self._numbers = state
+        self._places = {number: place for place, number in self._numbers.items()}
+        self._new_slots = itertools.count(max([len(self._feeds) - 1, *self._slots.values()]) + 1)
+        self._new_numbers = itertools.count(max(self._places) + 1)
 
     def number_of(self, place: Place) -> int:
         if place not in self._numbers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -35,11 +36,13 @@ _LEAST_AT_A_PLACE = 4  # that stay, whatever they cost
 class Planner:
     """Any number of threads may use it. At worst, two of them make the same plan."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, numbering: Numbering | None = None) -> None:
+        """`numbering` is that of the stages that an earlier process planned for this graph."""
         self.request = request
         self.engine = request.engine
         self.graph = request.graph
-        self.numbering = Numbering(list(self.graph.inputs))
+        self.seconds = 0.0  # that planning has taken
+        self.numbering = numbering or Numbering(list(self.graph.inputs))
         #: By the number of their place, oldest first, each with about how many bytes it takes.
         self._kept: dict[int, dict[Stage, int]] = {}
         self._origins: dict[Graph, dict[str, Node]] = {}
@@ -48,12 +51,15 @@ class Planner:
         """Any that take the same inputs give the same bits. An earlier one may have more views."""
         return list(self._kept.get(place, ()))
 
+    def stages(self) -> dict[int, list[Stage]]:
+        return {place: list(kept) for place, kept in self._kept.copy().items()}
+
     @reported_as(ExecutionError, "planning for these inputs")
     def plan(self, place: int, frame: Frame) -> Stage:
         """A new stage, for a frame that none of those at this place can take."""
         if is_forbidden("planning"):
             announce("planning", self._why_none_fits(place, frame))
-        recording = Recording()
+        recording, began = Recording(), time.perf_counter()
         is_template = place in self._kept or not self.request.starts_exact
         try:
             stage, cost = self._plan(place, frame, recording, is_template)
@@ -66,6 +72,7 @@ class Planner:
             stage, cost = self._plan(place, frame, Recording(), is_template=False)
             stage.pinned_by = [recording.cause] if isinstance(recording.cause, Node) else []
         self._keep(place, stage, cost)
+        self.seconds += time.perf_counter() - began
         return stage
 
     @reported_as(ExecutionError, "planning for these inputs")

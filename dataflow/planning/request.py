@@ -28,3 +28,6 @@ class Request:
     purpose: Purpose = Purpose.RUN
     adapt: Callable[[Stage], None] | None = None  # may change each stage before it is encoded
     starts_exact: bool = False  # whether the first plan at each place is for its own sizes alone
+
+    def for_subgraph(self, graph: Graph) -> Request:
+        return Request(graph, self.engine, purpose=Purpose.SUBGRAPH)

@@ -8,8 +8,8 @@ from typing import Any
 
 from dataflow.debug.feeds.known_values import categories_of, vocabulary_of
 from dataflow.debug.text import count_of, some_of
-from dataflow.feeds import suggestion
 from dataflow.graph.graph import Graph
+from dataflow.misspellings import suggestion
 from dataflow.scoring import cells
 from dataflow.scoring.rows import Rows, find_column, require_column
 from dataflow.scoring.sources import Categories, Columns, EmptyPast, Features, Lists, Source

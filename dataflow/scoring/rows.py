@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.feeds import suggestion
+from dataflow.misspellings import suggestion
 from tensor_map.dtypes import STRING, Array
 from tensor_map.errors import FeedError
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dataflow.graph.graph import Graph
-from dataflow.loading.declarations import NodeArg
+from dataflow.interface import NodeArg
 from dataflow.scoring.matching import choose_sources
 from dataflow.scoring.outputs import columns_of
 from dataflow.scoring.rows import Rows, batches_of

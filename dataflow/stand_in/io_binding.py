@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.feeds import suggestion
+from dataflow.misspellings import suggestion
 from dataflow.stand_in.environment import check_device
 from dataflow.stand_in.values import OrtValue, array_at, described, held_by
 from tensor_map.dtypes import Array
 from tensor_map.errors import FeedError
-from tensor_map.mapping import detach
+from tensor_map.values import detach
 
 
 class IOBinding:

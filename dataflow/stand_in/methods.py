@@ -6,25 +6,23 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dataflow.loading.declarations import NodeArg
-from dataflow.loading.model import Model
-from dataflow.loading.outline import filled_in
+from dataflow.execution.variants import ExecutorVariants
+from dataflow.interface import NodeArg
 from dataflow.stand_in.devices import OrtMemoryInfo
 from dataflow.stand_in.environment import CPU, check_providers
 from dataflow.stand_in.io_binding import IOBinding, run_bound
 from dataflow.stand_in.options import GraphOptimizationLevel, SessionOptions, check_run_options
 from dataflow.stand_in.reading_options import options_from
 from dataflow.stand_in.values import OrtValue, held_by
-from tensor_map.dtypes import Array, onnx_name
+from tensor_map.dtypes import Array
 from tensor_map.sheltering import imported
-from tensor_map.specs import Spec, TensorSpec
 
 if TYPE_CHECKING:
     from dataflow.stand_in.profiling import Recorder
 
 
 class OnnxruntimeCalls:
-    _model: Model
+    _executors: ExecutorVariants
     _choices: tuple[str | None, int | None, bool, int | None]  # engine, threads, optimize, memory
     _plain_options: Mapping[str, Any]
     _model_path: str | None
@@ -105,10 +103,10 @@ class OnnxruntimeCalls:
         self._added_initializers = {name: options._initializers[name] for name in added}
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [OrtMemoryInfo() for _ in self._model.inputs]
+        return [OrtMemoryInfo() for _ in self._executors.interface.inputs]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [OrtMemoryInfo() for _ in self._model.outputs]
+        return [OrtMemoryInfo() for _ in self._executors.interface.outputs]
 
     create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
 
@@ -134,17 +132,10 @@ class OnnxruntimeCalls:
         """Made when asked for, so that a session does not hold its weights twice."""
         if self._model_path is not None:
             return None
-        return filled_in(self._model.outline, self._model.graph.constants).SerializeToString()
+        model, outline = self._executors.model, imported("dataflow.loading.outline")
+        return bytes(outline.filled_in(model.outline, model.graph.constants).SerializeToString())
 
 
 def copied(declared: NodeArg) -> NodeArg:
     """Clients fill in a shape's open sizes in place."""
     return NodeArg(declared.name, declared.type, list(declared.shape))
-
-
-def completed(declared: NodeArg, spec: Spec | None) -> NodeArg:
-    """An output for which the file gives no shape has the type and fixed sizes that follow."""
-    if declared.shape or not isinstance(spec, TensorSpec):
-        return copied(declared)
-    sizes: list[int | str | None] = [n if isinstance(n, int) else None for n in spec.shape]
-    return NodeArg(declared.name, f"tensor({onnx_name(spec.dtype)})", sizes)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import enum
-import json
 import os
 import warnings
 from collections.abc import Mapping
@@ -12,10 +11,11 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from dataflow.loading.files import Source, SuppliedModel
+from dataflow.sources import Source, SuppliedModel
 from dataflow.stand_in.environment import global_threads
 from dataflow.stand_in.options import SessionOptions
 from tensor_map.errors import FeedError, ModelError
+from tensor_map.sheltering import imported
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -88,12 +88,16 @@ def options_from(plain: Mapping[str, Any]) -> SessionOptions:
     return options
 
 
+def models_carry_options() -> bool:
+    return os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+
+
 def options_in_model(metadata: Mapping[str, str]) -> dict[str, int]:
     """The settings that a model may carry. As in onnxruntime, only the environment lets it."""
-    if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") != "1" or "ort_config" not in metadata:
+    if not models_carry_options() or "ort_config" not in metadata:
         return {}
     try:
-        given = json.loads(metadata["ort_config"]).get("session_options", {})
+        given = imported("json").loads(metadata["ort_config"]).get("session_options", {})
         return {name: int(given[name]) for name in _SET_BY_MODELS if name in given}
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise ModelError(f"the model's ort_config cannot be read: {error}") from error
@@ -105,7 +109,7 @@ def threads_in(options: SessionOptions) -> int:
     return own if options.use_per_session_threads else global_threads() or own
 
 
-def with_supplied_data(source: Source, options: SessionOptions) -> Source:
+def with_supplied_data(source: Source, options: SessionOptions) -> SuppliedModel:
     """The model, with all that the options hold for it."""
     if isinstance(source, SuppliedModel):
         return source

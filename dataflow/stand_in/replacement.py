@@ -5,16 +5,12 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from importlib.metadata import Distribution, DistributionFinder
 from importlib.util import module_from_spec
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dataflow.loading.declarations import NodeArg
-from dataflow.loading.model import Metadata
+from dataflow.interface import Metadata, NodeArg
 from dataflow.stand_in import devices, environment
 from dataflow.stand_in.io_binding import IOBinding
 from dataflow.stand_in.options import (
@@ -93,7 +89,7 @@ def _is_stand_in(module: ModuleType | None) -> bool:
     return getattr(module, "SessionOptions", None) is SessionOptions
 
 
-def _spec(name: str, loader: Loader | None) -> ModuleSpec:
+def _spec(name: str, loader: Any) -> ModuleSpec:
     """A package with an empty path, so that no part of the real one is found beneath it."""
     spec = ModuleSpec(name, loader, origin=__file__, is_package=True)
     spec.has_location = True  # which gives the module a `__file__`
@@ -109,30 +105,25 @@ def _install(name: str, members: dict[str, Any]) -> None:
         setattr(sys.modules[parent], child, module)
 
 
-class _Distribution(Distribution):
-    def read_text(self, filename: str) -> str | None:
-        metadata = f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {environment.VERSION}\n"
-        return metadata if filename == "METADATA" else None
+class _BackendLoader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        """The usual kind will do."""
 
-    def locate_file(self, path: Any) -> Any:
-        return Path(__file__).parent / path
-
-
-class _BackendLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         backend = imported("dataflow.onnxruntime_backend")
         vars(module).update({name: getattr(backend, name) for name in backend.__all__})
 
 
-class _Finder(DistributionFinder):
+class _Finder:
     """Finds the backend when it is imported, and onnxruntime when `importlib.metadata` is asked.
 
-    For the latter, one that is installed comes first.
+    For the latter, one that is installed comes first. The standard library's base classes for a
+    finder and a loader would double the time that importing takes.
     """
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
         return _spec(name, _BackendLoader()) if name in _BACKEND else None
 
-    def find_distributions(self, context: Any = None) -> Iterator[Distribution]:
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
         if context is not None and context.name == "onnxruntime":
-            yield _Distribution()
+            yield imported("dataflow.stand_in.distribution").StandInDistribution()

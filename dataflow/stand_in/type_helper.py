@@ -6,9 +6,8 @@ import importlib
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
-from tensor_map.dtypes import dtype_from_code
+from tensor_map.dtypes import dtype_from_code, onnx
 from tensor_map.errors import FeedError
 
 
@@ -26,9 +25,9 @@ class TypeHelper:
     @staticmethod
     def ort_type_to_onnx_type(ort_type: str) -> int:
         name = ort_type.removeprefix("tensor(").removesuffix(")").upper()
-        if name not in dict(TensorProto.DataType.items()):
+        if name not in dict(onnx.TensorProto.DataType.items()):
             raise FeedError(f"{ort_type!r} is not a type of tensor")
-        return TensorProto.DataType.Value(name)
+        return int(onnx.TensorProto.DataType.Value(name))
 
     @staticmethod
     def ort_type_to_numpy_type(ort_type: str) -> Any:

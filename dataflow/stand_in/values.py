@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from dataflow.stand_in.devices import OrtMemoryInfo
 from dataflow.stand_in.environment import check_device
-from nodes.elementwise.conversion import bit_width
-from tensor_map.dtypes import STRING, Array, DType, dtype_from_code, onnx_name
+from tensor_map.dtypes import STRING, Array, DType, dtype_code, dtype_from_code, onnx_name
 from tensor_map.errors import FeedError, ModelError
-from tensor_map.memory import address_of, aligned_zeros
+from tensor_map.memory import address_of, aligned_zeros, memory_at
+from tensor_map.sheltering import LazyModule
 
-_WRITABLE = 0x200
-# An array type of ctypes would do too, but each new length would make a class.
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+conversion = LazyModule("nodes.elementwise.conversion")  # for the types of ml_dtypes
 
 
 class OrtValue:
@@ -88,7 +82,7 @@ class OrtValue:
         return f"tensor({onnx_name(self.numpy().dtype)})"
 
     def element_type(self) -> int:
-        return helper.np_dtype_to_tensor_dtype(self.numpy().dtype)
+        return dtype_code(self.numpy().dtype)
 
     def tensor_size_in_bytes(self) -> int:
         return self.numpy().nbytes
@@ -139,7 +133,7 @@ def array_at(address: int, shape: Sequence[int], element_type: Any) -> Array:
         return np.empty(sizes, dtype)
     if address <= 0:
         raise FeedError(f"buffer_ptr is {address}; expected the address of {nbytes} bytes")
-    return np.ndarray(sizes, dtype, _memory_at(address, nbytes, _WRITABLE))
+    return np.ndarray(sizes, dtype, memory_at(address, nbytes))
 
 
 def dtype_of(element_type: Any) -> DType:
@@ -159,7 +153,7 @@ def described(array: Array) -> str:
 
 def _unpacked(dtype: DType) -> DType:
     """Refuses the types whose bytes in onnxruntime are not those of an array."""
-    if dtype.kind in "OUS" or (dtype.kind != "b" and bit_width(dtype) < 8):
+    if dtype.kind in "OUS" or (dtype.isbuiltin == 2 and conversion.bit_width(dtype) < 8):
         raise FeedError(f"{dtype} cannot be bound as raw memory: give an array of it")
     return dtype
 

@@ -37,7 +37,7 @@ def set_seed(seed: int) -> None:
     _unseeded().bit_generator.state = np.random.default_rng(seed % 2**64).bit_generator.state
 
 
-def _seeded(seed: float) -> np.random.Generator:
+def seeded_stream(seed: float) -> np.random.Generator:
     """A Mersenne Twister with its authors' seeding, which no NumPy release changes."""
     words = int(seed) % 2**32 if seed.is_integer() else np.array([seed]).view(np.uint32).tolist()
     bits = np.random.MT19937()
@@ -51,7 +51,7 @@ class Random(Node):
     deterministic = False
 
     def prepare(self) -> None:
-        self._stream = None if self.seed is None else _seeded(self.seed)
+        self._stream = None if self.seed is None else seeded_stream(self.seed)
 
     @property
     def stream(self) -> np.random.Generator:

@@ -26,8 +26,8 @@ from dataflow.debug.show.notation import brief
 from tensor_map.dtypes import is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.interruptions import reraise_interruption
-from tensor_map.mapping import detach
 from tensor_map.specs import spec_of
+from tensor_map.values import detach
 
 _MOST_FEEDS_CHECKED = 8
 _MOST_LABELS_CHANGED = 0.1  # by rounding to 8 or 16 bits

@@ -13,7 +13,7 @@ import onnx
 
 from dataflow.engines import make_engine
 from dataflow.execution.executor import Executor
-from dataflow.execution.variants import make_executor
+from dataflow.execution.simplifier import make_executor
 from dataflow.graph.graph import Graph
 from dataflow.loading.model import Model
 from dataflow.loading.outline import LARGEST_MESSAGE, filled_in, take_weights_out

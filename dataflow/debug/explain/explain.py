@@ -17,7 +17,8 @@ from dataflow.debug.profile.profile import NodeCost, Profile
 from dataflow.debug.reasons import why_numpy
 from dataflow.debug.text import count_of, some_of
 from dataflow.execution.executor import Executor
-from dataflow.execution.variants import ExecutorVariants, make_executor
+from dataflow.execution.simplifier import make_executor
+from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
 from dataflow.passes.near_misses import collecting_near_misses
 from dataflow.planning.actions import Reason

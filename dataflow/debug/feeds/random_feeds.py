@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dataflow.debug.feeds.known_values import known_setting, known_values, vocabulary_of
-from dataflow.feeds import suggestion
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
+from dataflow.misspellings import suggestion
 from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import BOOL, INT64, STRING, UINT8, is_float
 from tensor_map.errors import FeedError, ShapeError

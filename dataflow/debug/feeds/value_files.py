@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_helper
 
 from dataflow.debug.feeds.json_values import from_json, parse_json, to_json
-from dataflow.feeds import suggestion
 from dataflow.loading.tensors import read_tensor
+from dataflow.misspellings import suggestion
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.interruptions import reraise_interruption

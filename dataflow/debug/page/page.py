@@ -22,7 +22,7 @@ from dataflow.debug.show.selection import searchable_texts
 from dataflow.debug.text import format_seconds
 from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.debug.watching import Collector
-from dataflow.planning.drafting import Request
+from dataflow.planning.request import Request
 from tensor_map.memory import format_bytes
 from tensor_map.specs import TensorSpec
 

@@ -9,7 +9,7 @@ from dataflow.debug.scopes import Scopes
 from dataflow.debug.show.folding import Fold, find_folds
 from dataflow.debug.show.rows import Row, Section
 from dataflow.debug.text import count_of
-from dataflow.feeds import suggestion
+from dataflow.misspellings import suggestion
 from nodes.node import Node
 from tensor_map.errors import FeedError
 

@@ -8,6 +8,16 @@ import sys
 
 # LLVM's table of symbols is shared with the rest of the process, which may use Numba.
 _PYTHON, _C = "dataflow.python.", "dataflow.c."
+LASTING, PASSING = "dataflow.kernel.", "dataflow.passing."
+
+
+def is_lasting(symbol: str) -> bool:
+    """Whether another process would mean the same kernel by it."""
+    return symbol.startswith(LASTING)
+
+
+def is_kernel(symbol: str) -> bool:
+    return symbol.startswith((LASTING, PASSING))
 
 
 def python_symbol(name: str) -> str:

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 import llvmlite.binding as llvm
 
 from dataflow.failures import CompileError
-from dataflow.machine.symbols import addresses
+from dataflow.machine.symbols import ObjectCode, addresses
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.symbols import is_lasting
 from dataflow.native.codegen.target import Target, host
-from dataflow.native.jit import linker
-from dataflow.native.jit.cache import ObjectCode, chosen_cache
-from dataflow.native.jit.naming import is_lasting
+from dataflow.native.jit import linker, mcjit
+from dataflow.native.jit.cache import chosen_cache
 from dataflow.steady_state import announce
 from tensor_map.interruptions import reraise_interruption
 from tensor_map.sheltering import sheltered
@@ -28,7 +28,7 @@ _failures: dict[str, str] = {}  # by symbol, so that no later plan tries again
 
 def start() -> None:
     """Raises if LLVM cannot make code that runs here."""
-    sheltered(linker.jit)
+    sheltered(mcjit.jit)
 
 
 def address_of(symbol: str, name: str, write: Writer) -> int:
@@ -53,7 +53,7 @@ def assembly(write: Writer, target: Target) -> str:
     def translate() -> str:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        machine = linker.machine_for(target)
+        machine = mcjit.machine_for(target)
         return str(machine.emit_assembly(_optimized(builder.finish(), machine)))
 
     return sheltered(translate)
@@ -61,13 +61,13 @@ def assembly(write: Writer, target: Target) -> str:
 
 def object_file(text: str) -> bytes:
     """This processor's code for a module of LLVM's. Call it in a `sheltered` job."""
-    _, machine = linker.jit()
+    _, machine = mcjit.jit()
     return bytes(machine.emit_object(_optimized(text, machine)))
 
 
 def _link_from_cache(symbol: str) -> None:
     if cache := chosen_cache():
-        linker.link_from(cache, symbol)
+        linker.link_from(lambda one: cache.read(one) if is_lasting(one) else None, symbol)
 
 
 def _compile(symbol: str, name: str, write: Writer) -> None:

@@ -14,10 +14,10 @@ import llvmlite
 import numpy as np
 
 from dataflow import installation
+from dataflow.native.codegen.symbols import LASTING, PASSING
 from dataflow.native.codegen.target import host
 from tensor_map.sheltering import sheltered
 
-_LASTING, _PASSING = "dataflow.kernel.", "dataflow.passing."
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
 _FLOATS = (float, np.floating)
 _serials = itertools.count()
@@ -28,18 +28,9 @@ def symbol_for(generate: Callable[..., None], variant: object) -> str:
     code = generate.__code__
     path, spelled = installation.own_path(code.co_filename), spelling(variant)
     if path is None or spelled is None or code.co_freevars or _surroundings() is None:
-        return f"{_PASSING}{code.co_name}-{next(_serials)}"
+        return f"{PASSING}{code.co_name}-{next(_serials)}"
     key = f"{_surroundings()} {path}:{code.co_firstlineno} {spelled}"
-    return f"{_LASTING}{code.co_name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-
-
-def is_lasting(symbol: str) -> bool:
-    """Whether another process would mean the same kernel by it."""
-    return symbol.startswith(_LASTING)
-
-
-def is_kernel(symbol: str) -> bool:
-    return symbol.startswith((_LASTING, _PASSING))
+    return f"{LASTING}{code.co_name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
 
 def exact_key(value: Hashable) -> Hashable:

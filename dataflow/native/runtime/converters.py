@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from dataflow.machine.feed_table import PYTHON_TYPES
 from dataflow.machine.words import MOST_AXES, FeedWord, Owner, Slot, State
 from dataflow.native.codegen.builder import Builder, Variable
 from dataflow.native.codegen.dtypes import NUMBERS
@@ -25,7 +26,6 @@ from dataflow.native.runtime.arrays import NativeArray, contents_of, type_of
 from dataflow.native.runtime.state import WordsOut, describe, new_array, slot_words
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, STRING, DType
 
-_PYTHON_TYPES = (list, tuple, float, int, bool, str)
 _EXACT_IN_FLOAT64 = 1 << 53
 _MOST_ELEMENTS = 1 << 40  # a broadcast array or a list of one repeated row may claim any number
 
@@ -33,10 +33,8 @@ _MOST_ELEMENTS = 1 << 40  # a broadcast array or a list of one repeated row may 
 def converter_for(taken: type, dtype: DType) -> CompiledKernel | None:
     """`taken` is the type of a Python value, or the scalar type of an array."""
     computed = NUMBERS | {BOOL}
-    if taken in _PYTHON_TYPES:
+    if taken in PYTHON_TYPES:
         return convert_nested.compiled(dtype=dtype) if dtype in computed | {STRING} else None
-    if not issubclass(taken, np.generic):
-        return None
     source = np.dtype(taken)
     if source == dtype != STRING and dtype.itemsize <= INT64.itemsize:
         source = dtype = np.dtype(f"i{dtype.itemsize}")  # its bits are only moved
@@ -86,7 +84,7 @@ def convert_nested(
 ) -> None:
     """From Python's own numbers or text, alone or in lists and tuples."""
     slot = slot_words(state, number)
-    shape, rank = slot + len(Slot), k.variable(0)
+    shape, rank = slot + Slot.LENGTH, k.variable(0)
     first = _new_reference(k, value)
     with k.while_(lambda: _is_sequence(k, first.value) & (rank.value < MOST_AXES)):
         shape[rank.value] = k.call_python("PyObject_Size", first.value)
@@ -120,7 +118,7 @@ def _each_row(
 ) -> Iterator[tuple[Pointer, Pointer, Value]]:
     """Makes room in a described slot. Gives each last axis's indices, place and length."""
     slot = slot_words(state, number)
-    shape, rank = slot + len(Slot), slot[Slot.RANK]
+    shape, rank = slot + Slot.LENGTH, slot[Slot.RANK]
     count, length, indices = k.variable(1), k.variable(1), k.local(INT64, MOST_AXES)
     with k.loop(rank) as axis:
         length.value, indices[axis] = shape[axis], 0

@@ -15,6 +15,7 @@ from dataflow.native.jit.calls import Call, CompiledKernel, Inside
 from dataflow.native.runtime.walk import LONG
 from dataflow.planning.actions import Action, Branch, Operation, Repeat
 from dataflow.planning.stage import Input, Result, Stage, Storage
+from tensor_map.deferred import Deferred
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT64, STRING
 from tensor_map.entries import Buffer, Entry, Home
@@ -44,9 +45,9 @@ class _Encoder:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.register_of = stage.recording.register_of
-        self.words: list[int] = [0] * len(Header)
-        self.operations: dict[int, Operation] = {}
-        self.python_steps: list[list[Operation]] = []
+        self.words: list[int] = [0] * Header.LENGTH
+        self.kernel_steps: dict[int, list[Operation]] = {}
+        self.python_steps: dict[int, list[Operation]] = {}
         self._links: list[tuple[int, int]] = []  # a position, and the number of a referent
         self._numbers: dict[Hashable, int] = {}
         self._referents: list[Any] = []
@@ -68,12 +69,15 @@ class _Encoder:
         words[Header.EXTERNAL_BYTES] = self.register_of(stage.external_bytes)
         self._add_sections()
         positions, which = np.array(self._links, np.intp).reshape(-1, 2).T
-        token = stage.recording.token
-        steps = Steps(
-            self.python_steps, self.operations, stage.entries, stage.arena, token, stage.loop
+        python_steps, kernel_steps = (
+            Deferred.of(Steps(operations, stage.arena, stage.recording.token))
+            for operations in (self.python_steps, self.kernel_steps)
         )
-        table = np.array(words, INT64)
-        return Table(table, positions, which, self._referents, stage.slot_count, steps)
+        loop = None if stage.loop is None else str(stage.loop)
+        linked = (positions.copy(), which.copy(), self._referents)
+        return Table(
+            np.array(words, INT64), *linked, stage.slot_count, python_steps, kernel_steps, loop
+        )
 
     def _add_sections(self) -> None:
         """All arithmetic is done by now. The patches come late, since other sections add some."""
@@ -96,7 +100,7 @@ class _Encoder:
         self._begin(Header.CONSTANTS, program.constants)
         self._begin(Header.REGISTERS, [0] * program.size_count)
 
-    def _begin(self, section: Header, *records: Iterable[int]) -> None:
+    def _begin(self, section: int, *records: Iterable[int]) -> None:
         self.words[section] = len(self.words)
         self.words += itertools.chain.from_iterable(records)
 
@@ -128,7 +132,7 @@ class _Encoder:
             run: list[Any] = list(group)
             if kind is Operation:
                 self._control(Control.PYTHON, len(self.python_steps))
-                self.python_steps.append(run)
+                self.python_steps[len(self.python_steps)] = run
             for action in run:
                 if isinstance(action, Branch):
                     self._add_branch(action)
@@ -144,7 +148,7 @@ class _Encoder:
             else:
                 self._control(Control.WORK, minimum(_work_of(run), _MOST_WORK))
             for operation, call, _ in run:
-                self.operations[len(self.words)] = operation
+                self.kernel_steps[len(self.words)] = [operation]
                 self._link(call.kernel.symbol)
                 self._add_arguments(call.arguments)
 

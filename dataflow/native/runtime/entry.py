@@ -95,7 +95,7 @@ def _was_busy(k: Builder, state: Pointer) -> Value:
 
 def _refuse_call(k: Builder, state: Pointer, request: Request) -> None:
     """Through a state of its own, since another thread may be using the real one."""
-    own = k.local(INT64, len(State))
+    own = k.local(INT64, State.LENGTH)
     own[State.THREAD] = 0
     for field in (State.WORKSPACE, State.REQUESTS):
         own[field] = state[field]
@@ -124,7 +124,7 @@ def _drop_one_long_idle(k: Builder, state: Pointer, idle: Value) -> None:
 
 
 def _feed_words(state: Pointer, number: Value) -> Pointer:
-    return words_at(state[State.FEEDS]) + number * len(FeedWord)
+    return words_at(state[State.FEEDS]) + number * FeedWord.LENGTH
 
 
 def _took_as_it_is(k: Builder, state: Pointer, number: Value, value: Value) -> Value:
@@ -176,7 +176,7 @@ def take_feeds(k: Builder, state: WordsOut, feeds: Int) -> None:
         rank, sizes = feed[FeedWord.RANK], words_at(feed[FeedWord.SHAPE])
         k.fail_if((rank >= 0) & (rank != slot[Slot.RANK]))
         with k.loop(rank) as axis:
-            k.fail_if((sizes[axis] >= 0) & (sizes[axis] != slot[axis + len(Slot)]))
+            k.fail_if((sizes[axis] >= 0) & (sizes[axis] != slot[axis + Slot.LENGTH]))
         with k.when(feed[FeedWord.IS_TEXT] != 0):
             _require_text(k, slot)
 
@@ -199,7 +199,7 @@ def _converted(k: Builder, state: Pointer, number: Value, value: Value) -> Value
 def _require_text(k: Builder, slot: Pointer) -> None:
     items, count = words_at(slot[Slot.ADDRESS]), k.variable(1)
     with k.loop(slot[Slot.RANK]) as axis:
-        count.value *= slot[axis + len(Slot)]
+        count.value *= slot[axis + Slot.LENGTH]
     with k.loop(count.value) as index:
         k.fail_if(items[index] == 0)
         k.fail_if(type_of(items[index]) != k.address_of_python("PyUnicode_Type"))

@@ -38,14 +38,14 @@ def try_table(k: Builder, state: WordsOut, table: WordsOut) -> None:
         with k.when(registers[register] != size):
             registers[register], table[Header.VERDICT] = size, int(Verdict.UNTRIED)
 
-    with k.loop(table[Header.INPUTS], table[Header.INSTRUCTIONS], len(InputWord)) as position:
+    with k.loop(table[Header.INPUTS], table[Header.INSTRUCTIONS], InputWord.LENGTH) as position:
         wanted = table + position
         slot, rank = slot_words(state, wanted[InputWord.SLOT]), wanted[InputWord.RANK]
         k.fail_if((slot[Slot.KIND] != wanted[InputWord.KIND]) | (slot[Slot.RANK] != rank))
         count = k.variable(1)
         with k.loop(rank) as axis:
-            load(wanted[InputWord.SHAPE] + axis, slot[axis + len(Slot)])
-            count.value *= slot[axis + len(Slot)]
+            load(wanted[InputWord.SHAPE] + axis, slot[axis + Slot.LENGTH])
+            count.value *= slot[axis + Slot.LENGTH]
         with k.when(wanted[InputWord.COUNT] != 0):
             k.fail_if(count.value != wanted[InputWord.COUNT])
             with k.loop(count.value) as index:

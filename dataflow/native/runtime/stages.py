@@ -52,7 +52,7 @@ def run_stages(k: Builder, state: WordsOut) -> None:
 
 
 @contextmanager
-def each_record(k: Builder, table: Pointer, section: Header, width: int) -> Iterator[Pointer]:
+def each_record(k: Builder, table: Pointer, section: int, width: int) -> Iterator[Pointer]:
     with k.loop(table[section], table[section + 1], width) as position:
         yield table + position
 
@@ -74,7 +74,7 @@ def _table_at(k: Builder, state: Pointer, place: Value) -> Pointer:
     return words_at(address.value)
 
 
-def _need(table: Pointer, field: Header) -> Value:
+def _need(table: Pointer, field: int) -> Value:
     return registers_of(table)[table[field]]
 
 
@@ -117,14 +117,14 @@ def _make_results(k: Builder, state: Pointer, table: Pointer) -> None:
                 _own_bytes(state, slot, _allocate(k, state, nbytes), nbytes)
             elif making == Making.CELL:
                 slot[Slot.ADDRESS] = slot_object(state, number).address
-        describe(k, slot, result[ResultWord.KIND], rank, result + len(ResultWord))
+        describe(k, slot, result[ResultWord.KIND], rank, result + ResultWord.LENGTH)
         with k.when(result[ResultWord.MAKING] == Making.ARRAY):
             take_lock(k, state)
             with k.when(~new_array(k, state, number, result[ResultWord.DTYPE])):
                 ask(k, state, Request.REFUSE_MEMORY, nbytes)
             slot[Slot.BYTES] = nbytes
             state[State.HELD] += nbytes
-        position.value += rank + len(ResultWord)
+        position.value += rank + ResultWord.LENGTH
 
 
 def _allocate(k: Builder, state: Pointer, nbytes: Value) -> Value:
@@ -164,7 +164,7 @@ def _release_objects(k: Builder, state: Pointer, table: Pointer) -> None:
 def _move(k: Builder, state: Pointer, source: Value, target: Value) -> None:
     k.call(empty_slot, state=state, number=target)
     old, new = slot_words(state, source), slot_words(state, target)
-    with k.loop(old[Slot.RANK] + len(Slot)) as index:
+    with k.loop(old[Slot.RANK] + Slot.LENGTH) as index:
         new[index] = old[index]
     old[Slot.OWNER] = old[Slot.BYTES] = old[Slot.KIND] = 0
     slot_object(state, target)[0], slot_object(state, source)[0] = slot_object(state, source)[0], 0

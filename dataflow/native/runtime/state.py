@@ -78,14 +78,14 @@ def empty_slot(k: Builder, state: WordsOut, number: Int) -> None:
 def describe(k: Builder, slot: Pointer, kind: Value, rank: Value, shape: Pointer) -> None:
     slot[Slot.KIND], slot[Slot.RANK] = kind, rank
     with k.loop(rank) as axis:
-        slot[axis + len(Slot)] = shape[axis]
+        slot[axis + Slot.LENGTH] = shape[axis]
 
 
 def new_array(k: Builder, state: Pointer, number: Value, dtype: Value) -> Value:
     """Fills an empty slot, which is described already. Says whether there was the memory."""
     slot = slot_words(state, number)
     k.call_python("Py_IncRef", dtype)  # NumPy takes this reference over
-    form = (state[State.ARRAY_TYPE], dtype, slot[Slot.RANK], slot + len(Slot))
+    form = (state[State.ARRAY_TYPE], dtype, slot[Slot.RANK], slot + Slot.LENGTH)
     made = k.call_address(state[State.NEW_ARRAY], *form, 0, 0, 0, 0)
     slot_object(state, number)[0] = made
     for is_made in k.either(made != 0):

@@ -6,9 +6,7 @@ start with the first step that wants them, spin briefly after each, and then sle
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,6 +14,7 @@ from typing import Annotated
 
 from llvmlite import ir
 
+from dataflow.machine.pool import MOST_THREADS, WORKER_WORDS, WORKERS, pool
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Code, Int, Out, Words
 from dataflow.native.codegen.symbols import has_c_function
@@ -26,13 +25,11 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.planning.actions import Action, operations_in
 from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.memory import aligned_zeros
 from tensor_map.recording import is_recorded, value_of
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
 _WORK_PER_PART = 20_000  # once the workers are awake
 _SOON_SHARED = WORK_PER_THREAD // 64  # a somewhat larger input will be shared
-_MOST_THREADS = 256
 _SPINS = 6000
 _MASK_WORDS = 16  # of a C cpu_set_t
 
@@ -40,14 +37,7 @@ _MASK_WORDS = 16  # of a C cpu_set_t
 _BUSY, STARTED = 0, 1
 _UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS, _CALLER_CORE = 8, 9, 10, 11, 12
 _DONE, _FAILED = 16, 17
-_WORKERS, _WORKER_WORDS = 24, 8
 _ASLEEP, _LOCK, _POOL = 0, 1, 2
-
-pool = aligned_zeros((_WORKERS + _MOST_THREADS * _WORKER_WORDS,), INT64)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))  # workers read it until the process ends
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: pool.fill(0))
 
 
 def share_between_threads(actions: Sequence[Action], threads: int) -> None:
@@ -58,7 +48,7 @@ def share_between_threads(actions: Sequence[Action], threads: int) -> None:
     operations = [operation for operation in operations_in(actions) if operation.calls]
     works = [call.work for operation in operations for call in operation.calls or ()]
     most: int = functools.reduce(maximum, works, 0)
-    team = minimum(most // WORK_PER_THREAD, min(threads, _MOST_THREADS))
+    team = minimum(most // WORK_PER_THREAD, min(threads, MOST_THREADS))
     if value_of(most) > _SOON_SHARED:
         dispatch.compile_ahead()
     for operation in operations:
@@ -181,7 +171,7 @@ def _run_part(k: Builder, shared: Pointer, part: Value) -> None:
 
 
 def _worker(shared: Pointer, index: Value) -> Pointer:
-    return shared + (index * _WORKER_WORDS + _WORKERS)
+    return shared + (index * WORKER_WORDS + WORKERS)
 
 
 def _load(k: Builder, place: Pointer) -> Value:

@@ -23,7 +23,7 @@ def begin_run(state: Pointer) -> None:
 @python_kernel
 def walk(k: Builder, state: WordsOut, table: WordsOut) -> None:
     """Makes each call of a table that is patched. It fails with a Python exception set."""
-    position, alerts = k.variable(len(Header)), words_at(state[State.ALERTS])
+    position, alerts = k.variable(Header.LENGTH), words_at(state[State.ALERTS])
     with k.while_(lambda: table[position.value] != Control.END):
         call = table + position.value
         callee, length, arguments = call[0], k.variable(call[1]), call + CALL_HEADER

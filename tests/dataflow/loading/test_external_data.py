@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import dataflow
-from dataflow.loading.files import SuppliedModel
+from dataflow.sources import SuppliedModel
 from tests.support import assert_same, model, node
 
 WEIGHTS = np.float32([1, 2, 3])

@@ -125,7 +125,7 @@ def test_comparing_with_onnxruntime_writes_no_model(largest, monkeypatch):
     monkeypatch.setattr(references, "LARGEST_MESSAGE", largest)
     monkeypatch.setattr(tempfile, "mkdtemp", None)
     loaded = dataflow.InferenceSession(folding())._model
-    assert_same([references.onnxruntime_values(loaded, FEEDS, ["y"])["y"]], [-PRODUCT], 1e-4)
+    assert_same([references.onnxruntime_values(loaded, FEEDS, ["y"], {})["y"]], [-PRODUCT], 1e-4)
 
 
 def test_sets_of_fetched_names_share_what_is_folded_and_packed():

@@ -1,6 +1,7 @@
 import pytest
 
 from dataflow import installation
+from dataflow.native.codegen.symbols import is_lasting
 from dataflow.native.jit import kernel, naming
 
 
@@ -11,7 +12,7 @@ def can_be_cached(monkeypatch):
     def checked(generate, variant):
         symbol = naming.symbol_for(generate, variant)
         if installation.own_path(generate.__code__.co_filename) and installation.source_digest():
-            assert naming.is_lasting(symbol), f"{generate.__name__}{variant} cannot be cached"
+            assert is_lasting(symbol), f"{generate.__name__}{variant} cannot be cached"
         return symbol
 
     monkeypatch.setattr(kernel, "symbol_for", checked)

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dataflow import installation
-from dataflow.native.jit.cache import KernelCache, ObjectCode, chosen_cache
+from dataflow.cache_folder import CacheFolder
+from dataflow.machine.symbols import ObjectCode
+from dataflow.native.jit.cache import KernelCache, chosen_cache
 
 pytestmark = pytest.mark.unguarded
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="modes and owners")
@@ -23,7 +25,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def cache(folder):
-    cache = KernelCache(str(folder))
+    cache = KernelCache(CacheFolder(str(folder)))
     cache.write(SYMBOL, CODE)
     assert cache.read(SYMBOL) == CODE
     return cache
@@ -92,7 +94,7 @@ def test_a_full_or_read_only_disk_is_still_read(cache, file, folder, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(os, failing, refuse)
-        KernelCache(str(folder)).write(SYMBOL + "4", CODE)
+        KernelCache(CacheFolder(str(folder))).write(SYMBOL + "4", CODE)
         assert cache.read(SYMBOL) == CODE
     assert list(folder.iterdir()) == [file]
 
@@ -106,7 +108,7 @@ def test_a_folder_that_vanishes_is_made_again(cache, folder):
 
 def test_a_reader_never_sees_half_of_a_write(cache, folder):
     def write_and_read(_):
-        own = KernelCache(str(folder))
+        own = KernelCache(CacheFolder(str(folder)))
         own.write(SYMBOL, CODE)
         return own.read(SYMBOL)
 
@@ -116,7 +118,7 @@ def test_a_reader_never_sees_half_of_a_write(cache, folder):
 
 def test_the_cap_drops_our_files_that_were_used_longest_ago(cache, file, folder):
     (folder / "notes.txt").write_text("the user's own")
-    cache = KernelCache(str(folder), most_bytes=40_000)
+    cache = KernelCache(CacheFolder(str(folder)), most_bytes=40_000)
     for number in range(20):
         for path in folder.iterdir():  # two days pass
             os.utime(path, (time.time(), path.stat().st_mtime - 2 * 86400))
@@ -136,9 +138,9 @@ def test_nothing_is_written_once_the_source_has_changed(cache, monkeypatch):
 
 def test_the_folder_is_chosen_by_the_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("DATAFLOW_CACHE", str(tmp_path))
-    assert chosen_cache().folder == str(tmp_path)
+    assert chosen_cache().folder.path == str(tmp_path)
     monkeypatch.setenv("DATAFLOW_CACHE", "off")
     assert chosen_cache() is None
     monkeypatch.delenv("DATAFLOW_CACHE")
     platformdirs = pytest.importorskip("platformdirs")
-    assert chosen_cache().folder.startswith(platformdirs.user_cache_dir())
+    assert chosen_cache().folder.path.startswith(platformdirs.user_cache_dir())

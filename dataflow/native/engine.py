@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+
 import numpy as np
 
 from dataflow.failures import CompileError, warn_of_fallback
@@ -31,8 +33,9 @@ _ENTRY_POINTS = {
 def start() -> None:
     """Raises if the kernels that every session needs cannot be had."""
     compiler.start()
-    builtin_repeat.compile_ahead()
-    builtin_run.compile_ahead()
+    with compiler.overlapping():
+        builtin_repeat.compile_ahead()
+        builtin_run.compile_ahead()
 
 
 class NativeEngine(Engine):
@@ -65,6 +68,9 @@ class NativeEngine(Engine):
         # What a pinned plan points to may have been made for its shape alone.
         arrays = [one for one in table.referents if isinstance(one, np.ndarray)]
         return sum(array.nbytes for array in arrays) if stage.pinned_by else 0
+
+    def overlapping(self) -> AbstractContextManager[None]:
+        return compiler.overlapping()
 
     def entry_point(self, name: EntryPoint) -> str:
         return _ENTRY_POINTS[name].compiled().symbol

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from dataflow.planning.actions import Operation
@@ -39,6 +40,10 @@ class Engine(ABC):
     @abstractmethod
     def encode(self, stage: Stage) -> int:
         """Set a finished stage's `encoding`. Returns the bytes that it keeps for just one shape."""
+
+    def overlapping(self) -> AbstractContextManager[None]:
+        """Kernels may be compiled beside what is inside it. If one fails, its end raises."""
+        return nullcontext()
 
     def entry_point(self, name: EntryPoint) -> str:
         """The kernel's symbol."""

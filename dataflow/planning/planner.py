@@ -62,7 +62,8 @@ class Planner:
         recording, began = Recording(), time.perf_counter()
         is_template = place in self._kept or not self.request.starts_exact
         try:
-            stage, cost = self._plan(place, frame, recording, is_template)
+            with self.engine.overlapping():
+                stage, cost = self._plan(place, frame, recording, is_template)
         except NotSteadyError:
             raise
         except Exception as error:  # if the inputs are at fault, the exact plan says why

@@ -47,7 +47,6 @@ class CompiledKernel(NamedTuple):
 
     name: str
     symbol: str
-    address: int
     needs_lock: bool = False
 
 

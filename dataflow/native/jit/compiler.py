@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -14,6 +15,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.symbols import is_lasting
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.jit import linker, mcjit
+from dataflow.native.jit.background import Background
 from dataflow.native.jit.cache import chosen_cache
 from dataflow.steady_state import announce
 from tensor_map.interruptions import reraise_interruption
@@ -21,9 +23,26 @@ from tensor_map.sheltering import sheltered
 
 Writer: TypeAlias = Callable[[Builder], None]
 
+
+class _Written(NamedTuple):
+    name: str
+    imports: list[str]
+    text: str
+
+
+class _Overlap(NamedTuple):
+    """The kernels that the code inside `overlapping` has asked for, and not waited for."""
+
+    symbols: list[str]
+    background: Background
+
+
 #: How to write each kernel that this process has compiled, or has asked the cache for.
 compiled: list[Writer] = []
+#: By symbol, in the order that they are translated: a kernel comes after those that it calls.
+_waiting: dict[str, _Written] = {}
 _failures: dict[str, str] = {}  # by symbol, so that no later plan tries again
+_overlap: ContextVar[_Overlap | None] = ContextVar("overlap", default=None)
 
 
 def start() -> None:
@@ -31,18 +50,46 @@ def start() -> None:
     sheltered(mcjit.jit)
 
 
-def address_of(symbol: str, name: str, write: Writer) -> int:
-    """Threads that race may each write the kernel, but it is compiled once."""
-    if symbol not in addresses:
+def require(symbol: str, name: str, write: Writer) -> None:
+    """Links a kernel, or raises CompileError. Inside `overlapping`, either may wait for its end.
+
+    Threads that race may each write the kernel, but it is translated once.
+    """
+    if not any(symbol in known for known in (_waiting, addresses, _failures)):
         announce("compiling", f"the kernel {name}")
-        if symbol in _failures:
-            raise CompileError(_failures[symbol])
-        with _reported(symbol, name):
-            sheltered(lambda: _link_from_cache(symbol))
-        if symbol not in addresses:
+        if not _link_from_cache(symbol, name):
             _compile(symbol, name, write)
         compiled.append(write)
+    overlap = _overlap.get()
+    if overlap is not None and symbol in _waiting:
+        overlap.symbols.append(symbol)
+        overlap.background.wake()
+    else:
+        address_of(symbol)
+
+
+def address_of(symbol: str) -> int:
+    """Of a kernel that has been required. It waits for the translation."""
+    while symbol in _waiting:
+        _translate_next()
+    if symbol not in addresses:
+        raise CompileError(_failures[symbol])
     return addresses[symbol]
+
+
+@contextmanager
+def overlapping() -> Iterator[None]:
+    """Another thread translates the kernels that are required inside. All are linked at its end."""
+    overlap = _Overlap([], Background(_translate_next))
+    outer = _overlap.get()
+    try:
+        _overlap.set(overlap)
+        yield
+        for symbol in overlap.symbols:
+            address_of(symbol)
+    finally:
+        _overlap.set(outer)
+        overlap.background.close()
 
 
 def assembly(write: Writer, target: Target) -> str:
@@ -65,36 +112,56 @@ def object_file(text: str) -> bytes:
     return bytes(machine.emit_object(_optimized(text, machine)))
 
 
-def _link_from_cache(symbol: str) -> None:
-    if cache := chosen_cache():
-        linker.link_from(lambda one: cache.read(one) if is_lasting(one) else None, symbol)
+def _link_from_cache(symbol: str, name: str) -> bool:
+    """A kernel that the cache lacks does not wait for the job that is under way."""
+    cache = chosen_cache()
+    if cache is None or not is_lasting(symbol) or (code := cache.read(symbol)) is None:
+        return False
+
+    def find(wanted: str) -> ObjectCode | None:
+        return code if wanted == symbol else cache.read(wanted)
+
+    with _noting_failure(symbol, name):
+        return sheltered(lambda: linker.link_from(find, symbol))
+    return True
 
 
 def _compile(symbol: str, name: str, write: Writer) -> None:
     builder = Builder(symbol, host())
     write(builder)
-    text = builder.finish()
+    _waiting.setdefault(symbol, _Written(name, builder.imports, builder.finish()))
 
-    def translate() -> None:
-        if symbol in addresses:
-            return
-        code = ObjectCode(builder.imports, object_file(text))
+
+def _translate_next() -> bool:
+    """Whether a kernel was waiting. It stops waiting only once it is linked, or has failed."""
+
+    def translate() -> bool:
+        symbols = list(_waiting)
+        if symbols:
+            _translate(symbols[0], _waiting[symbols[0]])
+            del _waiting[symbols[0]]
+        return bool(symbols)
+
+    return sheltered(translate)
+
+
+def _translate(symbol: str, written: _Written) -> None:
+    if symbol in addresses:
+        return
+    with _noting_failure(symbol, written.name):
+        code = ObjectCode(written.imports, object_file(written.text))
         linker.link(symbol, code)
         if is_lasting(symbol) and (cache := chosen_cache()):
             cache.write(symbol, code)
 
-    with _reported(symbol, name):
-        sheltered(translate)
-
 
 @contextmanager
-def _reported(symbol: str, name: str) -> Iterator[None]:
+def _noting_failure(symbol: str, name: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, LookupError, ValueError) as error:
         reraise_interruption(error)
         _failures[symbol] = f"the kernel {name} cannot be compiled ({error})"
-        raise CompileError(_failures[symbol]) from error
 
 
 def _optimized(text: str, machine: Any) -> Any:

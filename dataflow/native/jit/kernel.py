@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from dataflow.machine.symbols import addresses
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Value
 from dataflow.native.jit import compiler
@@ -55,14 +56,16 @@ class Kernel:
         choices = (*variant.values(), *form)
         key = exact_key(choices)
         if key not in self._variants:
-
-            def write(k: Builder) -> None:
-                self.generate(k, **self.signature.receive(k, variant, form), **variant)
-
             name, symbol = self.generate.__name__, symbol_for(self.generate, choices)
-            address = compiler.address_of(symbol, name, write)
-            self._variants.setdefault(key, CompiledKernel(name, symbol, address, self.needs_lock))
-        return self._variants[key]
+            self._variants[key] = CompiledKernel(name, symbol, self.needs_lock)
+        compiled = self._variants[key]
+
+        def write(k: Builder) -> None:
+            self.generate(k, **self.signature.receive(k, variant, form), **variant)
+
+        if compiled.symbol not in addresses:
+            compiler.require(compiled.symbol, compiled.name, write)
+        return compiled
 
 
 def kernel(generate: Callable[..., None]) -> Kernel:

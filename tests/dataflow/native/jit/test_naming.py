@@ -3,7 +3,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from dataflow.native.jit.naming import exact_key, is_lasting, spelling, symbol_for
+from dataflow.native.codegen.symbols import is_lasting
+from dataflow.native.jit.naming import exact_key, spelling, symbol_for
 from dataflow.native.kernels.strides import repeat
 from tests.support import check, model, node
 

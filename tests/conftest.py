@@ -69,6 +69,7 @@ def storing(tmp_path, monkeypatch):
     """An empty cache, which takes models. Subprocesses use it too."""
     monkeypatch.setenv("DATAFLOW_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("DATAFLOW_CACHE_GIB")
+    monkeypatch.setattr("nodes.custom._custom_classes", set())  # those of other tests
     return tmp_path / "cache"
 
 

@@ -244,8 +244,9 @@ def multiply_blocks(
         _find_starts(k, windows, matrix * matrices.codes_step, first_row, count, starts)
         rows = Rows(starts=starts, count=count, offsets=offsets, runs=runs, run=windows.run)
         with k.when(needs_row_sums != 0):
-            row_sums, excesses = (row_terms + line * MOST_ROWS for line in (ROW_SUM, ROW_EXCESS))
-            words = words_for(k, sum_rows, rows=rows, sums=row_sums, excesses=excesses)
+            row_sums = row_terms + ROW_SUM * MOST_ROWS
+            row_excesses = row_terms + ROW_EXCESS * MOST_ROWS
+            words = words_for(k, sum_rows, rows=rows, sums=row_sums, excesses=row_excesses)
             k.call_address(summing, words, 0, 1)
         with k.loop(count * zero_points.step) as row:
             row_terms[row + ROW_ZERO_POINT * MOST_ROWS] = _zero_point(zero_points, first_row + row)

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from dataflow.cli.streams import note
 from dataflow.debug.text import count_of, some_of
-from dataflow.scoring.reading import TableOptions, read_rows
+from dataflow.scoring.reading import TableOptions, read_table
 from dataflow.scoring.rows import ABSENT, Rows, require_column
 from dataflow.scoring.scorer import Scorer
 from dataflow.scoring.writing import CsvWriter, JsonLinesWriter
@@ -52,7 +52,7 @@ def score_table(session: InferenceSession, source: str, options: Namespace) -> N
         lines = stack.enter_context(_lines(data, source, options.encoding))
         is_json = source.lower().endswith(_JSON_LINES)
         choices = TableOptions(options.header, options.decimal_comma, is_json)
-        batches = read_rows(lines, scorer.batch_size, names, choices)
+        batches = read_table(lines, scorer.batch_size, names, choices)
         for rows, scores in itertools.chain.from_iterable(map(scorer.score, batches)):
             if not count:
                 progress.bar.clear()

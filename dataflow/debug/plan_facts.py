@@ -10,7 +10,7 @@ from dataflow.planning.stage import Stage
 from tensor_map.entries import Home
 
 
-class Block(NamedTuple):
+class ArenaRange(NamedTuple):
     """Bytes of an arena, from its `first` step to its `last`, and the values that lie in them."""
 
     offset: int
@@ -20,12 +20,12 @@ class Block(NamedTuple):
     values: list[str]
 
 
-class Arena(NamedTuple):
+class ArenaMap(NamedTuple):
     nbytes: int
-    blocks: list[Block]
+    blocks: list[ArenaRange]
 
 
-def arenas_of(stages: Sequence[Stage]) -> Iterator[Arena]:
+def arenas_of(stages: Sequence[Stage]) -> Iterator[ArenaMap]:
     """One for each stage that has any bytes."""
     for stage in stages:
         layout, sizes = layout_of(stage), stage.recording.as_recorded()
@@ -37,6 +37,8 @@ def arenas_of(stages: Sequence[Stage]) -> Iterator[Arena]:
                 values[buffer.index].append(name)
         lengths = sizes.of_each([lifetime.nbytes for lifetime in lifetimes])
         parts = zip(layout.offsets, lengths, lifetimes, values, strict=True)
-        blocks = [Block(at, size, one.first, one.last, names) for at, size, one, names in parts]
+        blocks = [
+            ArenaRange(at, size, one.first, one.last, names) for at, size, one, names in parts
+        ]
         if layout.nbytes:
-            yield Arena(layout.nbytes, [block for block in blocks if block.nbytes])
+            yield ArenaMap(layout.nbytes, [block for block in blocks if block.nbytes])

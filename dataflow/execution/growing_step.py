@@ -56,7 +56,7 @@ class GrowingStep:
         found = self._find_caches(request.graph)
         self._caches = {} if found is None else found.caches
         self._appending = found and Executor(Request(found.graph, request.engine, _refuse_sizes))
-        self._ruler = np.zeros(self.capacity + 1 if found else 0, UINT8)
+        self._marker = np.zeros(self.capacity + 1 if found else 0, UINT8)
         self._length = 0  # of every cache
         self._fed_back: dict[str, Any] = {}
         self.reset()
@@ -134,18 +134,18 @@ class GrowingStep:
 
     def _append(self, executor: Executor, feeds: dict[str, Any]) -> dict[str, Any]:
         graph = executor.request.graph
-        own = {**self._fed_back, next(reversed(graph.inputs)): self._ruler[: self._length + 1]}
+        own = {**self._fed_back, next(reversed(graph.inputs)): self._marker[: self._length + 1]}
         outputs = executor.repeat(feeds | own) if feeds.keys() == self._free.keys() else None
         if outputs is None:
             given = self._converted(feeds) | own
             outputs = executor.run([given[name] for name in graph.inputs])
-        *results, ruler = outputs
+        *results, marker = outputs
         made = dict(zip(graph.outputs, results, strict=False))
         if self._fed_back:
             carried = self._pop_state(made, self._fed_back)
             self._check_growth(carried)
             self._fed_back = carried
-        self._length = len(ruler) - 1
+        self._length = len(marker) - 1
         return made
 
     def _take(self, state: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from types import EllipsisType
 from typing import NamedTuple, Self, TypeAlias, TypeVar, overload
 
 from dataflow.passes.editor import Editor
-from dataflow.passes.patterns import scalar
+from dataflow.passes.patterns import constant_number
 from nodes.node import Node
 from tensor_map.dtypes import Array
 from tensor_map.specs import TensorSpec
@@ -224,7 +224,7 @@ class Number(Constant):
         self.tolerance = tolerance
 
     def _accepts(self, editor: Editor, value: str) -> bool:
-        number = scalar(editor, value)
+        number = constant_number(editor, value)
         if number is None or self.equal_to is None:
             return number is not None
         return math.isclose(number, self.equal_to, rel_tol=self.tolerance)

@@ -31,7 +31,7 @@ def other_input(node: Node, name: str) -> str:
     return node.inputs[1] if node.inputs[0] == name else node.inputs[0]
 
 
-def scalar(editor: Editor, name: str) -> float | None:
+def constant_number(editor: Editor, name: str) -> float | None:
     value = editor.constants.get(name)
     if value is None or value.size != 1 or value.dtype.kind not in "iuf":
         return None
@@ -43,7 +43,7 @@ def scaling(editor: Editor, node: Node | None) -> tuple[str, float] | None:
     if node is None or not is_standard(node, "Mul", "Div"):
         return None
     for index in (1, 0) if node.op_type == "Mul" else (1,):
-        number, name = scalar(editor, node.inputs[index]), node.inputs[1 - index]
+        number, name = constant_number(editor, node.inputs[index]), node.inputs[1 - index]
         if number and floats(editor, name) and same_spec(editor, name, node.outputs[0]):
             return name, number if node.op_type == "Mul" else 1 / number
     return None

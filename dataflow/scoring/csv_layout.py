@@ -18,7 +18,7 @@ _MOST_TITLES = 3
 _DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # as Excel reads it
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     separator: str
     #: The lines above the header, or above the first row of a file without one.
     skipped: int
@@ -56,7 +56,7 @@ class _Reading(NamedTuple):
         return (self.known_names, names_columns, even, *lesser)
 
 
-def find_layout(lines: Sequence[str], names: Collection[str], header: bool | None) -> Layout:
+def find_layout(lines: Sequence[str], names: Collection[str], header: bool | None) -> CsvLayout:
     """`lines` are not all blank. `names` are those that the header is expected to hold.
 
     `header` is whether the file has one, where the user has said so.
@@ -80,7 +80,7 @@ def find_layout(lines: Sequence[str], names: Collection[str], header: bool | Non
     if header is None and not best.known_names:
         _require_names(first)
     padded = any(cell != cell.strip() for cell in first.cells)
-    return Layout(best.separator, first.lines_before, padded, best.top)
+    return CsvLayout(best.separator, first.lines_before, padded, best.top)
 
 
 def _read(lines: Sequence[str], separator: str, start: int, wanted: set[str]) -> _Reading | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.debug.feeds.json_values import parse_json
 from dataflow.debug.text import count_of
-from dataflow.scoring.csv_layout import Layout, find_layout
+from dataflow.scoring.csv_layout import CsvLayout, find_layout
 from dataflow.scoring.rows import Rows, batches_of_records, refuse_repeats
 from tensor_map.dtypes import STRING
 from tensor_map.errors import FeedError
@@ -26,7 +26,7 @@ class TableOptions(NamedTuple):
     is_json: bool = False  # whatever its first line is
 
 
-def read_rows(
+def read_table(
     lines: Iterable[str], size: int, names: Collection[str], options: TableOptions
 ) -> Iterator[Rows]:
     """JSON Lines if the first line is an object, or else CSV, whose header may hold `names`.
@@ -68,7 +68,7 @@ def _json_records(lines: Iterable[str]) -> Iterator[tuple[tuple[int, int], Any]]
 
 
 def _csv_batches(
-    lines: Iterable[str], layout: Layout, size: int, options: TableOptions
+    lines: Iterable[str], layout: CsvLayout, size: int, options: TableOptions
 ) -> Iterator[Rows]:
     records = _csv_records(lines, layout)
     top = next(records)
@@ -95,7 +95,7 @@ def _csv_batches(
         yield Rows(columns, places, _spell_place, options.decimal_comma)
 
 
-def _csv_records(lines: Iterable[str], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _csv_records(lines: Iterable[str], layout: CsvLayout) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row that is not empty, after the line that it starts on."""
     reader = csv.reader(
         lines, delimiter=layout.separator, skipinitialspace=layout.padded, strict=not layout.padded
@@ -111,7 +111,7 @@ def _csv_records(lines: Iterable[str], layout: Layout) -> Iterator[tuple[int, li
         raise FeedError(f"line {line} has a quote out of place, or unclosed: {error}") from None
 
 
-def _uneven(place: tuple[int, int], cells: int, columns: int, layout: Layout) -> FeedError:
+def _uneven(place: tuple[int, int], cells: int, columns: int, layout: CsvLayout) -> FeedError:
     problem = f"{_spell_place(place)} has {count_of(cells, 'cell')}, but the table has {columns}"
     if cells > columns and layout.separator == ",":
         problem += ": a decimal comma, or a comma in text, needs quotes around its cell"

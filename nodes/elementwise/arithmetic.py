@@ -156,7 +156,7 @@ class Binary(Pairwise):
 
 @implements("GreaterOrEqual", "LessOrEqual")
 @implements(*COMPARISONS, since=BROADCASTING_OPSET)
-class Comparison(Pairwise):
+class Relation(Pairwise):
     def determine_output_shape(self, a: TensorSpec, b: TensorSpec) -> TensorSpec:
         return super().determine_output_shape(a, b).with_dtype(BOOL)
 

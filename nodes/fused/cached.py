@@ -15,7 +15,7 @@ from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-def ruler_for(length: Size) -> TensorSpec:
+def length_marker(length: Size) -> TensorSpec:
     """What stands in a graph for a cache's first `length` positions. Only its size has a meaning.
 
     It has one element more, so that it is never empty.
@@ -23,14 +23,14 @@ def ruler_for(length: Size) -> TensorSpec:
     return TensorSpec(UINT8, (length + 1,))
 
 
-def measured(cache: Array, ruler: TensorSpec) -> TensorSpec:
-    """The spec of the part of a cache that a ruler stands for."""
+def measured(cache: Array, marker: TensorSpec) -> TensorSpec:
+    """The spec of the part of a cache that a length marker stands for."""
     batch, heads, _, features = cache.shape
-    return TensorSpec(cache.dtype, (batch, heads, ruler.shape[0] - 1, features))
+    return TensorSpec(cache.dtype, (batch, heads, marker.shape[0] - 1, features))
 
 
 class OnCaches(Node):
-    """Runs `inner` with some inputs and outputs in caches, and has rulers in their places.
+    """Runs `inner` with some inputs and outputs in caches, and has length markers there.
 
     A cache is [item, head, capacity, feature]; `reads` and `writes` hold them by position. Unlike
     any other node it has state, so its graph must belong to one growing step.
@@ -58,7 +58,7 @@ class OnCaches(Node):
             length, capacity = specs[position].shape[2], cache.shape[2]
             if is_number(length) and length > capacity:
                 raise ShapeError(f"the state would grow to {length}, past a capacity of {capacity}")
-            specs[position] = ruler_for(length)
+            specs[position] = length_marker(length)
         return tuple(specs)
 
     def bind(self, *inputs: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:

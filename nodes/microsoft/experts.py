@@ -35,7 +35,7 @@ class Layer(NamedTuple):
     zero_points: Any = None
 
 
-class Inputs(NamedTuple):
+class ExpertInputs(NamedTuple):
     x: Any
     router: Any  # logits, [token, expert]
     first: Layer
@@ -89,13 +89,13 @@ class MixtureOfExperts(Node):
     def is_gated(self) -> bool:
         return self.activation_type in ("swiglu", "geglu")
 
-    def normalizes(self, given: Inputs) -> bool:
+    def normalizes(self, given: ExpertInputs) -> bool:
         """Whether the shares of a token's chosen experts are scaled to a sum of one."""
         return self.normalize_routing_weights
 
-    def sorted_inputs(self, *inputs: Any) -> Inputs:
+    def sorted_inputs(self, *inputs: Any) -> ExpertInputs:
         x, router, first, first_bias, second, second_bias = (*inputs, *[None] * 6)[:6]
-        return Inputs(x, router, Layer(first, first_bias), Layer(second, second_bias))
+        return ExpertInputs(x, router, Layer(first, first_bias), Layer(second, second_bias))
 
     def determine_output_shape(self, *specs: TensorSpec | None) -> TensorSpec:
         x, router, first, second, shares = self.sorted_inputs(*specs)
@@ -142,7 +142,7 @@ class MixtureOfExperts(Node):
         weights: Array = layer.weights[expert]
         return weights
 
-    def _route(self, given: Inputs) -> tuple[Array, Array]:
+    def _route(self, given: ExpertInputs) -> tuple[Array, Array]:
         """Each token's experts, and their shares."""
         chosen = np.argsort(given.router, 1, kind="stable")[:, -self.k :]
         shares = given.shares
@@ -210,11 +210,11 @@ class QuantizedExperts(MixtureOfExperts):
         if self.block_size:
             check_block_size(self.block_size)
 
-    def normalizes(self, given: Inputs) -> bool:
+    def normalizes(self, given: ExpertInputs) -> bool:
         """As in onnxruntime, shares that come from the logits always are."""
         return self.normalize_routing_weights or given.shares is None
 
-    def sorted_inputs(self, *inputs: Any) -> Inputs:
+    def sorted_inputs(self, *inputs: Any) -> ExpertInputs:
         given = (*inputs, *[None] * 15)
 
         def layer(start: int, zero_points: int, bits: int | None) -> Layer:
@@ -222,7 +222,7 @@ class QuantizedExperts(MixtureOfExperts):
             return Layer(weights, bias, bits or self.expert_weight_bits, scales, given[zero_points])
 
         first = layer(2, 11, self.fc1_expert_weight_bits)
-        return Inputs(
+        return ExpertInputs(
             given[0], given[1], first, layer(5, 12, self.fc2_expert_weight_bits), given[14]
         )
 

@@ -63,7 +63,7 @@ def quantized(
 
 
 @implements("QuantizeLinear", domain=MICROSOFT_DOMAIN)
-class QuantizeLinear(Composite):
+class VendorQuantizeLinear(Composite):
     """The standard operator, from before that had codes of 16 and 4 bits."""
 
     axis: int = 1
@@ -77,7 +77,7 @@ class QuantizeLinear(Composite):
 
 
 @implements("DequantizeLinear", domain=MICROSOFT_DOMAIN)
-class DequantizeLinear(QuantizeLinear):
+class VendorDequantizeLinear(VendorQuantizeLinear):
     input_rules = taking(x=(*_CODES, INT32), x_scale=FLOATS, x_zero_point="x")
 
 
@@ -165,7 +165,7 @@ class QLinearSoftmax(QLinearUnary):
         return graph.add("Reshape", rows, graph.add("Shape", x), allowzero=1)
 
 
-class Windows(Composite):
+class WindowAttributes(Composite):
     """The attributes of an operator that slides a window."""
 
     auto_pad: Literal["", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"] = "NOTSET"
@@ -192,7 +192,7 @@ def _on_planes(
 
 
 @implements("QLinearAveragePool", domain=MICROSOFT_DOMAIN)
-class QLinearAveragePool(Windows, QLinearUnary):
+class QLinearAveragePool(WindowAttributes, QLinearUnary):
     ceil_mode: bool = False
     channels_last: bool = False
     count_include_pad: bool = False
@@ -229,7 +229,7 @@ class QLinearGlobalAveragePool(Composite):
 
 
 @implements("NhwcMaxPool", domain=MICROSOFT_DOMAIN)
-class NhwcMaxPool(Windows):
+class NhwcMaxPool(WindowAttributes):
     ceil_mode: bool = False
 
     input_rules = taking(x=BYTES)
@@ -242,7 +242,7 @@ class NhwcMaxPool(Windows):
 
 
 @implements("QLinearConv", domain=MICROSOFT_DOMAIN)
-class QLinearConv(Windows):
+class VendorQLinearConv(WindowAttributes):
     channels_last: bool = False
     group: int = 1
 

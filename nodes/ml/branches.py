@@ -43,7 +43,7 @@ class Branches(NamedTuple):
         return Branches(*map(np.concatenate, zip(self, *others, strict=True)))
 
 
-def simplified(branches: Branches, members: Array) -> Branches:
+def with_fewer_modes(branches: Branches, members: Array) -> Branches:
     """Branches that choose alike with LEQ, LT and EQ alone, and whose EQ is false for NaN.
 
     `members` has the set of each MEMBER branch in turn, with a NaN after each. Every branch keeps

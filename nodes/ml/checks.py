@@ -18,7 +18,7 @@ def kind_of(dtype: DType) -> str:
     return "floats" if is_float(dtype) else "integers" if is_integer(dtype) else dtype.name
 
 
-def listed(node: Node, name: str, dtype: DType = FLOAT32) -> Array:
+def attribute_vector(node: Node, name: str, dtype: DType = FLOAT32) -> Array:
     """An attribute as a vector, which is empty if the attribute is not given."""
     given = getattr(node, name)
     if given is None or not given.size:
@@ -37,8 +37,8 @@ def one_of(node: Node, *names: str) -> tuple[str, Array]:
         raise ModelError(f"it needs exactly one of the attributes {', '.join(names)}")
     name = filled[0]
     if name.endswith("tensor"):
-        return name, listed(node, name, getattr(node, name).dtype)
-    return name, listed(
+        return name, attribute_vector(node, name, getattr(node, name).dtype)
+    return name, attribute_vector(
         node, name, STRING if "string" in name else INT64 if "int" in name else FLOAT32
     )
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.ml.checks import kind_of, listed, one_of, require_numbers, rows_and_features
+from nodes.ml.checks import attribute_vector, kind_of, one_of, require_numbers, rows_and_features
 from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, implements
 from nodes.support.axes import require_integers, require_rank
@@ -43,7 +43,7 @@ class Scaler(Node):
     scale: Array | None = None
 
     def prepare(self) -> None:
-        offsets, scales = listed(self, "offset"), listed(self, "scale")
+        offsets, scales = attribute_vector(self, "offset"), attribute_vector(self, "scale")
         self.offsets = _per_feature(offsets if offsets.size else freeze(np.zeros(1, FLOAT32)))
         self.scales = _per_feature(scales if scales.size else freeze(np.ones(1, FLOAT32)))
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nodes.ml.branches import Branches, heights, key_ranges, simplified
+from nodes.ml.branches import Branches, heights, key_ranges, with_fewer_modes
 from nodes.ml.order_keys import order_keys
 from nodes.node import Step
 from tensor_map.dimensions import Size, is_number
@@ -53,7 +53,7 @@ class Forest:
         aggregate: Aggregate,
         base_values: Array,
     ) -> None:
-        self.branches = simplified(branches, members)
+        self.branches = with_fewer_modes(branches, members)
         self.columns = freeze(np.unique(branches.features))  # the features that it reads
         self.aggregate = aggregate
         self.no_vote = 0.0 if aggregate in ("SUM", "AVERAGE") else np.nan

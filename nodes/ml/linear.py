@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nodes.ml.checks import as_matrix, listed
+from nodes.ml.checks import as_matrix, attribute_vector
 from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.predictor import Predictor
 from nodes.node import Step
@@ -47,7 +47,11 @@ class LinearRegressor(Predictor):
     post_transform: PostTransform = "NONE"
 
     def prepare(self) -> None:
-        planes = Hyperplanes(listed(self, "coefficients"), self.targets, listed(self, "intercepts"))
+        planes = Hyperplanes(
+            attribute_vector(self, "coefficients"),
+            self.targets,
+            attribute_vector(self, "intercepts"),
+        )
         self.predict_with(planes, Decision(self.targets, self.post_transform))
 
 
@@ -62,10 +66,10 @@ class LinearClassifier(Predictor):
 
     def prepare(self) -> None:
         labels = self.read_labels("classlabels_ints", "classlabels_strings")
-        intercepts = listed(self, "intercepts")
+        intercepts = attribute_vector(self, "intercepts")
         decision = Decision(len(labels), self.post_transform)
         if (len(labels), len(intercepts)) == (2, 1):
             total = int(self.post_transform in ("NONE", "PROBIT"))
             decision = Decision(1, self.post_transform, total)
-        planes = Hyperplanes(listed(self, "coefficients"), decision.scores, intercepts)
+        planes = Hyperplanes(attribute_vector(self, "coefficients"), decision.scores, intercepts)
         self.predict_with(planes, decision, labels)

@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nodes.ml.checks import kind_of, listed, one_of, require_equal_lengths, require_numbers
+from nodes.ml.checks import (
+    attribute_vector,
+    kind_of,
+    one_of,
+    require_equal_lengths,
+    require_numbers,
+)
 from nodes.ml.order_keys import missing_key, order_keys
 from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, implements
@@ -98,7 +104,10 @@ class CategoryMapper(Lookup):
     cats_int64s: Array
 
     def prepare(self) -> None:
-        texts, integers = listed(self, "cats_strings", STRING), listed(self, "cats_int64s", INT64)
+        texts, integers = (
+            attribute_vector(self, "cats_strings", STRING),
+            attribute_vector(self, "cats_int64s", INT64),
+        )
         require_equal_lengths(cats_strings=texts, cats_int64s=integers)
         self.map_both_ways(texts, integers)
 
@@ -108,7 +117,7 @@ class ClassEncoder(Lookup):
     classes_strings: Array
 
     def prepare(self) -> None:
-        texts = listed(self, "classes_strings", STRING)
+        texts = attribute_vector(self, "classes_strings", STRING)
         self.map_both_ways(texts, np.arange(len(texts), dtype=INT64))
 
 
@@ -140,7 +149,7 @@ class LabelEncoder(Lookup):
             return defaults.get(kind_of(values.dtype), self.default_int64)
         if self.default_tensor.size != 1:
             raise ModelError("default_tensor must have exactly one element")
-        return listed(self, "default_tensor", values.dtype)[0]
+        return attribute_vector(self, "default_tensor", values.dtype)[0]
 
 
 @implements("OneHotEncoder", domain=ML_DOMAIN)

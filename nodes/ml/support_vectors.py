@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from nodes.ml.checks import as_matrix, listed, require_within
+from nodes.ml.checks import as_matrix, attribute_vector, require_within
 from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.linear import Hyperplanes
 from nodes.ml.predictor import Predictor
@@ -32,7 +32,7 @@ class SupportVectors:
     """Weighted sums of a row's kernel values: for each group of vectors and each row of weights."""
 
     def __init__(self, node: SupportVectorMachine, counts: Array, offsets: Array) -> None:
-        vectors = listed(node, "support_vectors")
+        vectors = attribute_vector(node, "support_vectors")
         require_within(counts, vectors.size + 1, "the count of support vectors")
         self.bounds = freeze(np.concatenate([[0], np.cumsum(counts)]))
         total = int(self.bounds[-1])
@@ -41,7 +41,7 @@ class SupportVectors:
         weights = _sized(node, "coefficients", offsets.shape[1] * total)
         self.weights = freeze(weights.reshape(-1, total).astype(FLOAT64))
         self.kernel = node.kernel_type
-        given = listed(node, "kernel_params").size
+        given = attribute_vector(node, "kernel_params").size
         settings = _sized(node, "kernel_params", 3).tolist() if given else [0.0] * 3
         self.gamma, self.coef0, self.degree = map(float, settings)
 
@@ -96,7 +96,7 @@ class OneAgainstOne(SupportVectors):
         offsets[self.first, self.second - 1] = rho
         super().__init__(node, counts, offsets)
         self.platt: Array | None = None  # each contest's slope and intercept
-        if listed(node, "prob_a").size or listed(node, "prob_b").size:
+        if attribute_vector(node, "prob_a").size or attribute_vector(node, "prob_b").size:
             lines = [_sized(node, name, self.contests) for name in ("prob_a", "prob_b")]
             self.platt = freeze(np.stack(lines, 1).astype(FLOAT64))
 
@@ -144,7 +144,7 @@ def _couple(chances: Array) -> Array:
 
 
 def _sized(node: SupportVectorMachine, name: str, count: int) -> Array:
-    values = listed(node, name)
+    values = attribute_vector(node, name)
     if len(values) != count:
         raise ModelError(f"attribute {name!r} has {len(values)} entries; expected {count}")
     return values
@@ -162,7 +162,9 @@ class SupportVectorMachine(Predictor):
 
     def hyperplanes(self, count: int) -> Hyperplanes:
         return Hyperplanes(
-            listed(self, "coefficients"), count, listed(self, "rho")[:1].repeat(count)
+            attribute_vector(self, "coefficients"),
+            count,
+            attribute_vector(self, "rho")[:1].repeat(count),
         )
 
 
@@ -192,7 +194,7 @@ class SVMClassifier(SupportVectorMachine):
 
     def prepare(self) -> None:
         labels = self.read_labels("classlabels_ints", "classlabels_strings")
-        counts, classes = listed(self, "vectors_per_class", INT64), len(labels)
+        counts, classes = attribute_vector(self, "vectors_per_class", INT64), len(labels)
         if not counts.any():
             decision = Decision(classes, self.post_transform)
             self.predict_with(self.hyperplanes(classes), decision, labels)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from nodes.ml.branches import Branches, Mode
-from nodes.ml.checks import listed, require_equal_lengths, require_within
+from nodes.ml.checks import attribute_vector, require_equal_lengths, require_within
 from nodes.ml.decision import Decision, PostTransform
 from nodes.ml.forest import Aggregate, Forest, Votes
 from nodes.ml.predictor import Predictor
@@ -34,12 +34,12 @@ class Trees(Predictor):
 
     def integer_lists(self, *names: str, **others: Array) -> list[Array]:
         """The named attributes, which must be as long as each other and as `others`."""
-        lists = {name: listed(self, name, INT64) for name in names}
+        lists = {name: attribute_vector(self, name, INT64) for name in names}
         require_equal_lengths(**lists, **others)
         return list(lists.values())
 
     def missing_is_true(self, modes: Array) -> Array:
-        flags = listed(self, "nodes_missing_value_tracks_true", INT64)
+        flags = attribute_vector(self, "nodes_missing_value_tracks_true", INT64)
         if not flags.size:
             return np.zeros(len(modes), BOOL)
         require_equal_lengths(nodes_modes=modes, nodes_missing_value_tracks_true=flags)
@@ -68,10 +68,12 @@ class TreeEnsemble(Trees):
     post_transform: Literal[0, 1, 2, 3, 4] = 0
 
     def prepare(self) -> None:
-        splits, weights = (listed(self, name, FLOAT64) for name in ("nodes_splits", "leaf_weights"))
+        splits, weights = (
+            attribute_vector(self, name, FLOAT64) for name in ("nodes_splits", "leaf_weights")
+        )
         features, modes = self.integer_lists("nodes_featureids", "nodes_modes", nodes_splits=splits)
         (targets,) = self.integer_lists("leaf_targetids", leaf_weights=weights)
-        roots = listed(self, "tree_roots", INT64)
+        roots = attribute_vector(self, "tree_roots", INT64)
         require_within(roots, len(modes), "tree_roots")
         require_within(modes, len(Mode), "nodes_modes")
         require_within(features, _MOST_IDS, "nodes_featureids")
@@ -79,7 +81,7 @@ class TreeEnsemble(Trees):
         children = [self._children(side, modes, len(weights)) for side in ("true", "false")]
         forest = Forest(
             Branches(features, modes, splits, self.missing_is_true(modes), np.stack(children, 1)),
-            listed(self, "membership_values", FLOAT64),
+            attribute_vector(self, "membership_values", FLOAT64),
             roots,
             len(weights),
             Votes(np.arange(len(weights)), targets, weights),
@@ -138,7 +140,10 @@ class NumberedTrees(Trees):
     post_transform: PostTransform = "NONE"
 
     def floats(self, name: str) -> Array:
-        plain, precise = listed(self, name, FLOAT64), listed(self, f"{name}_as_tensor", FLOAT64)
+        plain, precise = (
+            attribute_vector(self, name, FLOAT64),
+            attribute_vector(self, f"{name}_as_tensor", FLOAT64),
+        )
         if plain.size and precise.size:
             raise ModelError(f"it has both {name} and {name}_as_tensor")
         return precise if precise.size else plain
@@ -179,7 +184,7 @@ class NumberedTrees(Trees):
         return Forest(branches, np.empty(0), roots, count, votes, aggregate, base_values)
 
     def _modes(self) -> Array:
-        names = listed(self, "nodes_modes", STRING)
+        names = attribute_vector(self, "nodes_modes", STRING)
         modes = np.fromiter(map(_MODES.get, names.tolist(), itertools.repeat(_UNKNOWN)), INT8)
         for name in names[modes == _UNKNOWN][:1]:
             raise ModelError(f"nodes_modes holds {name!r}; expected one of {', '.join(_MODES)}")
@@ -205,7 +210,9 @@ class TreeEnsembleRegressor(NumberedTrees):
     aggregate_function: Aggregate = "SUM"
 
     def prepare(self) -> None:
-        count = _count_targets(self.n_targets, listed(self, "target_ids", INT64), "target_ids")
+        count = _count_targets(
+            self.n_targets, attribute_vector(self, "target_ids", INT64), "target_ids"
+        )
         weights, base_values = self.floats("target_weights"), self.read_base_values(count)
         forest = self.read_forest("target", weights, self.aggregate_function, base_values)
         self.predict_with(forest, Decision(count, self.post_transform))
@@ -223,7 +230,7 @@ class TreeEnsembleClassifier(NumberedTrees):
 
     def prepare(self) -> None:
         labels = self.read_labels("classlabels_int64s", "classlabels_strings")
-        classes, weights = listed(self, "class_ids", INT64), self.floats("class_weights")
+        classes, weights = attribute_vector(self, "class_ids", INT64), self.floats("class_weights")
         require_within(classes, len(labels), "class_ids")
         decision, given = Decision(len(labels), self.post_transform), self.floats("base_values")
         if len(labels) == 2 and not classes.any():

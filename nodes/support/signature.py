@@ -17,19 +17,19 @@ from tensor_map.errors import ModelError
 
 
 @dataclass(frozen=True)
-class Signature:
+class NodeSignature:
     attributes: dict[str, Any]  # each one's annotation
     required_inputs: tuple[str, ...]
     most_inputs: int
     bind_keywords: frozenset[str]
 
 
-def signature_of(node_class: Any) -> Signature:
+def signature_of(node_class: Any) -> NodeSignature:
     return _read_signature(node_class)
 
 
 @cache
-def _read_signature(node_class: Any) -> Signature:
+def _read_signature(node_class: Any) -> NodeSignature:
     attributes = {
         name: annotation
         for name, annotation in typing.get_type_hints(node_class).items()
@@ -38,7 +38,7 @@ def _read_signature(node_class: Any) -> Signature:
     parameters = _input_parameters(node_class)
     named = [one for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD]
     variadic = any(one.kind is one.VAR_POSITIONAL for one in parameters)
-    return Signature(
+    return NodeSignature(
         attributes,
         tuple(one.name for one in named if one.default is one.empty),
         sys.maxsize if variadic else len(named),

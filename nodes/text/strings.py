@@ -27,7 +27,7 @@ def require_strings(*specs: TensorSpec) -> None:
         raise ShapeError("it needs strings")
 
 
-def padded(rows: Sequence[list[str]], shape: tuple[int, ...], padding: str) -> Array:
+def padded_rows(rows: Sequence[list[str]], shape: tuple[int, ...], padding: str) -> Array:
     """A tensor of `shape` and one more axis, along which lie the rows."""
     width = max(map(len, rows), default=0)
     full = [row + [padding] * (width - len(row)) for row in rows]
@@ -59,7 +59,9 @@ class StringSplit(Node):
             rows = [text.split(self.delimiter, self.maxsplit) if text else [] for text in x.flat]
         else:
             rows = [text.strip().split(None, self.maxsplit) for text in x.flat]
-        return padded(rows, x.shape, ""), np.array(list(map(len, rows)), INT64).reshape(x.shape)
+        return padded_rows(rows, x.shape, ""), np.array(list(map(len, rows)), INT64).reshape(
+            x.shape
+        )
 
 
 @implements("RegexFullMatch", since=20)

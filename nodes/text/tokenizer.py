@@ -10,7 +10,7 @@ from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.text.patterns import CharacterRuns, Matches, Pieces
-from nodes.text.strings import MICROSOFT_DOMAIN, padded, require_strings
+from nodes.text.strings import MICROSOFT_DOMAIN, padded_rows, require_strings
 from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
@@ -57,4 +57,4 @@ class Tokenizer(Node):
         rows = list(map(self.tokens, x.flat))
         if self.mark and any(rows):
             rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
-        return padded(rows, x.shape, self.pad_value)
+        return padded_rows(rows, x.shape, self.pad_value)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dataflow.debug.bench.turns import Call, Feeds
 from dataflow.debug.compare.references import import_onnxruntime, open_onnxruntime
-from dataflow.debug.compare.rounding import Rounding
+from dataflow.debug.compare.rounding import RoundingNodes
 from dataflow.debug.compare.two_models import feeds_for, label_of, path_of_rival
 from dataflow.feeds import convert_feeds
 from dataflow.graph.graph import Graph
@@ -30,7 +30,7 @@ class Contestant(NamedTuple):
     @property
     def rounds(self) -> bool:
         """Whether it is known to round to 8 or 16 bits."""
-        return self.graph is not None and bool(Rounding(self.graph))
+        return self.graph is not None and bool(RoundingNodes(self.graph))
 
 
 def choose_rival(

@@ -19,7 +19,7 @@ from dataflow.debug.compare.differences import (
 )
 from dataflow.debug.compare.references import numpy_values, onnxruntime_values
 from dataflow.debug.compare.report import Check, Comparison
-from dataflow.debug.compare.rounding import Rounding, dtypes_in, is_within_rounding
+from dataflow.debug.compare.rounding import RoundingNodes, dtypes_in, is_within_rounding
 from dataflow.debug.text import name_of
 from dataflow.debug.watching import Collector
 from dataflow.execution.executor import Executor
@@ -93,7 +93,7 @@ def _apart_from_rounding(
     A last bit can become a whole step there, and steps add up from layer to layer. So the reference
     runs once more with each node reading our values, which leaves only that node's own error.
     """
-    rounding = Rounding(raw)
+    rounding = RoundingNodes(raw)
     reached = rounding.reaches()
     if not any(check.difference and check.value in reached for check in checks):
         return checks

@@ -25,7 +25,7 @@ _QUANTIZES = re.compile(r"Quantize|DynamicQuantize|QLinear|QGemm|QAttention")
 _BYTE_ACTIVATIONS = 4  # MatMulNBits' `accuracy_level`
 
 
-class Rounding:
+class RoundingNodes:
     """The nodes of a graph that quantise, or compute in 16 bits or fewer."""
 
     def __init__(self, graph: Graph) -> None:
@@ -69,6 +69,6 @@ def is_within_rounding(got: Any, wanted: Any) -> bool:
 
 def _quantizes(node: Node) -> bool:
     if isinstance(node, SubgraphNode):
-        return any(isinstance(one, Graph) and Rounding(one) for one in node.subgraphs.values())
+        return any(isinstance(one, Graph) and RoundingNodes(one) for one in node.subgraphs.values())
     rounds_activations = getattr(node, "accuracy_level", 0) == _BYTE_ACTIVATIONS
     return rounds_activations or bool(_QUANTIZES.match(node.op_type))

@@ -24,7 +24,7 @@ from dataflow.debug.compare.differences import (
     signal_to_noise,
 )
 from dataflow.debug.compare.report import Check, Comparison
-from dataflow.debug.compare.rounding import LEAST_SNR_OF_A_MODEL, Rounding
+from dataflow.debug.compare.rounding import LEAST_SNR_OF_A_MODEL, RoundingNodes
 from dataflow.debug.text import some_of
 from dataflow.graph.graph import Graph
 from tensor_map.dtypes import STRING, is_float
@@ -37,7 +37,7 @@ _LEAST_DROP, _HOPELESS = 1.0, -20.0
 _LONGEST_LABEL = 40
 
 
-class Values(NamedTuple):
+class ComparedSide(NamedTuple):
     """One side of a comparison. `fetch` gives the values of any of its `names`."""
 
     label: str
@@ -46,7 +46,9 @@ class Values(NamedTuple):
     rounds: bool = False
 
 
-def values_of(other: Any, feeds: Mapping[str, Any], open_model: Callable[[str], Any]) -> Values:
+def values_of(
+    other: Any, feeds: Mapping[str, Any], open_model: Callable[[str], Any]
+) -> ComparedSide:
     """`other` is a session, a dict of values, or the path of a model or of an .npz file."""
     if isinstance(other, Mapping):
         return _saved_values("the reference", other, feeds)
@@ -70,7 +72,7 @@ def path_of_rival(other: Any, expected: str) -> str:
     return path
 
 
-def values_of_session(label: str, session: Any, feeds: Mapping[str, Any]) -> Values:
+def values_of_session(label: str, session: Any, feeds: Mapping[str, Any]) -> ComparedSide:
     graph: Graph = session.raw_graph
 
     def fetch(names: Sequence[str]) -> list[Any]:
@@ -80,7 +82,9 @@ def values_of_session(label: str, session: Any, feeds: Mapping[str, Any]) -> Val
             raise type(error)(f"{label}: {error}") from None
         return results
 
-    return Values(label, {*computed_values(graph), *graph.outputs}, fetch, bool(Rounding(graph)))
+    return ComparedSide(
+        label, {*computed_values(graph), *graph.outputs}, fetch, bool(RoundingNodes(graph))
+    )
 
 
 def feeds_for(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,11 +94,11 @@ def feeds_for(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in feeds.items() if name in graph.inputs}
 
 
-def _saved_values(label: str, saved: Mapping[str, Any], feeds: Mapping[str, Any]) -> Values:
+def _saved_values(label: str, saved: Mapping[str, Any], feeds: Mapping[str, Any]) -> ComparedSide:
     for name in feeds.keys() & saved.keys():
         if difference(*in_one_type(feeds[name], _as_value(saved[name])), Tolerance())[1]:
             raise FeedError(f"{label} was made from another value of the input {name!r}")
-    return Values(
+    return ComparedSide(
         label, saved.keys() - feeds.keys(), lambda names: [_as_value(saved[n]) for n in names]
     )
 
@@ -115,7 +119,11 @@ def read_saved(path: str) -> dict[str, Any]:
 
 
 def compare_by_name(
-    graph: Graph, ours: Values, theirs: Values, tolerance: Tolerance, min_snr: float | None
+    graph: Graph,
+    ours: ComparedSide,
+    theirs: ComparedSide,
+    tolerance: Tolerance,
+    min_snr: float | None,
 ) -> Comparison:
     """Positions are those of the model's own nodes. With `min_snr`, floats are judged by that."""
     own = list(dict.fromkeys([*computed_values(graph), *graph.outputs]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.debug.page.markup import Markup, tag
-from dataflow.debug.plan_facts import Arena, Block
+from dataflow.debug.plan_facts import ArenaMap, ArenaRange
 from dataflow.debug.show.rows import Section
 from dataflow.debug.text import count_of, some_of
 from tensor_map.memory import format_bytes
@@ -13,11 +13,11 @@ _SHADES = 5
 _THINNEST = 0.8
 
 
-def arena_picture(arena: Arena, top: Section) -> Markup:
+def arena_picture(arena: ArenaMap, top: Section) -> Markup:
     start = min(block.first for block in arena.blocks)
     steps = max(block.last for block in arena.blocks) + 1 - start
 
-    def rectangle(index: int, block: Block) -> Markup:
+    def rectangle(index: int, block: ArenaRange) -> Markup:
         height = max(block.nbytes / arena.nbytes * _HEIGHT, _THINNEST)
         makers = [top.graph.producers.get(name) for name in block.values]
         position = min((top.graph.positions[node] for node in makers if node), default=None)

@@ -14,37 +14,37 @@ _FEWEST_MERGED = 4
 
 
 @dataclass
-class Module:
+class ModuleTotals:
     """Its figures include its children's."""
 
     name: str
     seconds: float = 0.0
     flops: int = 0
     steps: int = 0
-    children: dict[str, Module] = field(default_factory=dict)
+    children: dict[str, ModuleTotals] = field(default_factory=dict)
 
-    def child(self, name: str) -> Module:
-        return self.children.setdefault(name, Module(name))
+    def child(self, name: str) -> ModuleTotals:
+        return self.children.setdefault(name, ModuleTotals(name))
 
-    def add(self, other: Module) -> None:
+    def add(self, other: ModuleTotals) -> None:
         self.seconds += other.seconds
         self.flops += other.flops
         self.steps += other.steps
         for name, child in other.children.items():
             self.child(name).add(child)
 
-    def walk(self, around: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Module]]:
+    def walk(self, around: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], ModuleTotals]]:
         """Each module inside it with its path, the slowest first, and before its own children."""
         for child in sorted(self.children.values(), key=lambda one: -one.seconds):
             path = (*around, child.name)
             yield path, child
             yield from child.walk(path)
 
-    def with_layers_merged(self) -> Module:
+    def with_layers_merged(self) -> ModuleTotals:
         """Many children that differ only in a number become one, such as `layers.{0..29}`."""
-        merged = Module(self.name, self.seconds, self.flops, self.steps)
+        merged = ModuleTotals(self.name, self.seconds, self.flops, self.steps)
         for name, members in _series(self.children.values()):
-            total = Module(name)
+            total = ModuleTotals(name)
             for member in members:
                 total.add(member)
             merged.children[name] = total.with_layers_merged()
@@ -57,18 +57,18 @@ class Step(NamedTuple):
     flops: int
 
 
-def module_tree(steps: Iterable[Step], deepest: int = 32) -> Module:
-    root = Module("")
+def module_tree(steps: Iterable[Step], deepest: int = 32) -> ModuleTotals:
+    root = ModuleTotals("")
     for step in steps:
         module = root
         for name in step.scope[:deepest] or [OUTSIDE]:
             module = module.child(name)
-            module.add(Module(name, step.seconds, step.flops, 1))
+            module.add(ModuleTotals(name, step.seconds, step.flops, 1))
     return root
 
 
-def _series(modules: Iterable[Module]) -> Iterator[tuple[str, list[Module]]]:
-    numbered: dict[str, dict[int, Module]] = defaultdict(dict)
+def _series(modules: Iterable[ModuleTotals]) -> Iterator[tuple[str, list[ModuleTotals]]]:
+    numbered: dict[str, dict[int, ModuleTotals]] = defaultdict(dict)
     for module in modules:
         if found := re.fullmatch(r"(.*\D|)(0|[1-9][0-9]{0,8})", module.name):
             numbered[found[1]][int(found[2])] = module

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dataflow.debug.profile.flops import count_flops
-from dataflow.debug.profile.modules import Module, Step, module_tree
+from dataflow.debug.profile.modules import ModuleTotals, Step, module_tree
 from dataflow.debug.profile.stopwatch import Stopwatch, Timing
 from dataflow.debug.scopes import Scopes
 from dataflow.debug.show.notation import brief, brief_operator
@@ -228,7 +228,7 @@ class Profile(Report):
         seconds, flops = sum(one.seconds for one in nodes), sum(one.flops for one in nodes)
         return OperatorCost(nodes[0].op_type, *self._figures(seconds, flops), len(nodes))
 
-    def _module_cost(self, path: Sequence[str], module: Module) -> ModuleCost:
+    def _module_cost(self, path: Sequence[str], module: ModuleTotals) -> ModuleCost:
         return ModuleCost(
             "/".join(path), *self._figures(module.seconds, module.flops), module.steps
         )

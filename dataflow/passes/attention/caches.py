@@ -1,6 +1,6 @@
 """Rewrites a simplified graph for one growing step, so that attention appends to caches in place.
 
-The past inputs give way to one ruler (see nodes/fused/cached.py), and the present outputs to
+The past inputs give way to one length marker (see nodes/fused/cached.py), and the present outputs to
 another. Sizes still follow the length, so masks and positions are computed as the model has them.
 """
 
@@ -15,7 +15,7 @@ from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import floats, is_standard
 from nodes.fused.attention import FusedAttention
-from nodes.fused.cached import OnCaches, ruler_for
+from nodes.fused.cached import OnCaches, length_marker
 from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
 from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention
@@ -39,7 +39,7 @@ _LENGTH_AXIS = 2
 
 
 class InPlace(NamedTuple):
-    """`graph`'s last input and last output are the rulers. `caches` are by the inputs replaced."""
+    """`graph`'s last input and last output are length markers. `caches` are by the inputs replaced."""
 
     graph: Graph
     caches: dict[str, Array]
@@ -66,7 +66,7 @@ def with_caches_in_place(
     editor.specs = graph.specs
     found = {name: _cache_between(editor, name, output) for output, name in carry.items()}
     uses = {name: use for name, use in found.items() if use is not None}
-    ruler, length = editor.new_name("length"), symbol("length") - 1
+    marker, length = editor.new_name("length"), symbol("length") - 1
     sizes = _sizes_of_caches(graph, {name: states[name] for name in uses}, length)
     if not uses or sizes is None or graph.arms:  # an arm's assumptions are not translated
         return None
@@ -74,17 +74,17 @@ def with_caches_in_place(
     if any(_lengths_in(spec, sizes) for spec in kept.values()):
         return None
     inputs = {name: _substituted(spec, sizes) for name, spec in kept.items()}
-    inputs[ruler] = ruler_for(length)
+    inputs[marker] = length_marker(length)
     presents = [use.present for use in uses.values()]
     outputs = [*(name for name in graph.outputs if carry.get(name) not in uses), presents[0]]
     editor = Editor(graph, inputs, outputs, memory_limit)
     caches = {name: make_cache(states[name].shape, use.dtype) for name, use in uses.items()}
     _resolve_sizes_anew(editor, sizes)
-    _use_caches(editor, [(use, caches[name]) for name, use in uses.items()], ruler)
+    _use_caches(editor, [(use, caches[name]) for name, use in uses.items()], marker)
     with _translated(graph.assumptions, sizes).recording() as assumptions:
         editor.determine_specs()
-    rulers = {editor.tensor(name) for name in presents}
-    if None in rulers or len(rulers) > 1:
+    markers = {editor.tensor(name) for name in presents}
+    if None in markers or len(markers) > 1:
         return None
     return InPlace(editor.graph(assumptions), caches)
 
@@ -177,7 +177,7 @@ def _resolve_sizes_anew(editor: Editor, sizes: Mapping[Symbol, Size]) -> None:
         editor.replace([node], Sizes(node.outputs[0], spec, needed))
 
 
-def _use_caches(editor: Editor, uses: Sequence[tuple[_Use, Array]], ruler: str) -> None:
+def _use_caches(editor: Editor, uses: Sequence[tuple[_Use, Array]], marker: str) -> None:
     pasts = {use.past: cache for use, cache in uses}
     caches = pasts | {use.present: cache for use, cache in uses}
     for use, _ in uses:
@@ -189,7 +189,7 @@ def _use_caches(editor: Editor, uses: Sequence[tuple[_Use, Array]], ruler: str) 
             for names in (node.inputs, node.outputs)
         )
         if reads:
-            inputs = [ruler if name in pasts else name for name in node.inputs]
+            inputs = [marker if name in pasts else name for name in node.inputs]
             inner = node
             if isinstance(node, GroupQueryAttention) and not writes:  # spare it unread copies
                 inner = node.copy(outputs=node.outputs[:1])

@@ -14,13 +14,13 @@ from dataflow.passes.fusions.elementwise import is_fusable
 from dataflow.passes.layout.transposes import order_of
 from dataflow.passes.near_misses import note_near_miss
 from dataflow.passes.patterns import (
+    constant_number,
     floats,
     is_closed,
     is_private,
     is_standard,
     read_by,
     same_spec,
-    scalar,
     scaling,
 )
 from nodes.fused.attention import AttentionParts, FusedAttention, RepeatHeads
@@ -100,7 +100,7 @@ def _nan_guard(editor: Editor, softmax: Node) -> list[Node]:
     for test in editor.readers(weights):
         choice = read_by(editor, test, "Where") if is_standard(test, "IsNaN") else None
         if choice is not None and choice.inputs[::2] == (test.outputs[0], weights):
-            is_zero = scalar(editor, choice.inputs[1]) == 0
+            is_zero = constant_number(editor, choice.inputs[1]) == 0
             return [test, choice] if is_zero and same_spec(editor, weights, *choice.outputs) else []
     return []
 

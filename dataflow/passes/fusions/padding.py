@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.passes.cleanup.empty_padding import widths_of
 from dataflow.passes.matching import Match, Op, Value
-from dataflow.passes.patterns import scalar
+from dataflow.passes.patterns import constant_number
 from dataflow.passes.rewriting import rewrites
 from nodes.nn.convolution import Conv
 from nodes.node import Node
@@ -15,7 +15,9 @@ from nodes.tensor.padding import Pad
 @rewrites(Op("Conv", Op(Pad, Value("x"), ..., name="padded"), ..., name="out"))
 def fuse_padding(match: Match) -> Node:
     pad, conv = match.node("padded", Pad), match.node("out", Conv)
-    filler = scalar(match.editor, pad.inputs[2]) if any(pad.inputs[2:3]) else pad.value or 0
+    filler = (
+        constant_number(match.editor, pad.inputs[2]) if any(pad.inputs[2:3]) else pad.value or 0
+    )
     match.require(pad.mode == "constant" and filler == 0, "it does not pad with zeros")
     widths = widths_of(match.editor, pad) or []
     added = [pair[side] for side in (0, 1) for pair in widths[2:]]

@@ -1,7 +1,8 @@
 """Rewrites a simplified graph for one growing step, so that attention appends to caches in place.
 
-The past inputs give way to one length marker (see nodes/fused/cached.py), and the present outputs to
-another. Sizes still follow the length, so masks and positions are computed as the model has them.
+The past inputs give way to one length marker (see nodes/fused/cached.py), and the present outputs
+to another. Sizes still follow the length, so masks and positions are computed as the model has
+them.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ _LENGTH_AXIS = 2
 
 
 class InPlace(NamedTuple):
-    """`graph`'s last input and last output are length markers. `caches` are by the inputs replaced."""
+    """`graph`'s last input and last output are markers. `caches` are by the inputs replaced."""
 
     graph: Graph
     caches: dict[str, Array]

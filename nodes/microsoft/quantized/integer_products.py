@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nodes.microsoft.linear_codes import SCALES, quantized, scalar
+from nodes.microsoft.quantized.linear_codes import SCALES, quantized, scalar
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import require_rank
 from nodes.support.composite import Composite, Definition, Operand

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nodes.microsoft.integer_products import dynamically_quantized, real_product
-from nodes.microsoft.linear_codes import SCALES
+from nodes.microsoft.quantized.integer_products import dynamically_quantized, real_product
+from nodes.microsoft.quantized.linear_codes import SCALES
 from nodes.nn.gate_functions import GateFunction
 from nodes.nn.recurrent import LSTM
 from nodes.registry import MICROSOFT_DOMAIN, implements

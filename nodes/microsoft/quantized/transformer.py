@@ -6,8 +6,8 @@ from typing import Any
 
 from nodes.microsoft.attention import MaskedAttention
 from nodes.microsoft.embedding import EmbedLayerNormalization
-from nodes.microsoft.integer_products import real_product
-from nodes.microsoft.linear_codes import SCALES, dequantized, scalar
+from nodes.microsoft.quantized.integer_products import real_product
+from nodes.microsoft.quantized.linear_codes import SCALES, dequantized, scalar
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import require_rank
 from nodes.support.composite import Composite, Definition, Operand

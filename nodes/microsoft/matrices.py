@@ -1,12 +1,16 @@
-"""onnxruntime's Inverse."""
+"""onnxruntime's operators on whole matrices: Inverse and CDist."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
+from nodes.fused.distances import SquaredDistances
 from nodes.node import Node, Step
 from nodes.registry import MICROSOFT_DOMAIN, implements
-from nodes.support.axes import require_least_rank
+from nodes.support.axes import require_least_rank, require_rank
+from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.steps import in_float32
 from tensor_map.assumptions import same_size
@@ -36,3 +40,18 @@ class Inverse(Node):
                 raise ExecutionError(f"matrix {first} is singular, and has no inverse") from None
 
         return step
+
+
+@implements("CDist", domain=MICROSOFT_DOMAIN)
+class CDist(Composite):
+    """The distance from each row of `a` to each row of `b`. skl2onnx writes it for neighbours."""
+
+    metric: Literal["sqeuclidean", "euclidean"] = "sqeuclidean"
+
+    input_rules = taking(a=FLOATS, b="a")
+
+    def define(self, graph: Definition, a: TensorSpec, b: TensorSpec) -> Operand:
+        require_rank(a, "A", 2)
+        require_rank(b, "B", 2)
+        squares = graph.add(SquaredDistances, a, b)
+        return graph.add("Sqrt", squares) if self.metric == "euclidean" else squares

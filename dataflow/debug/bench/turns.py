@@ -23,7 +23,7 @@ _NAP, _LONGEST_REST = 0.004, 0.3  # seconds
 class Times:
     """Of one call, in seconds. `seconds` is the figure that leads are taken from.
 
-    For one set of feeds it is the median. For several, it is the median round's mean.
+    For one set of feeds it is the median. For several, it is the mean of their medians.
     """
 
     first: float
@@ -73,12 +73,12 @@ class Runner:
         self._round = float(np.median(self._turns[-1].sum(axis=1)))
 
     def seconds_by_turn(self) -> Any:
-        return np.array([np.median(turn.mean(axis=1)) for turn in self._turns])
+        return np.array([_typical(turn) for turn in self._turns])
 
     def times(self) -> Times:
         calls = np.concatenate(self._turns)
         median, p99 = np.percentile(calls, [50, 99]).tolist()
-        return Times(self._first, median, p99, float(np.median(calls.mean(axis=1))), calls.size)
+        return Times(self._first, median, p99, _typical(calls), calls.size)
 
     def _timed_rounds(self, rounds: int) -> Any:
         call, now, spans = self.call, time.perf_counter_ns, []
@@ -102,6 +102,11 @@ def take_turns(runners: Sequence[Runner], seconds: float) -> None:
 def lead_of(ours: Runner, rival: Runner) -> Lead:
     ratios = rival.seconds_by_turn() / ours.seconds_by_turn()
     return Lead(*np.percentile(ratios, [50, 25, 75]).tolist())
+
+
+def _typical(rounds: Any) -> float:
+    """Medians come first: on a busy machine, most rounds of a slow runtime are interrupted."""
+    return float(np.median(rounds, axis=0).mean())
 
 
 def _wait_for_other_threads() -> None:

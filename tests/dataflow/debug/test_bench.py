@@ -50,13 +50,15 @@ def test_turns_cancel_a_slow_spell_and_the_first_call_stands_apart(clock):
     assert sum(a != b for a, b in itertools.pairwise(order)) >= 10
 
 
-def test_feeds_of_many_sizes_are_judged_by_whole_rounds(clock):
+def test_feeds_of_many_sizes_all_count_and_interruptions_do_not(clock):
+    calls = itertools.count(1)
+
     def call(feeds):
-        clock.now += feeds["cost"]
+        clock.now += feeds["cost"] + (0 if next(calls) % 4 else 5000)
 
     runner = turns.Runner(call, [{"cost": cost} for cost in (1000, 1000, 10_000)])
     turns.take_turns([runner], 0.001)
-    assert (runner.times().median, runner.times().seconds) == pytest.approx((1e-6, 4e-6))
+    assert runner.times().seconds == pytest.approx(4e-6)
 
 
 @pytest.mark.parametrize("against", ["onnxruntime", "numpy", lambda feeds: np.tanh(feeds["x"])])

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import numpy as np
 
+from dataflow.machine.pool import pool
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
@@ -20,16 +21,18 @@ from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.multiply import emit_packed_product
-from dataflow.native.kernels.matmul.panels import pack, padded
+from dataflow.native.kernels.matmul.panels import pack, padded, panel_width
 from dataflow.native.kernels.matmul.tiling import Result
 from dataflow.native.kernels.nn.cells import ADVANCES, FUNCTIONS, CellForm, Lanes, reset_gru
 from dataflow.native.kernels.tiling.finish import UNBOUNDED
+from dataflow.native.runtime.threads import dispatch
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
 from tensor_map.dimensions import minimum
-from tensor_map.dtypes import INT32, Array, DType
+from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.entries import Entry
 
 _GATE_WORK = 20
+_WEIGHTS_PER_THREAD = 48_000  # of R; with fewer, meeting on each step costs more than it saves
 #: A batch this large repays reading W at every step, and its inputs then never leave the cache.
 _LARGE_BATCH = 24
 
@@ -67,6 +70,52 @@ class Ends(Record):
     item_stride: Int
 
 
+class Team(Record):
+    """The threads that share each step's product, where the batch is too small to share."""
+
+    pool: Annotated[Out, INT64]
+    parts: Int
+
+
+class GateProduct(Record):
+    """sums[row, gate, :] = state[row] @ weights[gate] + bias[gate], for some adjacent gates."""
+
+    state: In
+    weights: In
+    bias: MaybeIn
+    sums: Out
+    rows: Int
+    width: Int  # of a row of `sums`
+    hidden: Int
+    span: Int
+    gates: Int
+    time: Int
+
+    def emit(self, k: Builder, first: Value | int, stop: Value) -> None:
+        """Some columns of each gate. Odd steps go in reverse, to start on what is in cache."""
+        with k.loop(self.gates) as turn:
+            column = self.span * (self.time % 2 == 0).where(turn, self.gates - 1 - turn) + first
+            result = Result(
+                out=self.sums + column,
+                out_stride=self.width,
+                start=self.bias.unless_null(column),
+                start_stride=0,
+                bounds=UNBOUNDED,
+                rows=self.rows,
+                columns=stop - first,
+            )
+            panels = self.weights + column * self.hidden
+            emit_packed_product(k, self.state, 2 * self.span, self.hidden, panels, result)
+
+
+@kernel
+def multiply_gates(k: Builder, product: GateProduct, *, dtype: DType) -> None:
+    """Each thread takes the same panels on every step, so they stay in its own cache."""
+    first, stop = k.share(product.span, panel_width(dtype, k.target))
+    with k.when(first < stop):
+        product.emit(k, first, stop)
+
+
 @kernel
 def recur(
     k: Builder,
@@ -81,11 +130,12 @@ def recur(
     hidden: Int,
     span: Int,
     backwards: Int,
+    teams: list[Team],
     *,
     dtype: DType,
     cell: CellForm,
 ) -> None:
-    """Walks through time in one direction. Threads share the batch.
+    """Walks through time in one direction. Threads share the batch, or a team each step.
 
     `weights` is R in panels, and `bias` its bias. For each item, `sums` is room for every gate and
     `states` for two states. It fails on a length that is out of range.
@@ -111,46 +161,45 @@ def recur(
                 with k.loop(hidden) as unit:
                     target[unit] = 0
 
-    def multiply_items(
-        left: Pointer,
-        stride: Value,
-        depth: Value,
-        panels: Pointer,
-        start: Pointer,
-        out: Pointer,
-        columns: Value,
-    ) -> None:
-        """For this thread's items, whose rows are `stride` apart in `left`."""
+    def project(time: Value) -> None:
         result = Result(
-            out=out + first * width,
+            out=sequences.inputs + first * width,
             out_stride=width,
-            start=start,
+            start=projection.bias,
             start_stride=0,
             bounds=UNBOUNDED,
             rows=stop - first,
-            columns=columns,
+            columns=width,
         )
-        emit_packed_product(k, left + first * stride, stride, depth, panels, result)
-
-    def project(time: Value) -> None:
-        x, stride = projection.x + time * projection.time_stride, projection.item_stride
-        multiply_items(
-            x,
-            stride,
-            projection.depth,
-            projection.weights,
-            projection.bias,
-            sequences.inputs,
-            width,
+        x = projection.x + (time * projection.time_stride + first * projection.item_stride)
+        emit_packed_product(
+            k, x, projection.item_stride, projection.depth, projection.weights, result
         )
 
     def multiply_state(which: int, first_gate: int, gates: int, time: Value) -> None:
-        """Every other step takes the gates in reverse, so it starts on those still in cache."""
-        with k.loop(gates) as turn:
-            column = span * (first_gate + (time % 2 == 0).where(turn, gates - 1 - turn))
-            panels, start = weights + column * hidden, bias.unless_null(column)
-            left = states + span * which
-            multiply_items(left, span * 2, hidden, panels, start, sums + column, span)
+        column = span * first_gate
+        product = GateProduct(
+            state=state(first, which),
+            weights=weights + column * hidden,
+            bias=bias.unless_null(column),
+            sums=sums + (first * width + column),
+            rows=stop - first,
+            width=width,
+            hidden=hidden,
+            span=span,
+            gates=k.constant(gates),
+            time=time,
+        )
+        if not teams:
+            product.emit(k, 0, span)
+            return
+        k.call(
+            dispatch,
+            shared=teams[0].pool,
+            inner=k.address_of_kernel(multiply_gates.compiled(dtype=dtype)),
+            parts=(k.parts == 1).where(teams[0].parts, 1),
+            given=multiply_gates.signature.check({"product": product, "dtype": dtype}).words,
+        )
 
     def each_vector(work: Callable[[CellForm, Lanes], None], time: Value) -> None:
         with k.loop(first, stop) as item, k.when(time < length_of(item)):
@@ -244,6 +293,7 @@ def lower_recurrent(
     at_once = 1 - stepwise
     inputs = context.scratch((at_once * rows + stepwise * batch, width), dtype)
     sums, states = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
+    parts = min(context.threads, int(width * hidden) // _WEIGHTS_PER_THREAD)
     direction_stride = hidden if node.layout else batch * hidden
     y, *finals = [*context.outputs, None, None][:3]
     calls = []
@@ -299,6 +349,7 @@ def lower_recurrent(
             hidden=hidden,
             span=span,
             backwards=int(backwards),
+            teams=[Team(pool=pool, parts=parts)] if parts > 1 else [],
             dtype=dtype,
             cell=cell,
             work=minimum(batch - 1, 1)

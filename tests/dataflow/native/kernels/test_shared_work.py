@@ -27,3 +27,15 @@ def test_three_threads(one, shape):
     proto = model(one, feeds, "y", CONSTANTS | {"picks": picks})
     alone, shared = (dataflow.InferenceSession(proto, threads=n).run(None, feeds) for n in (1, 3))
     assert_same(shared, alone, 0)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_threads_share_the_steps_of_a_wide_recurrent_layer(op_type, gates, batch):
+    sizes = {"w": (gates * 230, 5), "r": (gates * 230, 230), "b": (2 * gates * 230,)}
+    constants = {name: normal(1, *shape) / 16 for name, shape in sizes.items()}
+    feeds = {"x": normal(7, batch, 5)}
+    proto = model(node(op_type, "x w r b", hidden_size=230), feeds, "y", constants)
+    alone, shared = (dataflow.InferenceSession(proto, threads=n).run(None, feeds) for n in (1, 3))
+    assert_same(shared, alone, 0)
+    assert_same(shared, dataflow.InferenceSession(proto, engine="numpy").run(None, feeds))

@@ -12,7 +12,7 @@ from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
-from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.kernels.tensor.copies import whole_copy
 from nodes.linalg.matrices import Trilu
 from tensor_map.dtypes import INT64, DType
 from tensor_map.entries import Entry
@@ -46,7 +46,7 @@ def lower_triangle(
     dtype = required_bits(x.dtype)
     require_dtype(diagonal, [INT64])
     return [
-        strided_copy(dtype, (x.size,), x, (1,), context.out),
+        whole_copy(x, context.out),
         clear_triangle(
             out=grouped(x, -2, -1).of(seen_as(context.out, dtype)),
             given=diagonal,

@@ -67,10 +67,12 @@ def log_softmax(k: Builder, x: Overwritable[InTensor], out: OutTensor, *, dtype:
     """x - log(sum(exp(x))). The peaks are counted apart, or their 1 would swallow small terms."""
     for line in each_line(k, x):
         peak = line.fold(lambda at: x[at], Value.at_least, -math.inf)
-        powers, peaks = line.sums(
-            lambda at: (x[at] - peak == 0).where(0, exp(x[at] - peak, may_overflow=False)),
-            lambda at: (x[at] == peak).astype(dtype),
-        )
+
+        def power_below_peak(at: At) -> Value:
+            shifted = x[at] - peak
+            return (shifted == 0).where(0, exp(shifted, may_overflow=False))
+
+        powers, peaks = line.sums(power_below_peak, lambda at: (x[at] == peak).astype(dtype))
         logarithm = log_of_one_plus((powers + (peaks - 1)).astype(dtype))
         for at in line:
             out[at] = x[at] - peak - logarithm

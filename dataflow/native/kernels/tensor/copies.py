@@ -24,6 +24,7 @@ from dataflow.native.kernels.strides import (
     strides_of,
 )
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
+from dataflow.native.overwriting import overwriting
 from nodes.tensor.generators import ConstantOfShape, Range, shape_from
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy
@@ -49,7 +50,11 @@ def copy_matrix(
     *,
     dtype: DType,
 ) -> None:
-    """target[row * target_row + column * target_step] = source[likewise]. They do not overlap."""
+    """target[row * target_row + column * target_step] = source[likewise].
+
+    They do not overlap, unless they are the very same elements, as after `whole_copy`.
+    """
+    k.return_if(source.address == target.address, 0)
     lanes = k.target.lanes(dtype)
     some_rows, (first, stop) = k.share_matrix(rows, columns, rows >= k.parts, column_unit=64)
     count = stop - first
@@ -108,6 +113,11 @@ def strided_copy(
         work=rows.size * columns.size * _WORK_PER_ELEMENT,
     )
     return repeated(call, outer, "source", "target")
+
+
+def whole_copy(x: Entry, out: Entry) -> Call:
+    """For a node that changes a part of its input. It costs nothing if nothing else reads `x`."""
+    return overwriting(strided_copy(x.dtype, (x.size,), x, (1,), out), [x])
 
 
 @lowers(Copy, Expand, takes_objects=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor
-from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
@@ -43,18 +41,19 @@ def gather(
 ) -> None:
     """out[outer, position, :] = data[outer, indices[position], :], where the last axis is bytes."""
     outers, size, nbytes = data.shape
+    some_outers, positions = k.share_matrix(outers, indices.shape[0], outers >= k.parts)
     is_word = (nbytes == 1) | (nbytes == 4) | (nbytes == 8)
-    for word in (UINT8, INT32, INT64):
-        with k.when(nbytes == word.itemsize):
-            source, target = (
-                Tensor(k, one.start.view(word), one.shape[:2], (None, None)) for one in (data, out)
-            )
-            for outer, position in each_index(k, outers, *indices.shape):
-                target[outer, position] = source[outer, checked_index(k, indices[position], size)]
-    with k.when(~is_word):
-        for outer, position in each_index(k, outers, *indices.shape):
+    for word in (UINT8, INT32, INT64, None):
+        with (
+            k.when(~is_word if word is None else nbytes == word.itemsize),
+            k.loop(*some_outers) as outer,
+            k.loop(*positions) as position,
+        ):
             index = checked_index(k, indices[position], size)
-            k.copy(out.pointer(outer, position), data.pointer(outer, index), nbytes)
+            if word is None:
+                k.copy(out.pointer(outer, position), data.pointer(outer, index), nbytes)
+            else:
+                out.pointer(outer).view(word)[position] = data.pointer(outer).view(word)[index]
 
 
 def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:

@@ -26,7 +26,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.strides import Axis, merge_axes, repeated, strides_of
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
-from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.kernels.tensor.copies import strided_copy, whole_copy
 from dataflow.native.kernels.tensor.gather import checked_index, wrapped_index
 from nodes.tensor.gather import GatherElements, GatherND
 from nodes.tensor.one_hot import OneHot
@@ -168,10 +168,6 @@ def _tuples_call(action: str, data: Entry, indices: Entry, listed: Entry, batch_
     )
 
 
-def _after_copy(data: Entry, out: Entry, call: Call) -> Lowered:
-    return [strided_copy(out.dtype, (out.size,), data, (1,), out), call]
-
-
 @lowers(GatherElements)
 def lower_gather_elements(
     node: GatherElements, context: LoweringContext, data: Entry, indices: Entry
@@ -193,16 +189,15 @@ def lower_scatter_elements(
     node: ScatterElements, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:
     call = _elements_call(node.reduction, context.out, indices, updates, node.axis)
-    return _after_copy(data, context.out, call)
+    return [whole_copy(data, context.out), call]
 
 
 @lowers(ScatterND, takes_empty=True)
 def lower_scatter_tuples(
     node: ScatterND, context: LoweringContext, data: Entry, indices: Entry, updates: Entry
 ) -> Lowered:
-    return _after_copy(
-        data, context.out, _tuples_call(node.reduction, context.out, indices, updates, 0)
-    )
+    call = _tuples_call(node.reduction, context.out, indices, updates, 0)
+    return [whole_copy(data, context.out), call]
 
 
 @kernel

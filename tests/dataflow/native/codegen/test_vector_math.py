@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from dataflow.native.codegen import vector_math
+from dataflow.native.codegen import elementary, vector_math
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.context import lowers
@@ -43,7 +43,10 @@ FUNCTIONS = {
     "exp": Function(vector_math.exp, np.exp, both(2, 2), flushes_below={FLOAT32: 2e-38}),
     "exp_minus_one": Function(vector_math.exp_minus_one, np.expm1, both(2, 4), most=0),
     "log": Function(vector_math.log, np.log, both(2, 2)),
-    "log_one_plus": Function(vector_math.log_one_plus, np.log1p, both(4, 4), least=0, most=1),
+    "log_of_one_plus": Function(vector_math.log_of_one_plus, np.log1p, both(2, 2)),
+    "log_of_one_plus_fraction": Function(
+        vector_math.log_of_one_plus_fraction, np.log1p, both(4, 4), least=0, most=1
+    ),
     "sine": Function(vector_math.sine, np.sin, both(3, 2)),
     "cosine": Function(lambda x: vector_math.sine(x, "cos"), np.cos, both(3, 2)),
     "sigmoid": Function(
@@ -53,7 +56,18 @@ FUNCTIONS = {
         flushes_below=both(2e-38, 3e-308),
     ),
     "tanh": Function(vector_math.tanh, np.tanh, both(6, 4)),
-    "erf": Function(vector_math.erf, each(math.erf), {FLOAT32: 7}),
+    "erf": Function(vector_math.erf, each(math.erf), both(7, 5)),
+    "exp_minus_one_anywhere": Function(elementary.exp_minus_one_anywhere, np.expm1, both(5, 5)),
+    "tan": Function(elementary.tan, np.tan, both(5, 3)),
+    "atan": Function(elementary.atan, np.arctan, both(4, 4)),
+    "asin": Function(elementary.asin, np.arcsin, both(5, 5)),
+    "acos": Function(elementary.acos, np.arccos, both(5, 5)),
+    "sinh": Function(elementary.sinh, np.sinh, both(7, 5)),
+    "cosh": Function(elementary.cosh, np.cosh, both(6, 5)),
+    "asinh": Function(elementary.asinh, np.arcsinh, both(4, 4)),
+    "acosh": Function(elementary.acosh, np.arccosh, both(4, 4)),
+    "atanh": Function(elementary.atanh, np.arctanh, both(4, 4)),
+    "power": Function(lambda x: elementary.power(x, x), lambda x: x**x, both(1, 2)),
 }
 
 
@@ -93,7 +107,7 @@ def arguments(function, dtype):
     """Floats of every size, more of those of a usual size, and the special ones."""
     random, count = np.random.default_rng(0), 100_000
     any_bits = np.frombuffer(random.bytes(count * dtype.itemsize), dtype)
-    usual = [random.uniform(-limit, limit, count) for limit in (1, 10, 100)]
+    usual = [random.uniform(-limit, limit, count) for limit in (1, 10, 100, 750)]
     special = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, *(np.arange(1, 2000) * (np.pi / 2))]
     x = np.concatenate([any_bits, *usual, special], dtype=dtype)
     return x[~((x < function.least) | (x > function.most))]

@@ -37,5 +37,5 @@ def test_threads_share_the_steps_of_a_wide_recurrent_layer(op_type, gates, batch
     feeds = {"x": normal(7, batch, 5)}
     proto = model(node(op_type, "x w r b", hidden_size=230), feeds, "y", constants)
     alone, shared = (dataflow.InferenceSession(proto, threads=n).run(None, feeds) for n in (1, 3))
-    assert_same(shared, alone, 0)
+    assert_same(shared, alone, 0 if batch == 1 else 1e-6)  # a lone row is summed in another order
     assert_same(shared, dataflow.InferenceSession(proto, engine="numpy").run(None, feeds))

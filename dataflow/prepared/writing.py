@@ -17,7 +17,6 @@ from dataflow.execution.variants import MOST_VARIANTS, ExecutorVariants, Variant
 from dataflow.machine.symbols import ObjectCode, object_codes
 from dataflow.machine.table import Table
 from dataflow.native.codegen.symbols import is_kernel, is_lasting
-from dataflow.planning.actions import operations_in
 from dataflow.planning.engine import EntryPoint
 from dataflow.planning.stage import Stage
 from dataflow.prepared import archive as layout
@@ -27,7 +26,6 @@ from dataflow.prepared.digests import Digester, digests_of
 from dataflow.prepared.identity import LOCK_SUFFIX, MODEL_SUFFIX, stamp_of
 from dataflow.prepared.record import Record, TooSlowError
 from dataflow.prepared.segments import Segment
-from nodes.support.subgraphs import SubgraphNode
 from tensor_map.deferred import Deferred
 from tensor_map.errors import FeedError
 from tensor_map.pages import map_privately
@@ -182,13 +180,8 @@ class _Draft:
 
 
 def _can_be_stored(stage: Stage) -> bool:
-    """A kernel that draws numbers has state in an array."""
-    draws = any(
-        one.is_native and not one.node.deterministic and not isinstance(one.node, SubgraphNode)
-        for one in operations_in(stage.actions)
-    )
     symbols = [one for one in stage.encoding.referents if isinstance(one, str)]
-    return not draws and all(map(is_lasting, symbols))
+    return all(map(is_lasting, symbols))
 
 
 def _pickles(form: object) -> bool:

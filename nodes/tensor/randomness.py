@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,14 @@ def _unseeded() -> np.random.Generator:
     return np.random.default_rng()
 
 
+def _renew_unseeded() -> None:
+    """It stays the same object, which plans hold, and gets a new seed and a new lock."""
+    if _unseeded.cache_info().currsize:
+        np.random.Generator.__init__(_unseeded(), np.random.PCG64())
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unseeded.cache_clear)
+    os.register_at_fork(after_in_child=_renew_unseeded)
 
 
 def set_seed(seed: int) -> None:
@@ -56,6 +63,22 @@ class Random(Node):
     @property
     def stream(self) -> np.random.Generator:
         return self._stream or _unseeded()
+
+
+class Draws(functools.partial[Array]):
+    """A method of a node's stream. Calling it runs no bytecode, so a kernel may. It is pickled by
+    its node, so that in another process it draws from the stream that the node has there."""
+
+    source: tuple[Random, str]
+
+    @staticmethod
+    def of(node: Random, method: str) -> Draws:
+        draws = Draws(getattr(node.stream, method))
+        draws.source = node, method
+        return draws
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Draws.of, self.source
 
 
 class Distribution(Random):
@@ -95,15 +118,19 @@ class RandomUniform(Distribution):
     low: float = 0.0
     high: float = 1.0
 
+    def greatest(self, dtype: DType) -> Array:
+        """Rounding must not reach the open end."""
+        high, low = np.array([self.high, self.low]).astype(dtype)
+        return np.array(np.nextafter(high, low) if self.low < self.high else max(high, low), dtype)
+
     def bind(self, like: Array | None = None, *, out: Array, scratch: Scratch) -> Step:
         draws = scratch(out.shape, FLOAT64)
-        below_high = np.nextafter(*np.array([self.high, self.low]).astype(out.dtype))
+        greatest = self.greatest(out.dtype)
 
         def step() -> None:
             self.stream.random(out=draws)
             out[...] = np.add(np.multiply(draws, self.high - self.low, draws), self.low, draws)
-            if self.low < self.high:  # rounding must not reach the open end
-                np.minimum(out, below_high, out=out)
+            np.minimum(out, greatest, out=out)
 
         return step
 

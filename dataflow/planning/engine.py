@@ -54,5 +54,5 @@ class Engine(ABC):
         return None
 
     def lower_reading(self, operation: Operation, total: Array) -> float:
-        """Make a native operation add the clock to `total`. Returns the ticks in a second."""
+        """Make it add the clock to `total[0]`, and 1 to `total[1]`. Returns a second's ticks."""
         raise NotImplementedError("only an engine with kernels has a clock of its own")

@@ -81,7 +81,7 @@ def _numpy_steps(profile: Profile, engine: Engine) -> Iterator[Finding]:
             sum(cost.seconds for cost in costs),
             f"{op_type} runs on NumPy{steps}",
             *reason,
-            sorted({cost.position for cost in costs if cost.position is not None}),
+            sorted({cost.position for cost in costs}),
         )
 
 
@@ -99,7 +99,7 @@ def _replanning(executor: Executor, values: Sequence[Any], profile: Profile) -> 
         "A new input size is planned again",
         f"the plan of {', '.join(causes[:3])}{more} holds for one size only",
         "Pad inputs to a few sizes, whose plans are kept. With one size, this costs nothing.",
-        sorted({timing.position for timing in timings if timing.position is not None}),
+        sorted({timing.position for timing in timings}),
     )
 
 

@@ -89,7 +89,7 @@ def near_fusions(misses: Sequence[NearMiss], profile: Profile) -> Iterator[Findi
             f"{_FUSIONS[name].title} is not fused{places}",
             group[0].reason,
             _FUSIONS[name].advice,
-            sorted({cost.position for cost in costs if cost.position is not None}),
+            sorted({cost.position for cost in costs}),
         )
 
 

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dataflow.debug.profile.flops import count_flops
+from dataflow.debug.profile.kernels import kernels_of, padding_in
 from dataflow.debug.profile.modules import ModuleTotals, Step, module_tree
 from dataflow.debug.profile.stopwatch import Stopwatch, Timing
 from dataflow.debug.scopes import Scopes
@@ -38,6 +38,7 @@ from tensor_map.errors import FeedError
 Kind = TypeVar("Kind", bound="Cost")
 
 _SECONDS = 0.3  # of runs, where their number is not given
+_MOSTLY, _WORTH_A_NOTE = 0.5, 0.05  # shares of a product, and of a run
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
 
 _FIGURES = [Column(title, right=True) for title in ("time", "share", "GFLOP/s")]
@@ -60,12 +61,13 @@ class Cost:
 
 @dataclass(frozen=True)
 class NodeCost(Cost):
-    position: int | None
+    position: int
     name: str
     engine: str
     output: str
     kernels: list[str]
     replaces: list[str]  # operators
+    padding: float  # the share of a product's arithmetic that is on columns which it lacks
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,13 @@ class Profile(Report):
         notes = [total]
         if self.plans_again_for:
             notes += page.wrap(printable(describe_replanning(self.plans_again_for)), "Note: ")
+        for node in _slowest_first(self.nodes):
+            if node.padding > _MOSTLY and node.share >= _WORTH_A_NOTE:
+                padding = (
+                    f"Step {node.position} is {node.padding:.0%} padding: its product has too few "
+                    "columns to fill a vector."
+                )
+                notes += page.wrap(padding, "Note: ")
         tables = self._by_module(page, bool(top)) if by == "module" else self._by_node(page, top)
         return "\n".join([*tables, "", *notes]).lstrip("\n")
 
@@ -179,7 +188,7 @@ class Profile(Report):
             ],
             [
                 [
-                    "" if node.position is None else str(node.position),
+                    str(node.position),
                     brief_operator(node.op_type),
                     name_cell(self._labels[id(node)]),
                     node.output,
@@ -206,22 +215,20 @@ class Profile(Report):
 
     def _node_cost(self, timing: Timing) -> NodeCost:
         node, operation = timing.node, timing.operation
-        flops, output, kernels = 0, "sized by data", []
+        output, kernels, padding = "sized by data", [], 0.0
         if operation is not None:
-            inputs = [entry.spec if entry else None for entry in operation.inputs]
-            outputs = [entry.spec if entry else None for entry in operation.outputs]
-            flops = int(count_flops(node, inputs, outputs))
-            output = next((brief(spec) for spec in outputs if spec is not None), "")
-            kernels = list(dict.fromkeys(call.kernel.name for call in operation.calls or ()))
+            output = next((brief(entry.spec) for entry in operation.outputs if entry), "")
+            kernels, padding = kernels_of(operation), padding_in(operation)
         return NodeCost(
             node.op_type,
-            *self._figures(timing.seconds, flops),
+            *self._figures(timing.seconds, timing.flops),
             timing.position,
             name_of(node),
             "native" if operation is not None and operation.is_native else "numpy",
             output,
             kernels,
             [one.op_type for one in node.originals],
+            padding,
         )
 
     def _operator_cost(self, nodes: Sequence[NodeCost]) -> OperatorCost:

@@ -6,7 +6,6 @@ code for them, and a plan that is not timed pays nothing.
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dataflow.debug.profile.flops import count_flops
 from dataflow.debug.watching import Watcher
 from dataflow.planning.actions import Action, Branch, Operation, Repeat, flatten, operations_in
 from dataflow.planning.own_nodes import Barrier, Transfer
@@ -29,16 +29,20 @@ _ORIGIN = time.perf_counter_ns()  # so that a long loop's readings do not overfl
 
 
 class Timing(NamedTuple):
-    """`operation` is None for a node that ends a stage. `position` is in the outermost chain."""
+    """`operation` is None for a node that ends a stage. `position` is in the outermost chain.
 
-    position: int | None
+    `seconds` and `flops` are for all the times that a run takes the step.
+    """
+
+    position: int
     node: Node
     operation: Operation | None
     seconds: float
+    flops: int
 
 
 class _Reading(Node):
-    """Adds the time to `total`, so that the readings in a loop's body add up."""
+    """Adds the time to `total[0]`, so that a loop's readings add up. `total[1]` counts them."""
 
     def __init__(self, total: Array) -> None:
         super().__init__("Reading", (), ())
@@ -49,6 +53,7 @@ class _Reading(Node):
 
         def step() -> None:
             total[0] += now() - _ORIGIN
+            total[1] += 1
 
         return step
 
@@ -68,7 +73,7 @@ class Stopwatch(Watcher):
             readings.fill(0)
         results = super().run(values)
         for stage in self.stages:
-            self._laps[stage].append(self._readings[stage][:, :, 0].copy())
+            self._laps[stage].append(self._readings[stage].copy())
         return results
 
     def forget_laps(self) -> None:
@@ -80,27 +85,37 @@ class Stopwatch(Watcher):
         A node in a loop may be in several stages. It comes once, with the time of them all.
         """
         found: dict[Node, Timing] = {}
-        for timing in itertools.chain.from_iterable(map(self._timings_of, self.stages)):
-            earlier = found.setdefault(timing.node, timing)
-            if earlier is not timing:
-                found[timing.node] = earlier._replace(seconds=earlier.seconds + timing.seconds)
+        position = 0
+        for stage in self.stages:
+            positions = _positions(stage)
+            for operation, seconds, count in self._steps_of(stage):
+                # A step that planning has added stands for the node that it follows.
+                position = positions.get(operation, position)
+                node = operation.node
+                if isinstance(node, Barrier):
+                    timing = Timing(position, node.node, None, seconds, 0)
+                else:
+                    timing = Timing(position, node, operation, seconds, count * _flops(operation))
+                earlier = found.setdefault(timing.node, timing)
+                if earlier is not timing:
+                    found[timing.node] = earlier._replace(
+                        seconds=earlier.seconds + seconds, flops=earlier.flops + timing.flops
+                    )
         return iter(found.values())
 
-    def _timings_of(self, stage: Stage) -> Iterator[Timing]:
-        laps, positions = np.array(self._laps[stage]), _positions(stage)
+    def _steps_of(self, stage: Stage) -> Iterator[tuple[Operation, float, int]]:
+        """Each with its seconds in a run, and how often the run takes it."""
+        laps = np.array(self._laps[stage])
         for index, operation in enumerate(self._operations[stage]):
-            readings, node = laps[laps[:, index, 2] != 0, index], operation.node
-            if len(readings) and not isinstance(node, Transfer):
-                cost, gross = np.median(np.diff(readings), axis=0)
+            readings = laps[laps[:, index, 0, 1] != 0, index]
+            if len(readings) and not isinstance(operation.node, Transfer):
+                cost, gross = np.median(np.diff(readings[:, :, 0]), axis=0)
                 seconds = max(float(gross - cost), 0.0) / self._ticks[operation]
-                if isinstance(node, Barrier):
-                    yield Timing(positions.get(operation), node.node, None, seconds)
-                else:
-                    yield Timing(positions.get(operation), node, operation, seconds)
+                yield operation, seconds, int(np.median(readings[:, 0, 1]))
 
     def adapt(self, stage: Stage) -> None:
         operations = self._operations[stage] = operations_in(stage.actions)
-        readings = self._readings[stage] = np.zeros((len(operations), 3, 1), INT64)
+        readings = self._readings[stage] = np.zeros((len(operations), 3, 2), INT64)
         stage.actions = self._timed(stage.actions, dict(zip(operations, readings, strict=True)))
         super().adapt(stage)
 
@@ -123,6 +138,12 @@ class Stopwatch(Watcher):
             ticks = self.request.engine.lower_reading(reading, total)
         self._ticks[timed] = ticks
         return reading
+
+
+def _flops(operation: Operation) -> int:
+    inputs = [entry.spec if entry else None for entry in operation.inputs]
+    outputs = [entry.spec if entry else None for entry in operation.outputs]
+    return int(count_flops(operation.node, inputs, outputs))
 
 
 def _positions(stage: Stage) -> dict[Action, int]:

@@ -16,8 +16,12 @@ from tensor_map.dtypes import INT64
 
 @kernel
 def add_clock(k: Builder, total: Annotated[Out, INT64]) -> None:
-    """total[0] += the clock's ticks, wrapping around, so that a loop's readings add up."""
+    """total[0] += the clock's ticks, wrapping around, so that a loop's readings add up.
+
+    total[1] counts the readings.
+    """
     total[0] += read_clock(k)
+    total[1] += 1
 
 
 def read_clock(k: Builder) -> Value:

@@ -6,7 +6,7 @@ import pytest
 import dataflow
 from dataflow.debug.profile.stopwatch import Stopwatch
 from dataflow.debug.text import Page
-from tests.support import assert_same, graph, model, node, normal
+from tests.support import assert_same, graph, model, node, normal, parsed
 
 X = {"x": normal(16, 64)}
 
@@ -112,3 +112,28 @@ def test_modules_add_up_their_steps(name_by_metadata):
     lines = profile.format(Page(), by="module").splitlines()
     assert lines[1].split()[:2] == ["layers.{0..3}", "8"] and lines[2].startswith("  ")
     assert "layers.3/mlp" in str(session)
+
+
+def test_a_step_in_a_scan_counts_the_arithmetic_of_every_turn(engine):
+    proto = parsed(
+        """g (float[4, 32] h, float[50, 4, 32] xs) => (float[4, 32] last, float[50, 4, 32] ys) {
+            last, ys = Scan(h, xs) <num_scan_inputs = 1, body = b (a, x) => (c, y) {
+                p = MatMul(a, w)
+                c = Add(p, x)
+                y = Tanh(c)
+            }>
+        }""",
+        w=normal(32, 32) / 32,
+    )
+    session = dataflow.InferenceSession(proto, engine=engine)
+    nodes = session.profile(session.random_feeds(), runs=3).nodes
+    assert sum(node.flops for node in nodes) == 50 * 2 * 4 * 32 * 32
+    assert {node.position for node in nodes} == {0}
+
+
+@pytest.mark.parametrize(("columns", "is_padding"), [(1, True), (256, False)])
+def test_a_product_that_is_mostly_padding_is_named(columns, is_padding):
+    proto = model(node("MatMul", "x w"), {"x": [500, 2]}, constants={"w": normal(2, columns)})
+    session = dataflow.InferenceSession(proto, engine="native")
+    profile = session.profile(session.random_feeds(), runs=3)
+    assert (profile.nodes[0].padding > 0.5) == is_padding == ("padding" in str(profile))

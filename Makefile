@@ -22,6 +22,7 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/pytest bench --benchmark-json=.benchmarks.json --benchmark-columns=median,max,rounds
 	$(BIN)/python -m bench.report .benchmarks.json
+	$(BIN)/python -m bench.operators
 	$(BIN)/python -m bench.programs
 
 fuzz: $(VENV)/.test

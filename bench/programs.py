@@ -101,6 +101,7 @@ def main() -> None:
             path = Path(folder, "model.onnx")
             path.write_bytes(WORKLOADS[workload]().model)
             first, _ = _launch(title, "dataflow", path, cache)
+            _launch(title, "dataflow", path, cache)  # which stores the model
             runtimes = ("onnxruntime", "dataflow")
             rounds = [[_launch(title, one, path, cache) for one in runtimes] for _ in range(ROUNDS)]
         theirs, later = (statistics.median(one[side][0] for one in rounds) for side in (0, 1))

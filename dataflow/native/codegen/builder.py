@@ -31,6 +31,8 @@ from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 
 Option = TypeVar("Option", bound=int)
 
+SEAT_BITS = 32
+
 
 class Variable:
     """A value that changes in loops and branches."""
@@ -104,6 +106,8 @@ class Builder:
         self.emit = ir.IRBuilder(self._body)
         self.arguments = Pointer(self.emit, function.args[0], INT64)
         self.part, self.parts = (Value(self.emit, raw, INT64) for raw in function.args[1:])
+        #: The thread's number among those that share the call.
+        self.seat = self.part
         self._taken = 0
         #: The symbols outside this kernel that it names.
         self.imports: list[str] = []
@@ -164,6 +168,12 @@ class Builder:
         In an unrolled loop LLVM would otherwise load early, and spill registers to make room.
         """
         self.emit.fence("seq_cst", "singlethread")
+
+    def tell_part_from_seat(self) -> None:
+        """The word's low bits are the seat, and its high bits how much later the part is."""
+        both = self.part
+        self.seat = both & (1 << SEAT_BITS) - 1
+        self.part = self.seat + (both >> SEAT_BITS)
 
     def share(self, count: Operand, unit: Operand = 1) -> Span:
         """Where this thread's part of `count` things starts and stops, in whole units."""

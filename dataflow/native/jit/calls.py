@@ -48,6 +48,7 @@ class CompiledKernel(NamedTuple):
     name: str
     symbol: str
     needs_lock: bool = False
+    is_divisible: bool = False
 
 
 #: Elements and code are passed as their address, None as zero, and a float as a float64's bits.

@@ -18,9 +18,12 @@ from dataflow.native.jit.signatures import Signature
 class Kernel:
     """Each variant is compiled, or read from the cache on disk, when it is first asked for."""
 
-    def __init__(self, generate: Callable[..., None], needs_lock: bool = False) -> None:
+    def __init__(
+        self, generate: Callable[..., None], needs_lock: bool = False, is_divisible: bool = False
+    ) -> None:
         self.generate = generate
         self.needs_lock = needs_lock
+        self.is_divisible = is_divisible
         self._signature: Signature | None = None
         self._variants: dict[Hashable, CompiledKernel] = {}
         functools.update_wrapper(self, generate)
@@ -57,10 +60,12 @@ class Kernel:
         key = exact_key(choices)
         if key not in self._variants:
             name, symbol = self.generate.__name__, symbol_for(self.generate, choices)
-            self._variants[key] = CompiledKernel(name, symbol, self.needs_lock)
+            self._variants[key] = CompiledKernel(name, symbol, self.needs_lock, self.is_divisible)
         compiled = self._variants[key]
 
         def write(k: Builder) -> None:
+            if self.is_divisible:
+                k.tell_part_from_seat()
             self.generate(k, **self.signature.receive(k, variant, form), **variant)
 
         if compiled.symbol not in addresses:
@@ -71,6 +76,14 @@ class Kernel:
 def kernel(generate: Callable[..., None]) -> Kernel:
     """Declares a kernel. `codegen/parameters.py` has the words for its parameters."""
     return Kernel(generate)
+
+
+def divisible_kernel(generate: Callable[..., None]) -> Kernel:
+    """Declares a kernel whose work may come in more parts than threads, which take them in turn.
+
+    Its scratch space is for each thread, and is found by `k.seat`.
+    """
+    return Kernel(generate, is_divisible=True)
 
 
 def python_kernel(generate: Callable[..., None]) -> Kernel:

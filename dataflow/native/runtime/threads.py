@@ -1,7 +1,8 @@
 """The process's pool of native workers, which share one large step at a time.
 
-The caller claims parts just as workers do, so a step never waits for a worker to wake. Workers
-start with the first step that wants them, spin briefly after each, and then sleep on a lock.
+A thread claims a seat, does the part of that number, and then takes further parts while any are
+left. The caller claims seats just as workers do, so a step never waits for a worker to wake.
+Workers start with the first step that wants them, spin briefly after each, and then sleep.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Annotated
 from llvmlite import ir
 
 from dataflow.machine.pool import MOST_THREADS, WORKER_WORDS, WORKERS, pool
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import SEAT_BITS, Builder
 from dataflow.native.codegen.parameters import Code, Int, Out, Words
 from dataflow.native.codegen.symbols import has_c_function
 from dataflow.native.codegen.values import WORD, Operand, Pointer, Value, intrinsic, word
@@ -29,14 +30,16 @@ from tensor_map.recording import is_recorded, value_of
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
 _WORK_PER_PART = 20_000  # once the workers are awake
+#: A divisible kernel's work is cut finer than the seats, so that a slow core holds up less of it.
+_WORK_PER_FINE_PART, _MOST_PARTS_PER_SEAT = 16_000_000, 4
 _SOON_SHARED = WORK_PER_THREAD // 64  # a somewhat larger input will be shared
 _SPINS = 6000
 _MASK_WORDS = 16  # of a C cpu_set_t
 
 # Positions in the pool. Words that different threads write lie in different cache lines.
 _BUSY, STARTED = 0, 1
-_UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS, _CALLER_CORE = 8, 9, 10, 11, 12
-_DONE, _FAILED = 16, 17
+_UNCLAIMED, _KERNEL, _ARGUMENTS, _PARTS, _CALLER_CORE, _SEATS = 8, 9, 10, 11, 12, 13
+_DONE, _FAILED, _NEXT_PART = 16, 17, 18
 _ASLEEP, _LOCK, _POOL = 0, 1, 2
 
 
@@ -56,11 +59,17 @@ def share_between_threads(actions: Sequence[Action], threads: int) -> None:
 
 
 def _shared(call: Call, team: int) -> Call:
-    parts = minimum(team, call.work // min(_WORK_PER_PART, WORK_PER_THREAD))
-    if call.kernel.needs_lock or _is_under(call.work, 1) or _is_under(parts, 2):
+    seats = minimum(team, call.work // min(_WORK_PER_PART, WORK_PER_THREAD))
+    if call.kernel.needs_lock or _is_under(call.work, 1) or _is_under(seats, 2):
         return call
+    divisible_work = call.work if call.kernel.is_divisible else 0
     return dispatch(
-        shared=pool, inner=call.kernel, parts=parts, given=call.arguments, work=call.work
+        shared=pool,
+        inner=call.kernel,
+        seats=seats,
+        fine_parts=divisible_work // _WORK_PER_FINE_PART,
+        given=call.arguments,
+        work=call.work,
     )
 
 
@@ -71,14 +80,19 @@ def _is_under(size: int, bound: int) -> bool:
 
 @kernel
 def dispatch(
-    k: Builder, shared: Annotated[Out, INT64], inner: Code, parts: Int, given: Words
+    k: Builder,
+    shared: Annotated[Out, INT64],
+    inner: Code,
+    seats: Int,
+    fine_parts: Int,
+    given: Words,
 ) -> None:
-    """Runs `inner` on `given` in `parts` parts. It runs alone if they are few, or the pool busy."""
-    with k.when(parts < 2):
+    """Runs `inner` on `given`, on up to `seats` threads. It runs alone if the pool is busy."""
+    with k.when(seats < 2):
         k.return_(k.call_address(inner, given, 0, 1))
     with k.when(_exchange(k, shared + _BUSY, 1) != 0):
         k.return_(k.call_address(inner, given, 0, 1))
-    with k.loop(shared[STARTED], parts - 1) as index:
+    with k.loop(shared[STARTED], seats - 1) as index:
         state = _worker(shared, index)
         state[_POOL] = shared.address
         state[_LOCK] = k.call_python("PyThread_allocate_lock")
@@ -86,19 +100,21 @@ def dispatch(
             k.call_python("PyThread_acquire_lock", state[_LOCK], 1)
             k.call_python("PyThread_start_new_thread", k.address_of_kernel(work.compiled()), state)
         shared[STARTED] = index + 1
-    shared[_KERNEL], shared[_ARGUMENTS], shared[_PARTS] = inner, given.address, parts
+    shared[_KERNEL], shared[_ARGUMENTS], shared[_SEATS] = inner, given.address, seats
+    shared[_PARTS] = seats * (fine_parts // seats).at_most(_MOST_PARTS_PER_SEAT).at_least(1)
+    shared[_NEXT_PART] = seats
     shared[_DONE] = shared[_FAILED] = 0
     if _can_choose_cores():
         shared[_CALLER_CORE] = k.call_address(k.address_of_c("sched_getcpu"))
-    _exchange(k, shared + _UNCLAIMED, parts - 1)
-    with k.loop(parts - 1) as index:
+    _exchange(k, shared + _UNCLAIMED, seats - 1)
+    with k.loop(seats - 1) as index:
         state = _worker(shared, index)
         with k.when(_load(k, state + _ASLEEP) != 0), k.when(_exchange(k, state + _ASLEEP, 0) != 0):
             k.call_python("PyThread_release_lock", state[_LOCK])
-    _run_part(k, shared, k.constant(0))
+    _run_seat(k, shared, k.constant(0))
     _run_unclaimed(k, shared)
     spins = k.variable(0)
-    with k.while_(lambda: _load(k, shared + _DONE) < parts):
+    with k.while_(lambda: _load(k, shared + _DONE) < seats):
         _pause(k)
         spins.value += 1
         if has_c_function("sched_yield"):
@@ -111,7 +127,7 @@ def dispatch(
 
 @kernel
 def work(k: Builder, state: Words) -> None:
-    """A worker's whole life: it runs unclaimed parts, spins for more, and sleeps."""
+    """A worker's whole life: it takes unclaimed seats, spins for more, and sleeps."""
     shared, spins = Pointer.at(state[_POOL], INT64), k.variable(0)
     with k.while_(lambda: k.constant(1) > 0):
         for has_work in k.either(_load(k, shared + _UNCLAIMED) > 0):
@@ -160,14 +176,25 @@ def _run_unclaimed(k: Builder, shared: Pointer) -> None:
         place, seen = (shared + _UNCLAIMED).raw, left.value
         outcome = k.emit.cmpxchg(place, seen.raw, (seen - 1).raw, "seq_cst")
         with k.when(seen.like(k.emit.extract_value(outcome, 0)) == seen):
-            _run_part(k, shared, shared[_PARTS] - seen)  # the step cannot end before this part
+            _run_seat(k, shared, shared[_SEATS] - seen)  # the step cannot end before this seat
         left.value = _load(k, shared + _UNCLAIMED)
 
 
-def _run_part(k: Builder, shared: Pointer, part: Value) -> None:
-    with k.when(k.call_address(shared[_KERNEL], shared[_ARGUMENTS], part, shared[_PARTS]) != 0):
-        _exchange(k, shared + _FAILED, 1)
-    k.emit.atomic_rmw("add", (shared + _DONE).raw, k.constant(1).raw, "seq_cst")
+def _run_seat(k: Builder, shared: Pointer, seat: Value) -> None:
+    part, parts = k.variable(seat), shared[_PARTS]
+    with k.while_(lambda: part.value < parts):
+        both = seat + (part.value - seat << SEAT_BITS)
+        with k.when(k.call_address(shared[_KERNEL], shared[_ARGUMENTS], both, parts) != 0):
+            _exchange(k, shared + _FAILED, 1)
+        part.value = parts
+        with k.when(parts > shared[_SEATS]):
+            part.value = _increment(k, shared + _NEXT_PART)
+    _increment(k, shared + _DONE)
+
+
+def _increment(k: Builder, place: Pointer) -> Value:
+    """Gives what was there before."""
+    return Value(k.emit, k.emit.atomic_rmw("add", place.raw, k.constant(1).raw, "seq_cst"), INT64)
 
 
 def _worker(shared: Pointer, index: Value) -> Pointer:

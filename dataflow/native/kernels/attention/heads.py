@@ -12,7 +12,7 @@ from dataflow.native.codegen.formulas import Formula
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
 from dataflow.native.kernels.attention.hidden_keys import are_moderate, can_rule_out, end_of_visible
 from dataflow.native.kernels.attention.many_queries import multiply_padded
@@ -66,7 +66,7 @@ class Scratch(Record):
     score_stride: Int  # at least a panel more than the keys in whole panels
 
 
-@kernel
+@divisible_kernel
 def attend(
     k: Builder,
     query: Heads,
@@ -146,7 +146,7 @@ class _Block:
         self.height = (extent.queries - top).at_most(BLOCK_ROWS)
         self.rows = members * self.height
 
-        self.scores = scratch.start + k.part * scratch.share
+        self.scores = scratch.start + k.seat * scratch.share
         self.mixed, self.scaled = self.scores + scratch.mixed, self.scores + scratch.queries
         self.packed_keys = self.scores + scratch.keys
         self.packed_values = self.scores + scratch.values

@@ -273,7 +273,7 @@ def _band(k: Builder, walk: Walk, plane: Value, down: Span, along: Span) -> tupl
     for span, size in ((Span(front, front + 1), slices.size), (down, height), (along, width)):
         is_outside |= (span.first < 0) | (span.stop > size)
     with k.when(is_outside):
-        band = walk.bands + k.part * walk.band_size
+        band = walk.bands + k.seat * walk.band_size
         start.value, line.value = band.address, shape.line
         corner = {"image": image, "front": front, "top": down.first, "left": along.first}
         sizes = {"lines": down.stop - down.first, "pixels": along.stop - along.first}

@@ -15,7 +15,7 @@ from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
 from dataflow.native.kernels.convolution.geometry import Volume
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
@@ -45,7 +45,7 @@ class Layer(NamedTuple):
     epilogue: PlannedEpilogue
 
 
-@kernel
+@divisible_kernel
 def convolve(
     k: Builder,
     walk: Walk,

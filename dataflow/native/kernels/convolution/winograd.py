@@ -16,7 +16,7 @@ from dataflow.native.codegen.parameters import Code, In, Int, MaybeIn, Out
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
 from dataflow.native.kernels.convolution.direct import Layer, convolve
 from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
@@ -47,7 +47,7 @@ _PATCHES_IN_A_ROW = 16  # of a block, at most
 _WORTHWHILE = 0.8  # of the definition's cost
 
 
-@kernel
+@divisible_kernel
 def convolve_patches(
     k: Builder,
     walk: Walk,
@@ -71,9 +71,9 @@ def convolve_patches(
     """A block has at `most` so many patches. Each thread has scratch space for their transformed
     inputs and their products, and `input_peaks` for the largest input of each."""
     shape, null = walk.shape, Pointer.at(k.constant(0), dtype)
-    inputs = scratch + k.part * most * (input_step + product_step)
+    inputs = scratch + k.seat * most * (input_step + product_step)
     products, width = inputs + most * input_step, shape.columns.outputs
-    peaks = input_peaks + k.part * most
+    peaks = input_peaks + k.seat * most
     with each_block(k, walk, [finish.addend, out]) as block:
 
         def patches(line: Value, channels: Value, step: Value) -> Patches:

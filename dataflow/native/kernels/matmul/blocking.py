@@ -9,7 +9,7 @@ from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeCode, MaybeI
 from dataflow.native.codegen.target import host
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.matmul.blocks import Blocks
 from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
 from dataflow.native.kernels.matmul.depth_blocks import (
@@ -111,7 +111,7 @@ def row_block_for(rows: int, row_bytes: int, out_row_bytes: int) -> int:
     return round_up(ceiling_divide(rows, count), tile)
 
 
-@kernel
+@divisible_kernel
 def product(
     k: Builder,
     left: In,

@@ -127,7 +127,7 @@ class DepthBlocks:
         k, blocks, width = self.k, self.blocks, panel_width(left.dtype, self.k.target)
         at_once = (self.wide_tiles != 0).where(PANELS_IN_A_WIDE_TILE, 1)
         room = self.depth_block * width  # for one panel
-        spare = self.spare + k.part * at_once * room
+        spare = self.spare + k.seat * at_once * room
         widened = changed(self.right, elements=spare, stride=room)
         with k.loop(0, result.columns, at_once * width) as column:
             strip = result.of_columns(column, (result.columns - column).at_most(at_once * width))

@@ -17,7 +17,7 @@ from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
-from dataflow.native.jit.kernel import kernel
+from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.jit.running import run_now
 from dataflow.native.kernels.quantized.images import Images, in_place, padded_copy, shift_between
 from dataflow.native.kernels.quantized.methods import GROUP, Method
@@ -195,7 +195,7 @@ def block_calls(
     return [*stored.calls, call, *planned.calls]
 
 
-@kernel
+@divisible_kernel
 def multiply_blocks(
     k: Builder,
     windows: Windows,
@@ -219,7 +219,7 @@ def multiply_blocks(
     `multiply_tiles` and `sum_rows`.
     """
     width, tile_rows = method.panel_width(k.target), method.tile_rows(k.target)
-    starts, sums = tables + k.part * table_words, blocks + k.part * block_words
+    starts, sums = tables + k.seat * table_words, blocks + k.part * block_words
     offsets, row_terms = starts + (MOST_ROWS + _TALLEST_TILE), sums + MOST_ROWS * width
     runs, initial = windows.taps_down * windows.taps_across, k.local(INT32, width)
     with k.loop(windows.taps_down) as down, k.loop(windows.taps_across) as across:

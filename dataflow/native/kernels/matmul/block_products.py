@@ -11,7 +11,7 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import Weights
 from dataflow.native.kernels.matmul.blocks import Blocks, pack_blocks
 from dataflow.native.kernels.matmul.byte_activations import round_rows, rounded_words, suits_bytes
-from dataflow.native.kernels.matmul.products import calls_for_rows
+from dataflow.native.kernels.matmul.strategies import calls_for_rows
 from nodes.microsoft.block_products import MatMulBnb4, MatMulNBits
 from nodes.support.derived import derived_from
 from tensor_map.dtypes import FLOAT32, Array

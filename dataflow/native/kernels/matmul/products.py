@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline_empty, require_dtype
-from dataflow.native.jit.calls import Call
-from dataflow.native.kernels.matmul.blocking import Weights, product_call
-from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
-from dataflow.native.kernels.strides import (
-    Axis,
-    broadcast_strides,
-    merge_axes,
-    repeated,
-    strides_of,
-)
+from dataflow.native.kernels.matmul.strategies import product_calls
+from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
-from dataflow.native.kernels.tiling.epilogues import calls_apart, plan_epilogue
 from nodes.fused.dense import Dense
 from nodes.fused.narrow_product import NarrowProduct
 from nodes.linalg.products import Gemm, MatMul
@@ -30,81 +19,8 @@ from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
 
 
-def product_calls(
-    context: LoweringContext,
-    a: Entry,
-    b: Entry,
-    transposed: bool,
-    bias: Entry | None,
-    epilogue: Epilogue,
-) -> list[Call]:
-    """`a @ b`, with `b`'s last two axes swapped if `transposed`. `bias` is one row."""
-    depth = a.shape[-1]
-    columns = 1 if b.rank == 1 else b.shape[-2 if transposed else -1]
-    packing, weights = _packed(context, b, transposed, depth, columns)
-    if b.rank == 2:
-        return packing + calls_for_rows(context, a, weights, bias, epilogue)
-    out = context.out
-    rows, batch = math.prod(a.shape[:-1]), []
-    if b.rank > 2:
-        rows = a.shape[-2] if a.rank > 1 else 1
-        shape = out.shape[: max(a.rank, b.rank) - 2]
-        matrices = (a.shape[:-2], b.shape[:-2], shape)
-        sizes = (rows * depth, depth * padded(columns, a.dtype), rows * columns)
-        strides = [
-            [stride * size for stride in broadcast_strides(one, shape)]
-            for one, size in zip(matrices, sizes, strict=True)
-        ]
-        batch = merge_axes(shape, *strides)
-    call = product_call(context, a, rows, weights, bias, out)
-    return [*packing, repeated(call, batch, "left", "panels", "out"), *calls_apart(epilogue, out)]
-
-
-def calls_for_rows(
-    context: LoweringContext,
-    left: Entry,
-    weights: Weights,
-    bias: Entry | None,
-    epilogue: Epilogue,
-    is_rounded: bool = False,
-) -> list[Call]:
-    """The product of every row of `left` with one matrix, and its epilogue."""
-    rows, out = math.prod(left.shape[:-1]), context.out
-    planned = plan_epilogue(epilogue, out, has_images=False)
-    call = product_call(context, left, rows, weights, bias, out, planned, is_rounded)
-    return [call, *planned.calls]
-
-
 def is_bias(entry: Entry, columns: int) -> bool:
     return entry.value is not None and entry.shape[-1:] == (entry.size,) == (columns,)
-
-
-def _packed(
-    context: LoweringContext, b: Entry, transposed: bool, depth: int, columns: int
-) -> tuple[list[Call], Weights]:
-    """A constant is packed now, and anything else by the calls."""
-    if (value := b.value) is not None:
-        matrices = value[:, None] if b.rank == 1 else value
-        matrices = matrices.swapaxes(-1, -2) if transposed else matrices
-        form = ("panels", transposed)
-        packed = context.weights.derived(
-            value, form, lambda: pack_narrowest(context.weights, matrices)
-        )
-        return [], Weights(packed, depth, columns)
-    count, each = math.prod(b.shape[:-2]), depth * padded(columns, b.dtype)
-    panels = context.scratch((count, each), b.dtype)
-    call = pack_panels(
-        source=b,
-        panels=panels,
-        depth=depth,
-        columns=columns,
-        row_stride=1 if transposed else columns,
-        column_stride=depth if transposed else 1,
-        dtype=b.dtype,
-        work=4 * each,
-    )
-    axes = [Axis(count, (depth * columns, each))] if b.rank > 2 else []
-    return [repeated(call, axes, "source", "panels")], Weights(panels, depth, columns)
 
 
 def _require_floats(a: Entry) -> None:

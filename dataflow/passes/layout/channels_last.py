@@ -23,6 +23,7 @@ from nodes.fused.channels_last import (
     channels_last,
     suits_channels_last,
 )
+from nodes.fused.planes import prefers_planes
 from nodes.fused.quantized import ChannelsLastCodes
 from nodes.nn.pooling import GlobalAveragePool, GlobalMaxPool, Pool
 from nodes.node import Node
@@ -78,6 +79,9 @@ class _Rewriter:
         if not suits_channels_last(node, x, has_constant_weights):
             return
         if not node.outputs[0] or any(node.outputs[1:]):
+            return
+        weights = self._spec(node.inputs[1]).shape if node.inputs[1:] else ()
+        if prefers_planes(node, x, weights, is_planar=name not in self.twins):
             return
         if x.dtype in BYTES:  # `skip_transposes_of_codes` later says which of these read planes
             inputs = (self._twin(name), *node.inputs[1:])

@@ -19,6 +19,7 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.fetching import Prefetches
 from dataflow.native.kernels.convolution.geometry import Sliding, Volume
+from dataflow.native.kernels.tiling.runs import cover
 from nodes.support.windows import Slide
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
@@ -335,10 +336,9 @@ def fill_band(
 
 def _copy(k: Builder, source: Pointer | None, target: Pointer, count: Value) -> None:
     """No source stands for zeros."""
-    widest = k.target.lanes(target.dtype)
-    for is_long in k.either(count >= widest):
-        lanes = widest if is_long else 1
-        with k.loop(0, count, lanes) as start:
-            start = start.at_most(count - lanes)  # the last vector overlaps
-            zeros = k.constant(0, target.dtype, lanes)
-            (target + start).store(zeros if source is None else (source + start).load(lanes))
+
+    def move(start: Value, lanes: int) -> None:
+        zeros = k.constant(0, target.dtype, lanes)
+        (target + start).store(zeros if source is None else (source + start).load(lanes))
+
+    cover(k, count, k.target.lanes(target.dtype), move)

@@ -17,7 +17,7 @@ from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
-from dataflow.native.kernels.convolution.geometry import Volume
+from dataflow.native.kernels.convolution.geometry import Volume, phases_of
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Finish
@@ -113,7 +113,7 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call:
     """The volume's slides are those of the convolution that this one runs backwards."""
     (_, rows, columns, varies), groups = layer.volume, layer.groups
     filters, channels = layer.weights.shape[0] * groups, layer.weights.shape[1] // groups
-    (forward_rows, row_phases), (forward_columns, column_phases) = map(_phases, (rows, columns))
+    (forward_rows, row_phases), (forward_columns, column_phases) = map(phases_of, (rows, columns))
     volume = Volume(layer.volume.slices, forward_rows, forward_columns, varies)
     outputs = filters * rows.stride * columns.stride
     bands = _bands(volume, channels * groups, outputs, layer.weights.size)
@@ -208,25 +208,3 @@ def _useful_taps(slide: Slide) -> range:
     if is_recorded(first) or is_recorded(stop):
         return range(slide.taps)
     return range(first, max(stop, first + 1))
-
-
-class _Phase(NamedTuple):
-    """Output `window * stride + number` meets each tap at that shift from the window's start."""
-
-    number: int
-    taps: Array
-    shifts: Array
-
-
-def _phases(slide: Slide) -> tuple[Slide, list[_Phase]]:
-    """A transposed convolution along one axis, as windows that slide over its input."""
-    behind, numbers = np.divmod(
-        np.arange(slide.taps) * slide.dilation - int(slide.before), slide.stride
-    )
-    most = int(behind.max())
-    phases = []
-    for number in range(slide.stride):
-        taps = np.flatnonzero(numbers == number)[::-1]
-        phases.append(_Phase(number, taps, most - behind[taps]))
-    windows = ceiling_divide(slide.size, slide.stride)
-    return Slide(slide.outputs, most - int(behind.min()) + 1, 1, 1, most, 0, windows), phases

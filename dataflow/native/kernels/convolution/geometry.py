@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dataflow.native.codegen.parameters import Int, Record
 from dataflow.native.codegen.target import host
 from nodes.support.windows import Slide
-from tensor_map.dimensions import minimum
-from tensor_map.dtypes import DType
+from tensor_map.dimensions import ceiling_divide, minimum
+from tensor_map.dtypes import Array, DType
 
 STILL = Slide.pointwise(1)
 
@@ -73,3 +75,25 @@ def lanes_for(channels: int, dtype: DType) -> int:
 def overlapping(count: int, width: int) -> list[int]:
     """Where runs of one width start. The last overlaps the one before, so none needs a mask."""
     return [min(start, count - width) for start in range(0, count, width)]
+
+
+class Phase(NamedTuple):
+    """Output `window * stride + number` meets each tap at that shift from the window's start."""
+
+    number: int
+    taps: Array
+    shifts: Array
+
+
+def phases_of(slide: Slide) -> tuple[Slide, list[Phase]]:
+    """A transposed convolution along one axis, as windows that slide over its input."""
+    behind, numbers = np.divmod(
+        np.arange(slide.taps) * slide.dilation - int(slide.before), slide.stride
+    )
+    most = int(behind.max())
+    phases = []
+    for number in range(slide.stride):
+        taps = np.flatnonzero(numbers == number)[::-1]
+        phases.append(Phase(number, taps, most - behind[taps]))
+    windows = ceiling_divide(slide.size, slide.stride)
+    return Slide(slide.outputs, most - int(behind.min()) + 1, 1, 1, most, 0, windows), phases

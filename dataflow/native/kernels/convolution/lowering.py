@@ -1,4 +1,4 @@
-"""Conv, ConvTranspose and pooling in up to three spatial axes. The weights must be constant."""
+"""Conv, ConvTranspose and pooling in up to three spatial axes. Computed weights take two."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
 from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
 from dataflow.native.kernels.convolution.geometry import STILL, Volume
+from dataflow.native.kernels.convolution.plane_calls import planes_call, takes_planes
 from dataflow.native.kernels.convolution.winograd import winograd_call
 from dataflow.native.kernels.nn.pooling import has_few_channels, pooling_calls
 from dataflow.native.kernels.reduction.reductions import reduction_call
@@ -36,13 +37,19 @@ _DEEP = 16  # channels, from which a transposed copy is read faster than as many
 
 @lowers(Conv)
 def lower_planar(
-    node: Conv | ConvTranspose, context: LoweringContext, x: Entry, *others: Entry | None
+    node: Conv | ConvTranspose,
+    context: LoweringContext,
+    x: Entry,
+    weights: Entry,
+    bias: Entry | None = None,
 ) -> Lowered:
     """By the definition alone, since only a pass may trade accuracy for speed."""
-    _require_kernels(node, x, *others)
+    if takes_planes(node, x, weights):
+        return planes_call(node, context, x, weights, bias)
+    _require_kernels(node, x, weights)
     out = context.out
     last, is_same = _twin(context, out)
-    calls = _calls(node, context, x, others, last, PlannedEpilogue(), is_planar=True)
+    calls = _calls(node, context, x, (weights, bias), last, PlannedEpilogue(), is_planar=True)
     if not is_same:
         images, filters, *sizes = out.shape
         calls.append(transposition_call(last, out, images, math.prod(sizes), filters))
@@ -51,11 +58,16 @@ def lower_planar(
 
 @lowers(ConvTranspose)
 def lower_conv_transpose(
-    node: ConvTranspose, context: LoweringContext, x: Entry, *others: Entry
+    node: ConvTranspose,
+    context: LoweringContext,
+    x: Entry,
+    weights: Entry,
+    bias: Entry | None = None,
 ) -> Lowered:
-    _require_operands(x, *others)
-    lower = lower_planar if suits_channels_last(node, x.tensor) else folding_calls
-    return lower(node, context, x, *others)
+    if weights.value is None or suits_channels_last(node, x.tensor):
+        return lower_planar(node, context, x, weights, bias)
+    _require_operands(x, weights)
+    return folding_calls(node, context, x, weights, bias)
 
 
 @lowers(ChannelsLast)

@@ -177,7 +177,7 @@ def _skinny_calls(context: LoweringContext, factors: Factors) -> list[Call]:
             out=out,
             depth=depth,
             dtype=a.dtype,
-            breadth=min(int(few.count), 2),
+            breadth=min(int(factors.columns if are_columns_few else factors.rows), 2),
             work=work + STREAMING_ROWS * factors.rows * depth,
         )
         names = ("many", "few") if are_columns_few else ("few", "many")

@@ -21,7 +21,6 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.images import (
     Images,
     Stored,
-    cover,
     interleaved,
     padded_copy,
     shift_between,
@@ -29,6 +28,7 @@ from dataflow.native.kernels.quantized.images import (
 from dataflow.native.kernels.quantized.methods import GROUP, Method, dot_method
 from dataflow.native.kernels.tensor.bits import seen_as
 from dataflow.native.kernels.tiling.epilogues import Region, Remainder, plan_integer_epilogue
+from dataflow.native.kernels.tiling.runs import cover
 from dataflow.native.kernels.tiling.tile import Tile
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType

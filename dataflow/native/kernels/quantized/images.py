@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.bits import seen_as
+from dataflow.native.kernels.tiling.runs import cover
 from nodes.support.windows import Slide
 from tensor_map.dimensions import maximum
 from tensor_map.dtypes import INT8, UINT8, DType
@@ -175,11 +176,3 @@ def interleaved(lines: Sequence[Value], period: int) -> Value:
     both = list(range(2 * lanes))
     picks = [min(place, last) * lanes + lane for lane in range(lanes) for place in range(period)]
     return a.shuffle(both, b).shuffle(picks, c.shuffle(both, d))
-
-
-def cover(k: Builder, count: Value, lanes: int, visit: Callable[[Value, int], None]) -> None:
-    """Calls `visit(first, lanes)` over `count` elements. The last vector may overlap."""
-    for has_vectors in k.either(count >= lanes):
-        step = lanes if has_vectors else 1
-        with k.loop(0, count, step) as first:
-            visit(first.at_most(count - step), step)

@@ -6,11 +6,13 @@ import math
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import AnyIn, Int, InTensor, MaybeIn, OutTensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_dtype, require_dtype
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.shapes import shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.microsoft.block_gather import GatherBlockQuantized
 from nodes.microsoft.block_products import SMALLEST_BLOCK
@@ -23,14 +25,11 @@ from tensor_map.narrow_dtypes import INT4
 @kernel
 def gather_blocks(
     k: Builder,
-    table: Annotated[In, UINT8],
-    scales: In,
+    table: Annotated[InTensor, UINT8],
+    scales: InTensor,
     zeros: Annotated[MaybeIn, UINT8],
     indices: AnyIn,
-    out: Out,
-    count: Int,
-    height: Int,
-    width: Int,
+    out: OutTensor,
     block_size: Int,
     usual_zero: Int,
     *,
@@ -41,27 +40,28 @@ def gather_blocks(
 ) -> None:
     """out[n] = (table[indices[n]] - zeros) * scales, or zeros for an index that is out of range.
 
-    `width` counts codes, and is a multiple of the smallest block.
+    A row of `out` is a multiple of the smallest block.
     """
-    lanes, blocks = SMALLEST_BLOCK, ceiling_divide(width, block_size)
+    lanes, (count, width), (height, blocks) = SMALLEST_BLOCK, out.shape, scales.shape
 
     def code(byte: Value, position: Value) -> Value:
         low = byte.astype(INT32) >> position % per_byte * bits
         return low << 32 - bits >> 32 - bits if is_signed else low & 2**bits - 1
 
-    with k.loop(*k.share(count)) as number, k.loop(0, width, lanes) as column:
+    for number, part in each_index(k, count, width // lanes):
+        column = part * lanes
         index, decoded = indices[number].astype(INT64), k.variable(k.constant(0, dtype, lanes))
         with k.when((index >= -height) & (index < height)):
             row, block = (index < 0).where(index + height, index), column // block_size
-            packed = (table + (row * width + column) // per_byte).load(lanes // per_byte)
+            packed = table.pointer(row, column // per_byte).load(lanes // per_byte)
             spread = packed.shuffle([lane // per_byte for lane in range(lanes)])
             zero = k.variable(usual_zero.astype(INT32))
             with k.when(zeros.address != 0):
                 byte = zeros[row * ceiling_divide(blocks, per_byte) + block // per_byte]
                 zero.value = code(byte, block.astype(INT32))
             centred = code(spread, k.constant(list(range(lanes)), INT32, lanes)) - zero.value
-            decoded.value = centred.astype(dtype) * scales[row * blocks + block]
-        (out + (number * width + column)).store(decoded.value)
+            decoded.value = centred.astype(dtype) * scales[row, block]
+        out.pointer(number, column).store(decoded.value)
 
 
 @lowers(GatherBlockQuantized)
@@ -80,17 +80,14 @@ def lower_block_gather(
         decline_dtype(data.dtype, UINT8)
     if not takes_rows or width % SMALLEST_BLOCK:
         decline(f"its kernel takes only the rows of a matrix, in multiples of {SMALLEST_BLOCK}")
-    count = math.prod(indices.shape)
+    count, height, block_size = math.prod(indices.shape), data.shape[0], node.block_size or width
     return gather_blocks(
-        table=seen_as(data, UINT8),
-        scales=scales,
+        table=shaped(seen_as(data, UINT8), *data.shape),
+        scales=shaped(scales, height, ceiling_divide(width, block_size)),
         zeros=None if zero_points is None else seen_as(zero_points, UINT8),
         indices=indices,
-        out=context.out,
-        count=count,
-        height=data.shape[0],
-        width=width,
-        block_size=node.block_size or width,
+        out=shaped(context.out, count, width),
+        block_size=block_size,
         usual_zero=node.usual_zero(data.dtype),
         dtype=FLOAT32,
         bits=node.bits if data.dtype == UINT8 else 4,

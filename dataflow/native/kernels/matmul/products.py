@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from dataflow.native.codegen.dtypes import FLOATS
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.formulas import Term
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline_empty, require_dtype
-from dataflow.native.kernels.matmul.strategies import product_calls
+from dataflow.native.kernels.matmul.strategies import integer_product_call, product_calls
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
@@ -31,6 +31,8 @@ def _require_floats(a: Entry) -> None:
 
 @lowers(MatMul)
 def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> Lowered:
+    if a.dtype in INTEGERS and a.size:
+        return integer_product_call(a, b, context.out)
     _require_floats(a)
     return product_calls(context, a, b, False, None, context.take_epilogue())
 

@@ -1,4 +1,4 @@
-"""Picks how a product of floats is done, from those of its sizes that the model fixes.
+"""Picks how a product is done, from those of its sizes that the model fixes.
 
 | The right matrix | Is multiplied |
 |---|---|
@@ -122,6 +122,24 @@ def product_calls(
     rows, strides = _longest_rows(factors, batch)
     call = product_call(context, a, rows, weights, bias, out, strides=strides)
     return [*packing, repeated(call, batch, "left", "panels", "out"), *calls_apart(epilogue, out)]
+
+
+def integer_product_call(a: Entry, b: Entry, out: Entry) -> Call:
+    """A row at a time. No model multiplies enough wide integers to repay packing them."""
+    factors = Factors(a, b, False)
+    depth, columns = factors.depth, factors.columns
+    call = multiply_in_place(
+        left=a,
+        right=b,
+        out=out,
+        depth=depth,
+        columns=columns,
+        dtype=a.dtype,
+        rows=1,
+        work=STREAMING_ROWS * depth * columns,
+    )
+    axes = [*factors.batch(out, depth * columns), Axis(factors.rows, (depth, 0, columns))]
+    return repeated(call, axes, "left", "right", "out")
 
 
 def calls_for_rows(

@@ -29,6 +29,15 @@ def test_few_rows_few_columns_and_shared_matrices(a, b, constant):
     check(model(node("MatMul", "a b"), feeds, "y", constants), feeds, native=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize(("a", "b"), [((5, 40), (40, 37)), ((2, 1, 3, 9), (4, 9, 2)), ((9,), (9,))])
+def test_integers_wrap_as_numpy_has_them(a, b, dtype):
+    draw, most = np.random.default_rng(0).integers, np.iinfo(dtype).max
+    feeds = {"a": draw(-most, most, a, dtype), "b": draw(-most, most, b, dtype)}
+    want = [np.asarray(feeds["a"] @ feeds["b"])]
+    check(model(node("MatMul", "a b"), feeds), feeds, want=want, native=True)
+
+
 @pytest.mark.parametrize("rows", [1, 5])
 def test_few_queries_against_fed_rows(rows):
     feeds = {"a": normal(rows, 67) / 8, "b": normal(35, 67)}

@@ -31,14 +31,13 @@ from dataflow.native.kernels.matmul.skinny import (
 from dataflow.native.kernels.strides import Axis, broadcast_strides, merge_axes, repeated
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from dataflow.native.kernels.tiling.epilogues import calls_apart, plan_epilogue
-from tensor_map.dimensions import maximum
 from tensor_map.dtypes import Array
 from tensor_map.entries import Entry
 from tensor_map.recording import allows_shortcut
 from tensor_map.specs import freeze
 
 _USUAL_DEPTH = 256  # where it can vary
-_FEWEST_TERMS = 4096  # of a left matrix, under which constant weights do not repay another kernel
+_FEWEST_TERMS = 4096  # of all rows; fewer, by constant weights, do not repay another kernel
 _ROWS_THAT_REPAY_TRANSPOSING = 16
 _ADD = (Term("Add", (0, 1)),)
 
@@ -127,19 +126,7 @@ def product_calls(
 def integer_product_call(a: Entry, b: Entry, out: Entry) -> Call:
     """A row at a time. No model multiplies enough wide integers to repay packing them."""
     factors = Factors(a, b, False)
-    depth, columns = factors.depth, factors.columns
-    call = multiply_in_place(
-        left=a,
-        right=b,
-        out=out,
-        depth=depth,
-        columns=columns,
-        dtype=a.dtype,
-        rows=1,
-        work=STREAMING_ROWS * depth * columns,
-    )
-    axes = [*factors.batch(out, depth * columns), Axis(factors.rows, (depth, 0, columns))]
-    return repeated(call, axes, "left", "right", "out")
+    return _in_place_call(factors, 1, out, Axis(factors.rows, (factors.depth, 0, factors.columns)))
 
 
 def calls_for_rows(
@@ -181,48 +168,61 @@ def _skinny_calls(context: LoweringContext, factors: Factors) -> list[Call]:
     (a, b, transposed), out = factors, context.out
     if b.dtype != a.dtype:  # only panels widen weights
         return []
-    depth, rows, columns = factors.depth, factors.fixed_rows, factors.fixed_columns
-    is_computed, batch = b.value is None, factors.batch(out, depth * factors.columns)
-    work = depth * maximum(factors.rows * factors.columns, STREAMING_ROWS * factors.columns)
-    of_a = Lines(elements=a, count=factors.rows, out_step=factors.columns)
-
-    def along_depth(right: Entry | Array, are_columns_few: bool) -> Call:
-        of_b = Lines(elements=right, count=factors.columns, out_step=1)
-        many, few = (of_a, of_b) if are_columns_few else (of_b, of_a)
-        call = multiply_along_depth(
-            many=many,
-            few=few,
-            out=out,
-            depth=depth,
-            dtype=a.dtype,
-            breadth=min(int(factors.columns if are_columns_few else factors.rows), 2),
-            work=work + STREAMING_ROWS * factors.rows * depth,
-        )
-        names = ("many", "few") if are_columns_few else ("few", "many")
-        return repeated(call, batch, *(f"{name}.elements" for name in names), "out")
-
-    if is_computed and columns == 1:
-        return [along_depth(b, True)]
-    if is_computed and transposed and rows and rows <= _ROWS_THAT_REPAY_TRANSPOSING:
-        return [along_depth(b, False)]
-    if is_computed and not transposed and rows and rows <= MOST_ROWS_IN_PLACE:
-        call = multiply_in_place(
-            left=a,
-            right=b,
-            out=out,
-            depth=depth,
-            columns=factors.columns,
-            dtype=a.dtype,
-            rows=rows,
-            work=work,
-        )
-        return [repeated(call, batch, "left", "right", "out")]
-    if not columns or not is_sooner_along_depth(factors.usual_depth, columns, a.dtype):
+    rows, columns, depth = factors.fixed_rows, factors.fixed_columns, factors.usual_depth
+    if b.value is None:
+        if columns == 1 or (transposed and rows and rows <= _ROWS_THAT_REPAY_TRANSPOSING):
+            return [_along_depth_call(factors, b, out)]
+        if not transposed and rows and rows <= MOST_ROWS_IN_PLACE:
+            return [_in_place_call(factors, rows, out)]
+    elif (rows or 1) * depth * math.prod(b.value.shape[:-2]) < _FEWEST_TERMS:
         return []
-    if not is_computed and (rows or 1) * factors.usual_depth < _FEWEST_TERMS:
+    if not columns or not is_sooner_along_depth(depth, columns, a.dtype):
         return []
     calls, lines = _with_terms_side_by_side(context, factors)
-    return [*calls, along_depth(lines, True)]
+    return [*calls, _along_depth_call(factors, lines, out)]
+
+
+def _along_depth_call(factors: Factors, lines: Entry | Array, out: Entry) -> Call:
+    """`lines` has the transpose of each right matrix. The model fixes its columns, or the rows."""
+    a, depth, columns = factors.a, factors.depth, factors.columns
+    rows, fixed_columns = factors.fixed_rows, factors.fixed_columns
+    batch = factors.batch(out, depth * columns)
+    if batch and not any(a.varies[:-1]) and math.prod(a.shape[:-1]) == 1:
+        # One row meets every matrix, whose columns are then those of one product.
+        columns, fixed_columns, batch = out.size, None, []
+    of_a = Lines(elements=a, count=factors.rows, out_step=columns)
+    of_b = Lines(elements=lines, count=columns, out_step=1)
+    fewest = min(count for count in (rows, fixed_columns) if count)
+    many, few = (of_a, of_b) if fewest == fixed_columns else (of_b, of_a)
+    call = multiply_along_depth(
+        many=many,
+        few=few,
+        out=out,
+        depth=depth,
+        dtype=a.dtype,
+        breadth=min(fewest, 2),
+        work=depth * (factors.rows * columns + STREAMING_ROWS * (factors.rows + columns)),
+    )
+    moving = (
+        ("many.elements", "few.elements") if many is of_a else ("few.elements", "many.elements")
+    )
+    return repeated(call, batch, *moving, "out")
+
+
+def _in_place_call(factors: Factors, rows: int, out: Entry, *inner: Axis) -> Call:
+    """For so many `rows` at once, along the batch and then the `inner` axes."""
+    depth, columns = factors.depth, factors.columns
+    call = multiply_in_place(
+        left=factors.a,
+        right=factors.b,
+        out=out,
+        depth=depth,
+        columns=columns,
+        dtype=out.dtype,
+        rows=rows,
+        work=STREAMING_ROWS * depth * columns,
+    )
+    return repeated(call, [*factors.batch(out, depth * columns), *inner], "left", "right", "out")
 
 
 def _with_terms_side_by_side(

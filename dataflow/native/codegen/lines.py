@@ -6,7 +6,7 @@ over a `Line` serves every choice. What is reduced from a line has a lane for ea
 | `inner` | `length` | A vector holds |
 |---|---|---|
 | is fixed and few | is fixed and few | one position of several `outer` |
-| is fixed and few | any other | several positions, each with all of `inner`: a `Row` |
+| is fixed and few | any other | several positions, each with all of `inner`: `Lengthwise` |
 | any other | any | one position of several `inner` |
 """
 
@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dataflow.native.codegen.builder import Builder, Chunk, Span, Variable
-from dataflow.native.codegen.loops import Combine, each
-from dataflow.native.codegen.tensors import Index, Tensor
+from dataflow.native.codegen.loops import Combiner, each
+from dataflow.native.codegen.tensors import AxisIndex, Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across
 from tensor_map.dtypes import FLOAT64, DType
@@ -35,7 +35,7 @@ class At(NamedTuple):
 
 
 #: What the elements at one place add to a result.
-Term: TypeAlias = Callable[[At], Value]
+LineTerm: TypeAlias = Callable[[At], Value]
 
 
 class Line:
@@ -47,7 +47,7 @@ class Line:
         self._whole = Span(self.k.constant(0), self.length)
         self._block = None if x.fixed[1] else _BLOCK
 
-    def at(self, position: Index) -> At:
+    def at(self, position: AxisIndex) -> At:
         return At(self.outer, position, self.inner)
 
     @property
@@ -60,13 +60,13 @@ class Line:
             yield self.at(position)
 
     def fold(
-        self, term: Term, combine: Combine, identity: float, dtype: DType | None = None
+        self, term: LineTerm, combine: Combiner, identity: float, dtype: DType | None = None
     ) -> Value:
         """The terms combined in any order. Give their `dtype` if it is not the tensor's."""
         dtype = self.dtype if dtype is None else dtype
         return self._folds(self._whole, [term], combine, identity, dtype)[0]
 
-    def sums(self, *terms: Term, dtype: DType | None = None) -> list[Value]:
+    def sums(self, *terms: LineTerm, dtype: DType | None = None) -> list[Value]:
         """The sum of each term, whose error does not grow with the length. Floats give float64."""
         k, dtype = self.k, self.dtype if dtype is None else dtype
         if dtype.kind != "f" or self._block is None:
@@ -80,11 +80,16 @@ class Line:
                 total.value += one.astype(FLOAT64)
         return [total.value for total in totals]
 
-    def sum(self, term: Term, dtype: DType | None = None) -> Value:
+    def sum(self, term: LineTerm, dtype: DType | None = None) -> Value:
         return self.sums(term, dtype=dtype)[0]
 
     def _folds(
-        self, span: Span, terms: Sequence[Term], combine: Combine, identity: float, dtype: DType
+        self,
+        span: Span,
+        terms: Sequence[LineTerm],
+        combine: Combiner,
+        identity: float,
+        dtype: DType,
     ) -> list[Value]:
         totals = _variables(self.k, terms, identity, dtype, self.lanes)
         with self.k.loop(*span) as position:
@@ -93,7 +98,7 @@ class Line:
         return [total.value for total in totals]
 
 
-class Row(Line):
+class Lengthwise(Line):
     """All the lines of one `outer`, which lie interleaved. Mostly that is one line."""
 
     def __init__(self, x: Tensor, outer: Value) -> None:
@@ -107,7 +112,12 @@ class Row(Line):
         return map(self.at, self.k.chunks(self.length, self._positions))
 
     def _folds(
-        self, span: Span, terms: Sequence[Term], combine: Combine, identity: float, dtype: DType
+        self,
+        span: Span,
+        terms: Sequence[LineTerm],
+        combine: Combiner,
+        identity: float,
+        dtype: DType,
     ) -> list[Value]:
         k, (first, stop), lanes = self.k, span, self._positions * self.lanes
 
@@ -136,13 +146,13 @@ def each_line(k: Builder, x: Tensor, side_by_side: int = _SIDE_BY_SIDE) -> Itera
     _, fixed_length, fixed_inner = x.fixed
     if fixed_inner is not None and fixed_length is None:
         with k.loop(*k.share(x.shape[0])) as outer:
-            yield Row(x, outer)
+            yield Lengthwise(x, outer)
         return
     for outer, inner in each(k, x, without=1, side_by_side=side_by_side):
         yield Line(x, outer, inner, (inner if isinstance(inner, Chunk) else outer).lanes)
 
 
 def _variables(
-    k: Builder, terms: Sequence[Term], first: float, dtype: DType, lanes: int
+    k: Builder, terms: Sequence[LineTerm], first: float, dtype: DType, lanes: int
 ) -> list[Variable]:
     return [k.variable(k.constant(first, dtype, lanes)) for _ in terms]

@@ -15,7 +15,7 @@ from dataflow.native.codegen.builder import Builder, Chunk, Span
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Value
 
-Combine: TypeAlias = Callable[[Value, Value], Value]
+Combiner: TypeAlias = Callable[[Value, Value], Value]
 
 _ROWS_PER_THREAD = 8  # with fewer, one row more for one thread would keep the others waiting
 
@@ -68,7 +68,7 @@ def fold(
     k: Builder,
     indices: Span | Operand,
     term: Callable[[Any], Value],
-    combine: Combine,
+    combine: Combiner,
     start: float,
 ) -> Value:
     """The terms combined in order. A Python integer unrolls it, and needs no `start`."""

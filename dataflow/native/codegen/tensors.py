@@ -20,8 +20,8 @@ from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from tensor_map.dimensions import ceiling_divide
 
-Index: TypeAlias = "int | Value | Chunk | slice"
-Place: TypeAlias = "Index | tuple[Index, ...]"
+AxisIndex: TypeAlias = "int | Value | Chunk | slice"
+Subscript: TypeAlias = "AxisIndex | tuple[AxisIndex, ...]"
 
 #: An axis this short fills little of a vector. Elements this near each other are read in one load.
 FEW = 4
@@ -54,7 +54,7 @@ class Tensor:
                 offset = indices[axis] if _is(offset, 0) else offset + indices[axis]
         return self.start + offset
 
-    def __getitem__(self, place: Place) -> Value:
+    def __getitem__(self, place: Subscript) -> Value:
         at = _Access(self, place)
         if at.stride == 1:
             return at.first().load(at.lanes * at.width, at.mask())
@@ -66,7 +66,7 @@ class Tensor:
         assert at.mask() is None, "lanes that lie apart have no mask"
         return _lane_by_lane(at.lanes, lambda lane: self[at.of_lane(lane)])
 
-    def __setitem__(self, place: Place, value: Operand) -> None:
+    def __setitem__(self, place: Subscript, value: Operand) -> None:
         at = _Access(self, place)
         given = value if isinstance(value, Value) else self.k.constant(value, self.dtype)
         if at.stride == 1:
@@ -88,7 +88,7 @@ class Padded:
         self.axis = axis
         self.fill = fill
 
-    def __getitem__(self, place: tuple[Index, ...]) -> Value:
+    def __getitem__(self, place: tuple[AxisIndex, ...]) -> Value:
         index, size = place[self.axis], self.tensor.shape[self.axis]
         if isinstance(index, Value):
             is_inside = (index >= 0) & (index < size)
@@ -117,7 +117,7 @@ class _Access:
     """`lanes` places, each `width` elements wide. `stride` is 1 if they are adjacent in memory, and
     None if their distance is not known while the code is written."""
 
-    def __init__(self, tensor: Tensor, place: Place) -> None:
+    def __init__(self, tensor: Tensor, place: Subscript) -> None:
         self.tensor, self.width = tensor, 1
         self.indices: list[Any] = list(place) if isinstance(place, tuple) else [place]
         assert len(self.indices) == len(tensor.shape), "one index for each axis"

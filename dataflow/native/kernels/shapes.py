@@ -10,7 +10,7 @@ from typing import Any
 from dataflow.native.codegen.tensors import FEW
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Inside, Shaped
-from tensor_map.dtypes import Array
+from tensor_map.dtypes import Array, DType
 from tensor_map.entries import Entry
 from tensor_map.specs import TensorSpec
 
@@ -50,13 +50,15 @@ def reduced(lines: Shaped, out: Entry) -> Shaped:
     return Shaped(out, (outer, 1, inner), (None, 1, lines.fixed[2]))
 
 
-def scratch_like(context: LoweringContext, x: Entry, axes: Sequence[int], out: Entry) -> Entry:
+def scratch_like(
+    context: LoweringContext, x: Entry, axes: Sequence[int], out: Entry, dtype: DType | None = None
+) -> Entry:
     """Room for `x` with the sizes of `out` along some axes. It knows which sizes are fixed."""
 
     def mixed(own: Sequence[Any], others: Sequence[Any]) -> list[Any]:
         return [others[axis] if axis in axes else size for axis, size in enumerate(own)]
 
-    scratch = context.scratch(mixed(x.shape, out.shape), x.dtype)
+    scratch = context.scratch(mixed(x.shape, out.shape), x.dtype if dtype is None else dtype)
     own, others = x.symbolic_spec, out.symbolic_spec
     if isinstance(own, TensorSpec) and isinstance(others, TensorSpec) and own.rank == others.rank:
         scratch.symbolic_spec = own.with_shape(mixed(own.shape, others.shape))

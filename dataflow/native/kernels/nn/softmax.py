@@ -83,8 +83,13 @@ def hardmax(k: Builder, x: Overwritable[InTensor], out: OutTensor, *, dtype: DTy
     """1 where each x[outer, :, inner] is first greatest, and 0 elsewhere."""
     for line in each_line(k, x, side_by_side=1):
         winner = first_extreme(x, line)
-        with k.loop(line.length) as position:
-            out[line.at(position)] = (winner == position).astype(dtype)
+        if line.lanes == 1:
+            for at in line:
+                out[at] = 0
+            out[line.at(winner)] = 1
+        else:
+            with k.loop(line.length) as position:
+                out[line.at(position)] = (winner == position).astype(dtype)
 
 
 @lowers(Softmax, FlatteningSoftmax)

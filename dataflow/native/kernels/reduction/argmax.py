@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import NUMBERS
-from dataflow.native.codegen.lines import Line, Row, each_line
+from dataflow.native.codegen.lines import Lengthwise, Line, each_line
 from dataflow.native.codegen.parameters import InTensor, OutTensor
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Pointer, Value
@@ -40,7 +40,7 @@ def first_extreme(x: Tensor, line: Line, least: bool = False) -> Value:
     """In a long row, only the first vector that holds the extreme is searched one by one."""
     k = line.k
     first, count = k.variable(0), k.variable(line.length)
-    if isinstance(line, Row) and line.lanes == 1 and x.dtype != BOOL:
+    if isinstance(line, Lengthwise) and line.lanes == 1 and x.dtype != BOOL:
         with k.when(line.length >= _LONG):
             first.value = _vector_with_extreme(k, x.pointer(line.outer), line.length, least)
             count.value = k.target.lanes(x.dtype)

@@ -26,13 +26,13 @@ _GAP = 8  # words after a heap, so that no two threads write to one cache line
 _POSITIONS = 1 << 32  # that fit in one word with the key of an element of up to 32 bits
 
 
-class Item(NamedTuple):
+class Candidate(NamedTuple):
     """The greater key comes first, and of equal keys the earlier position."""
 
     key: Value
     position: Value | None  # None where it is the low half of the key, counted down
 
-    def comes_before(self, other: Item) -> Value:
+    def comes_before(self, other: Candidate) -> Value:
         if self.position is None or other.position is None:
             return self.key > other.key
         return (self.key > other.key) | (self.key == other.key) & (self.position < other.position)
@@ -45,16 +45,16 @@ class Heap:
         self.k = k
         self.parts = parts
 
-    def __getitem__(self, slot: Operand) -> Item:
+    def __getitem__(self, slot: Operand) -> Candidate:
         key, *positions = (part[slot] for part in self.parts)
-        return Item(key, positions[0] if positions else None)
+        return Candidate(key, positions[0] if positions else None)
 
-    def __setitem__(self, slot: Operand, item: Item) -> None:
+    def __setitem__(self, slot: Operand, item: Candidate) -> None:
         for part, value in zip(self.parts, item, strict=False):
             assert value is not None
             part[slot] = value
 
-    def sink(self, item: Item, start: Operand, size: Value) -> None:
+    def sink(self, item: Candidate, start: Operand, size: Value) -> None:
         """Put `item` in the slot `start`, or below it where there are worse ones."""
         k = self.k
         slot, limit = k.variable(start), k.variable(size)
@@ -93,15 +93,15 @@ def top_k(
     def key_of(value: Value) -> Value:
         return sorting_key(value) if largest else ~sorting_key(value)
 
-    def item_of(value: Value, position: Value) -> Item:
+    def item_of(value: Value, position: Value) -> Candidate:
         key = key_of(value).astype(INT64)
         return (
-            Item(key * _POSITIONS + (_POSITIONS - 1 - position), None)
+            Candidate(key * _POSITIONS + (_POSITIONS - 1 - position), None)
             if packs
-            else Item(key, position)
+            else Candidate(key, position)
         )
 
-    def position_of(item: Item) -> Value:
+    def position_of(item: Candidate) -> Value:
         return ~item.key & _POSITIONS - 1 if item.position is None else item.position
 
     def may_beat(value: Value, worst: Value) -> Value:
@@ -109,15 +109,14 @@ def top_k(
         return ~(value <= worst if largest else value >= worst)
 
     for outer, inner in each_index(k, x.shape[0], x.shape[2]):
-        own = has_one_each.where(outer * x.shape[2] + inner, k.part)
+        own = has_one_each.where(outer * x.shape[2] + inner, k.seat)
         heap = Heap(k, [heaps.pointer(own, part) for part in range(1 if packs else 2)])
         with k.loop(count) as done:
             slot = count - 1 - done
             heap.sink(item_of(x[outer, slot, inner], slot), slot, count)
         worst, position = k.variable(x[outer, position_of(heap[0]), inner]), k.variable(count)
         with k.while_(lambda: position.value < length):
-            if x.fixed[2] == 1:
-                _skip_vectors(x, outer, position, lambda some: may_beat(some, worst.value))
+            _skip(x, (outer, inner), position, lambda some: may_beat(some, worst.value))
             value = x[outer, position.value, inner]
             with k.when(may_beat(value, worst.value)):
                 item = item_of(value, position.value)
@@ -134,14 +133,20 @@ def top_k(
             heap.sink(heap[last], 0, last)
 
 
-def _skip_vectors(
-    x: Tensor, row: Value, position: Variable, is_wanted: Callable[[Value], Value]
+def _skip(
+    x: Tensor, line: tuple[Value, Value], position: Variable, is_wanted: Callable[[Value], Value]
 ) -> None:
-    """Moves on to the first wanted element, or to one of the last few of the row."""
-    k, lanes = x.k, x.lanes
+    """Moves on to the first wanted element, or to one of the last few of the line."""
+    k, (outer, inner), lanes = x.k, line, x.lanes
+    if x.fixed[2] != 1:
+        with k.while_(
+            lambda: (position.value < x.shape[1] - 1) & ~is_wanted(x[outer, position.value, inner])
+        ):
+            position.value += 1
+        return
     stop = k.variable(x.shape[1] - lanes)
     with k.while_(lambda: position.value < stop.value):
-        wanted = lane_bits(is_wanted(x[row, Chunk(position.value, lanes, None), 0]))
+        wanted = lane_bits(is_wanted(x[outer, Chunk(position.value, lanes, None), 0]))
         for is_found in k.either(wanted != 0):
             if is_found:
                 position.value += ((wanted & -wanted) - 1).apply("ctpop")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor
-from dataflow.native.codegen.values import Value
+from dataflow.native.codegen.tensors import Tensor
+from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
@@ -15,7 +16,7 @@ from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.tensor.gather import Gather
-from tensor_map.dtypes import INT32, INT64, UINT8
+from tensor_map.dtypes import INT32, INT64, UINT8, DType
 from tensor_map.entries import Entry
 
 
@@ -47,13 +48,19 @@ def gather(
         with (
             k.when(~is_word if word is None else nbytes == word.itemsize),
             k.loop(*some_outers) as outer,
-            k.loop(*positions) as position,
         ):
-            index = checked_index(k, indices[position], size)
-            if word is None:
-                k.copy(out.pointer(outer, position), data.pointer(outer, index), nbytes)
-            else:
-                out.pointer(outer).view(word)[position] = data.pointer(outer).view(word)[index]
+            source, target = (_row(one, outer, word) for one in (data, out))
+            with k.loop(*positions) as position:
+                index = checked_index(k, indices[position], size)
+                if word is None:
+                    k.copy(target + position * nbytes, source + index * nbytes, nbytes)
+                else:
+                    target[position] = source[index]
+
+
+def _row(x: Tensor, outer: Value, word: DType | None) -> Pointer:
+    """x[outer], as bytes, or as words that each hold all of the last axis."""
+    return x.pointer(outer) if word is None else x.start.view(word) + outer * x.shape[1]
 
 
 def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
+from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
+from dataflow.native.codegen.formulas import Term
 from dataflow.native.codegen.loops import each, total
 from dataflow.native.codegen.parameters import (
     Float,
@@ -19,6 +22,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call, Shaped
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.shapes import around, scratch_like
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.resampling import Sampling
@@ -27,6 +31,7 @@ from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.entries import Entry
 
 _WORK_PER_TAP = 4
+_SMALL_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 2)
 
 
 class Points(Record):
@@ -145,7 +150,9 @@ def lower_resize(
     node: Resize, context: LoweringContext, x: Entry, *arguments: Entry | None
 ) -> Lowered:
     out = context.out
-    require_dtype(x, (NUMBERS if node.mode == "nearest" else FLOATS))
+    truncates = node.mode == "linear" and not node.antialias and x.dtype in _SMALL_INTEGERS
+    if not truncates:
+        require_dtype(x, NUMBERS if node.mode == "nearest" else FLOATS)
     specs = [None if entry is None else entry.tensor for entry in arguments]
     samplings = node.samplings(x.tensor, *specs)
     if any(one.crop is not None for one in samplings):
@@ -155,11 +162,27 @@ def lower_resize(
     # Shrinking comes first, and the short runs of the last axes before the others have grown.
     samplings.sort(key=lambda one: (one.size >= one.length, -one.axis))
     calls: list[Call] = []
+    if truncates:
+        integers, x = x, scratch_like(context, x, [], x, FLOAT64)
+        calls.append(elementwise_call((Term("Cast", (0,), (FLOAT64,)),), [integers], x))
     for one in samplings:
-        target = out if one is samplings[-1] else scratch_like(context, x, [one.axis], out)
+        is_last = one is samplings[-1] and not truncates
+        target = out if is_last else scratch_like(context, x, [one.axis], out)
         calls += _along_one_axis(node, context, one, x, target)
         x = target
-    return calls
+    return [*calls, _truncation(context, x)] if truncates else calls
+
+
+def _truncation(context: LoweringContext, x: Entry) -> Call:
+    """After rounding to six decimals, as in the NumPy step, so that 4.9999999999 gives 5."""
+    out, million = context.out, context.constant(np.array(1e6))
+    formula = (
+        Term("Mul", (0, 1)),
+        Term("Round", (2,)),
+        Term("Div", (3, 1)),
+        Term("Cast", (4,), (out.dtype,)),
+    )
+    return elementwise_call(formula, [x, million], out)
 
 
 def _along_one_axis(

@@ -63,3 +63,13 @@ def test_a_pool_of_few_channels_after_a_convolution():
 def test_resizing_pixels_of_three_colours(mode):
     constants = {"roi": np.float32([]), "scales": np.float32([1, 1.5, 2.5, 1])}
     check_node("Resize", {"x": normal(1, 6, 14, 3)}, constants, native=True, mode=mode)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_resizing_bytes_linearly(dtype):
+    feeds = {"x": (normal(1, 9, 31, 3) * 200).astype(int).astype(dtype)}
+    proto = model(
+        node("Resize", "x - - sizes", mode="linear"), feeds, "y", {"sizes": [1, 27, 13, 3]}
+    )
+    want = dataflow.InferenceSession(proto, engine="numpy").run(None, feeds)
+    check(proto, feeds, want=want, native=True)

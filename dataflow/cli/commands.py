@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dataflow.cli.streams import note, page_for, print_report
 from dataflow.debug.compare.two_models import read_saved
 from dataflow.debug.feeds.json_values import to_json
@@ -15,7 +17,7 @@ from dataflow.debug.feeds.value_files import save_values
 from dataflow.debug.scopes import Scopes
 from dataflow.debug.show.chain import Chain
 from dataflow.debug.show.notation import brief
-from dataflow.debug.text import count_of
+from dataflow.debug.text import count_of, some_of
 from dataflow.debug.trace.summary import format_values
 from dataflow.loading.model import load_model
 from dataflow.session import InferenceSession
@@ -71,7 +73,12 @@ def trace(options: Namespace) -> int:
     traced = session.trace(_feeds(session, options), partial=True)
     print_report(traced, options)
     if options.save:
-        _save(dict(traced), options.save)
+        values = dict(traced)
+        others = [name for name, value in values.items() if not isinstance(value, np.ndarray)]
+        if others and options.save.suffix.lower() == ".npz":
+            note(f"left out, since only a .json file holds more than tensors: {some_of(others, 4)}")
+            values = {name: value for name, value in values.items() if name not in others}
+        _save(values, options.save)
     if traced.error is not None:
         raise traced.error
     return int(options.fail_on_nan and traced.has_fault)

@@ -172,3 +172,9 @@ def test_a_folder_in_place_of_a_model_gets_advice(command, tmp_path):
     assert "export the model to ONNX" in command("show", path="checkpoint")[2]
     (tmp_path / "checkpoint" / "model.safetensors").touch()
     assert "optimum-cli export onnx" in command("show", path="checkpoint")[2]
+
+
+def test_a_trace_saves_its_tensors_and_names_what_an_npz_cannot_hold(command):
+    onnx.save(model(node("SequenceConstruct", "x"), {"x": [1, 2]}), "listing.onnx")
+    status, _, notes = command("trace", X, "-o", "all.npz", path="listing.onnx")
+    assert status == 0 and "tensors: 'y'" in notes and list(np.load("all.npz")) == ["x"]

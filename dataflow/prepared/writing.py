@@ -260,6 +260,7 @@ def _finish(
     checking = (source_digest, stamps, digester.keys, digester.symbol, sources)
     index = Index(*checking, kernels, data, segment.parts, segment.stream_count)
     pickled = pickle.dumps(index)
+    file.seek(stop)  # Windows moves the position of a file that it maps
     file.write(pickled)
     file.flush()
     index_digest = layout.digest_of_index(record.identity.key, pickled)

@@ -42,7 +42,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {
     "max": maximum,
     "min": minimum,
 }
-_SHORTEST_COPIED = 16  # elements; shorter slices are not worth a call to memcpy
+_SHORTEST_RUN = 16  # elements; shorter slices are not worth vectors, or a call to memcpy
 
 
 def _working_type(action: str, data: Entry, indices: Entry) -> DType:
@@ -143,12 +143,15 @@ def by_tuples(
         for which, size in enumerate(sizes):
             number = number * size + checked_index(k, indices[position * len(sizes) + which], size)
         there, here = data + number * inner, listed + position * inner
-        for is_copied in k.either((inner >= _SHORTEST_COPIED) & (action not in _REDUCTIONS)):
-            if is_copied:
-                k.copy(*_in_order(action, here, there), inner)
-            else:
+        for is_long in k.either(inner >= _SHORTEST_RUN):
+            if not is_long:
                 with k.loop(inner) as offset:
                     _transfer(action, there + offset, here + offset)
+            elif action in _REDUCTIONS:
+                for chunk in k.chunks(inner, k.target.lanes(dtype)):
+                    chunk.store(there, _REDUCTIONS[action](chunk.load(there), chunk.load(here)))
+            else:
+                k.copy(*_in_order(action, here, there), inner)
 
 
 def _tuples_call(action: str, data: Entry, indices: Entry, listed: Entry, batch_dims: int) -> Call:

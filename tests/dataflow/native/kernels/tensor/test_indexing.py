@@ -84,3 +84,9 @@ def test_one_hot_wraps_negative_indices_and_skips_those_out_of_range(axis, index
 def test_gather(axis, dtype):
     feeds = {"x": normal(3, 4, 5), "indices": np.array([[0, -1], [2, -3]], dtype)}
     check_node("Gather", feeds, axis=axis, native=True)
+
+
+@pytest.mark.parametrize("reduction", ["add", "max"])
+def test_long_slices_are_reduced_in_vectors(reduction):
+    feeds = {"x": normal(4, 37), "rows": np.array([[3], [0], [3]]), "updates": normal(3, 37)}
+    check_node("ScatterND", feeds, native=True, reduction=reduction)

@@ -178,6 +178,8 @@ def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
     in_first_cache = host().first_cache * 3 // 4 // FLOAT32.itemsize // elements
     are_weights_far = weights * FLOAT32.itemsize > host().near_bytes // 2
     pixels = max(in_first_cache // 8 * 8, 192 if are_weights_far else 96)
+    if 1 < volume.rows.stride < volume.rows.taps:  # or each block would be one row, and copy three
+        pixels = max(2 * in_first_cache, 192)
     columns = min(max(_BLOCK_LINE // channels // 8 * 8, _FEWEST_COLUMNS), _MOST_COLUMNS)
     bands = Bands(volume, channels, pixels, columns)
     if bands.is_too_large:

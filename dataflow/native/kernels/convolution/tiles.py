@@ -205,8 +205,6 @@ def multiply_panels(
                     # Lower tiles take what they can, unless this one would waste a pixel at most.
                     for_lower = max(min(sum(heights[at + 1 :]), heights[at] - 2), heights[at + 1])
                     taken = (cursor.left.value > for_lower).where(heights[at], taken)
-                if len(heights) > 1 and 2 * heights[1] > tall:  # both halves keep the units busy
-                    taken = (cursor.left.value == 2 * heights[1]).where(heights[1], taken)
                 cursor.take(taken)
                 for height in heights:
                     with k.when(taken == height):

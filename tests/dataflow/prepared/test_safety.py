@@ -1,5 +1,6 @@
 """What is stored, and that nothing stored gives a wrong answer."""
 
+import gc
 import os
 import shutil
 import sys
@@ -97,6 +98,7 @@ def test_damage_anywhere_costs_only_time(save, storing):
     for at in [*range(0, HEADER.size, 7), *range(4096, len(whole), len(whole) // 23)]:
         damaged.append(whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :])
     for contents in damaged:
+        gc.collect()  # Windows deletes no file that is still mapped
         cache_folder.chosen_folder().delete(file.name)
         with cache_folder.chosen_folder().create(file.name) as opened:
             opened.write(contents)

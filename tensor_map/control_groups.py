@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from pathlib import Path
 
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.interruptions import reraise_interruption
 
 _ROOT = Path("/sys/fs/cgroup")
@@ -27,7 +27,7 @@ def core_limits() -> list[int]:
         _numbers_in(f"{group}/cpu.cfs_quota_us") + _numbers_in(f"{group}/cpu.cfs_period_us")
         for group in _groups("cpu")
     ]
-    return [ceiling_divide(*pair) for pair in pairs if len(pair) == 2 and min(pair) > 0]
+    return [math.ceil(pair[0] / pair[1]) for pair in pairs if len(pair) == 2 and min(pair) > 0]
 
 
 def _groups(controller: str) -> list[str]:

@@ -16,3 +16,9 @@ def can_be_cached(monkeypatch):
         return symbol
 
     monkeypatch.setattr(kernel, "symbol_for", checked)
+
+
+@pytest.fixture(autouse=True)
+def finest_parts(monkeypatch):
+    """So that scratch space which is found by the part, and not the seat, meets a guard page."""
+    monkeypatch.setattr("dataflow.native.runtime.threads._WORK_PER_FINE_PART", 1)

@@ -197,7 +197,8 @@ def recur(
             dispatch,
             shared=teams[0].pool,
             inner=k.address_of_kernel(multiply_gates.compiled(dtype=dtype)),
-            parts=(k.parts == 1).where(teams[0].parts, 1),
+            seats=(k.parts == 1).where(teams[0].parts, 1),
+            fine_parts=0,
             given=multiply_gates.signature.check({"product": product, "dtype": dtype}).words,
         )
 

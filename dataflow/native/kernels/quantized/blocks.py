@@ -219,7 +219,7 @@ def multiply_blocks(
     `multiply_tiles` and `sum_rows`.
     """
     width, tile_rows = method.panel_width(k.target), method.tile_rows(k.target)
-    starts, sums = tables + k.seat * table_words, blocks + k.part * block_words
+    starts, sums = tables + k.seat * table_words, blocks + k.seat * block_words
     offsets, row_terms = starts + (MOST_ROWS + _TALLEST_TILE), sums + MOST_ROWS * width
     runs, initial = windows.taps_down * windows.taps_across, k.local(INT32, width)
     with k.loop(windows.taps_down) as down, k.loop(windows.taps_across) as across:

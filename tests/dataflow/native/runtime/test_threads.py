@@ -31,7 +31,6 @@ def large(rows):
 @pytest.mark.parametrize("rows", [1, 5, 67])
 def test_any_count_of_threads_gives_the_same_answer(monkeypatch, rows, count):
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 100)
-    monkeypatch.setattr(threads, "_WORK_PER_FINE_PART", 100)
     proto, feeds = large(rows)
     alone, shared = (
         dataflow.InferenceSession(proto, engine="native", threads=n) for n in (1, count)

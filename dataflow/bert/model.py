@@ -12,7 +12,15 @@ import numpy as np
 from dataflow.bert.pooling import Pooling, read_pooling
 from dataflow.bert.scoring import Scoring, read_scoring
 from dataflow.bert.texts import Encoded, TextEncoder, checked_text, checked_texts
-from dataflow.bert.tokens import IDS, MASK, fixed_size, joined, match_inputs, padded, read_rows
+from dataflow.bert.tokens import (
+    IDS,
+    MASK,
+    fixed_size,
+    joined,
+    match_inputs,
+    padded_tokens,
+    read_rows,
+)
 from dataflow.pretrained import Pretrained, import_extra
 from dataflow.session import InferenceSession
 from dataflow.sources import Source
@@ -182,7 +190,9 @@ class BertModel:
     def _run_rows(self, rows: Mapping[str, Sequence[Array]]) -> list[Array]:
         count, size = len(rows[IDS]), self._fixed_batch
         length = self._fixed_length or max(map(len, rows[IDS]))
-        feeds = {one.name: padded(rows[role], length, one) for role, one in self._inputs.items()}
+        feeds = {
+            one.name: padded_tokens(rows[role], length, one) for role, one in self._inputs.items()
+        }
         if not size or size == count:
             return self.session.run(None, feeds)
         parts = []

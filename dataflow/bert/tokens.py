@@ -68,7 +68,7 @@ def read_rows(ids: Any, attention_mask: Any, token_type_ids: Any) -> dict[str, l
     return rows
 
 
-def padded(rows: Sequence[Array], length: int, target: NodeArg) -> Array:
+def padded_tokens(rows: Sequence[Array], length: int, target: NodeArg) -> Array:
     batch = np.zeros((len(rows), length), INT64)
     for place, row in zip(batch, rows, strict=True):
         place[: len(row)] = row

@@ -20,7 +20,7 @@ from dataflow.machine import c_interface
 from dataflow.machine.feed_table import FeedTable
 from dataflow.machine.frame import NativeFrame
 from dataflow.machine.table import LinkedTable, Steps, Table
-from dataflow.machine.words import Header, Request, State
+from dataflow.machine.words import Header, State, WorkspaceRequest
 from tensor_map import stopping
 from tensor_map.caching import BoundedCache
 from tensor_map.dtypes import INT64
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 else:
     binder = LazyModule("dataflow.execution.binder")  # which a model without NumPy steps is spared
 
-_REQUESTS = tuple(sys.intern(request.name.lower()) for request in Request)
+_REQUESTS = tuple(sys.intern(request.name.lower()) for request in WorkspaceRequest)
 _MOST_MISSES = 8  # in a row; other threads may push a new stage out before it is tried
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from dataflow.execution.executor import Executor
 from dataflow.generation.chat_template import checked_messages, render_chat
 from dataflow.generation.configuration import Configuration, named_model_file, read_configuration
-from dataflow.generation.interface import Interface
+from dataflow.generation.interface import DecoderInterface
 from dataflow.generation.last_position import with_last_logits
 from dataflow.generation.options import Options, choose_options, count, token_ids
 from dataflow.generation.penalties import Penalties
@@ -52,7 +52,7 @@ class Decoder:
         )
         whole = self.session._main.request
         graph = with_whole_caches(whole.graph, whole.engine.settings.memory_limit)
-        self._interface = Interface(graph)
+        self._interface = DecoderInterface(graph)
         self._executor = _for_generation(whole, graph, list(self._interface.carry))
         self._idle: list[Reader] = []
         self._tokenizer: Any = None

@@ -28,7 +28,7 @@ _MAKERS: dict[str, Callable[[int, int], Any]] = {
 }
 
 
-class Interface:
+class DecoderInterface:
     """`carry` maps each present output to its past input; `empty_state` holds those at first.
 
     A state either grows along one of its `token_axes`, or is among the `fixed_states`, as those of

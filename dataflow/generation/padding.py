@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from dataflow.graph.graph import Graph
 from dataflow.passes.patterns import is_standard
-from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
+from nodes.microsoft.group_query_attention import GroupQueryAttention, GroupQueryInputs
 from nodes.node import Node
 from nodes.tensor.generators import Sizes
 from tensor_map.specs import TensorSpec
@@ -23,7 +23,7 @@ def takes_padded_mask(graph: Graph, mask: str, carry: Mapping[str, str]) -> bool
     padded, sizes = {mask, *carry.values()}, set[str]()
     for node in graph:
         if isinstance(node, GroupQueryAttention):
-            given = Inputs(*node.inputs)
+            given = GroupQueryInputs(*node.inputs)
             if given.attention_bias or node.sliding_window_cache or any(node.outputs[3:]):
                 return False
             others = given._replace(past_key=None, past_value=None, total_sequence_length=None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from dataflow.execution.executor import Executor
 from dataflow.execution.growing_step import GrowingStep
-from dataflow.generation.interface import LOGITS, Interface
+from dataflow.generation.interface import LOGITS, DecoderInterface
 from tensor_map.dtypes import Array
 
 _LEAST_CAPACITY = 2048  # tokens. Only those that are used take memory, and more means a new plan
@@ -15,7 +15,7 @@ _LEAST_CAPACITY = 2048  # tokens. Only those that are used take memory, and more
 class Reader:
     """It serves one thread at a time. Between calls, its state is that after `tokens`."""
 
-    def __init__(self, executor: Executor, interface: Interface) -> None:
+    def __init__(self, executor: Executor, interface: DecoderInterface) -> None:
         self.tokens: list[int] = []
         self._executor, self._interface = executor, interface
         self._step: GrowingStep | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.graph.graph import Graph
 from dataflow.passes.patterns import is_standard
-from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
+from nodes.microsoft.group_query_attention import GroupQueryAttention, GroupQueryInputs
 from nodes.microsoft.rotary import RotaryEmbedding
 from nodes.node import Node
 
@@ -35,5 +35,5 @@ def short_context(graph: Graph) -> int | None:
 def _table_of(node: Node) -> str:
     """The name of the cosines that the node turns by, or an empty one."""
     if isinstance(node, GroupQueryAttention) and node.do_rotary:
-        return str(Inputs(*node.inputs).cos_cache)
+        return str(GroupQueryInputs(*node.inputs).cos_cache)
     return node.inputs[2] if isinstance(node, RotaryEmbedding) else ""

@@ -36,7 +36,7 @@ FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
 
 @dataclass(frozen=True)
-class Scope:
+class NameScope:
     """How names, attribute references and operators resolve where a node stands."""
 
     opsets: Mapping[str, int]
@@ -45,7 +45,7 @@ class Scope:
     prefix: str = ""
     depth: int = 0
 
-    def deeper(self, **changes: Any) -> Scope:
+    def deeper(self, **changes: Any) -> NameScope:
         _check_depth(self.depth + 1)
         return replace(self, depth=self.depth + 1, **changes)
 
@@ -96,7 +96,7 @@ class GraphReader:
     def read_body(
         self,
         proto: GraphProto,
-        scope: Scope,
+        scope: NameScope,
         raw_data: Mapping[str, Array] = _NONE,
         supplied: Mapping[str, Array] = _NONE,
     ) -> Body:
@@ -121,7 +121,7 @@ class GraphReader:
             [spec_of_declared(one) for one in proto.output],
         )
 
-    def read_nodes(self, protos: Iterable[NodeProto], scope: Scope) -> Iterator[Node]:
+    def read_nodes(self, protos: Iterable[NodeProto], scope: NameScope) -> Iterator[Node]:
         for proto in protos:
             outputs = tuple(map(scope.rename, proto.output[:]))
             if not any(outputs):
@@ -152,7 +152,7 @@ class GraphReader:
                 label = f"{domain}.{op_type}" if domain else op_type
                 self.unknown.setdefault(label, []).append(str(proto.name))
 
-    def inline(self, call: NodeProto, function: FunctionProto, scope: Scope) -> Iterator[Node]:
+    def inline(self, call: NodeProto, function: FunctionProto, scope: NameScope) -> Iterator[Node]:
         self.calls += 1
         self.inlined += len(function.node) + 1
         foreseen = 0 if scope.prefix else self._count_nodes([call], scope.depth)
@@ -194,7 +194,7 @@ class GraphReader:
             )
 
     def _read_node(
-        self, proto: NodeProto, node_class: type[Node], domain: str, opset: int, scope: Scope
+        self, proto: NodeProto, node_class: type[Node], domain: str, opset: int, scope: NameScope
     ) -> Node:
         attributes = attributes_of(proto, scope.attributes)
         values = {name: self._value(proto, one, scope) for name, one in attributes.items()}
@@ -213,7 +213,7 @@ class GraphReader:
             apply_schema(node)
         return node.capturing(captures) if isinstance(node, SubgraphNode) else node
 
-    def _value(self, node: NodeProto, proto: AttributeProto, scope: Scope) -> Any:
+    def _value(self, node: NodeProto, proto: AttributeProto, scope: NameScope) -> Any:
         if proto.type == AttributeProto.GRAPH:
             return self.read_body(proto.g, scope.deeper())
         try:
@@ -247,7 +247,7 @@ def _key(domain: str, name: str, overload: str) -> FunctionKey:
 
 
 def _likeness(
-    proto: NodeProto, inputs: tuple[str, ...], outputs: tuple[str, ...], scope: Scope
+    proto: NodeProto, inputs: tuple[str, ...], outputs: tuple[str, ...], scope: NameScope
 ) -> Hashable:
     """Equal for standard nodes that differ only in names, so that the first is read and copied.
 
@@ -279,7 +279,7 @@ def _unique(names: Iterable[str], what: str) -> None:
             raise ModelError(f"{what} {name!r} is {'defined twice' if name else 'without a name'}")
 
 
-def _resolved(proto: NodeProto, scope: Scope) -> NodeProto:
+def _resolved(proto: NodeProto, scope: NameScope) -> NodeProto:
     resolved = NodeProto(
         op_type=proto.op_type,
         domain=proto.domain,
@@ -298,7 +298,7 @@ def _read_schema_body(
 ) -> Graph:
     reader = GraphReader((), TensorReader(memory_limit))
     del call.output[len(function.output) :]
-    nodes = list(reader.inline(call, function, Scope(opsets)))
+    nodes = list(reader.inline(call, function, NameScope(opsets)))
     reader.check_all_known()
     inputs = {name: UnknownSpec() for name in call.input if name}
     outputs = [name or "omitted" for name in call.output]  # a body need not make such an output

@@ -13,7 +13,7 @@ from dataflow.interface import Metadata, NodeArg
 from dataflow.loading.declarations import describe, spec_of_declared
 from dataflow.loading.external import DataFile
 from dataflow.loading.files import Parsed, disk_of_source, read_proto
-from dataflow.loading.graphs import GraphReader, Scope
+from dataflow.loading.graphs import GraphReader, NameScope
 from dataflow.loading.outline import outline_of
 from dataflow.loading.schemas import read_opsets
 from dataflow.loading.supplied import with_supplied
@@ -67,7 +67,7 @@ def _model_of(
     if not proto.graph.output:
         raise ModelError("the model's graph has no outputs")
     reader = GraphReader(proto.functions, TensorReader(memory_limit, parsed.external, pager))
-    scope = Scope(read_opsets(proto.opset_import))
+    scope = NameScope(read_opsets(proto.opset_import))
     body = reader.read_body(proto.graph, scope, parsed.weights, supplied)
     reader.check_all_known()
     overridable = [one for one in proto.graph.input if str(one.name) in body.constants]

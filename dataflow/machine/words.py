@@ -150,7 +150,7 @@ class State(Positions):
     IS_BUSY: int  # of a bound step
 
     WORKSPACE: int
-    REQUESTS: int  # a tuple with the name of its method for each `Request`
+    REQUESTS: int  # a tuple with the name of its method for each `WorkspaceRequest`
     SUBJECT: int  # of a request: a place, a slot, a position in the table, or bytes
     TABLE: int  # the one that is running
 
@@ -181,7 +181,7 @@ class State(Positions):
     NEW_ARRAY: int  # NumPy's PyArray_NewFromDescr
 
 
-class Request(enum.IntEnum):
+class WorkspaceRequest(enum.IntEnum):
     """What native code asks of its workspace. Each calls the method of that name, in lower case."""
 
     FIND_STAGE = 0

@@ -187,7 +187,7 @@ class Pattern:
     __rmul__ = __mul__
 
 
-class Value(Pattern):
+class AnyValue(Pattern):
     """Any value, however it is made."""
 
     def _extend(self, search: Search, match: Match, value: str) -> Iterator[Match]:
@@ -197,7 +197,7 @@ class Value(Pattern):
         return "a value"
 
 
-class Constant(Pattern):
+class AnyConstant(Pattern):
     """A value whose elements are known at load."""
 
     def _extend(self, search: Search, match: Match, value: str) -> Iterator[Match]:
@@ -213,7 +213,7 @@ class Constant(Pattern):
         return "a constant"
 
 
-class Number(Constant):
+class Number(AnyConstant):
     """A constant of one element and any rank: any such, or one within `tolerance` of `equal_to`."""
 
     def __init__(

@@ -64,7 +64,7 @@ class Index(NamedTuple):
     stream_count: int
 
 
-class Part(Deferred[Any]):
+class StoredPickle(Deferred[Any]):
     """A pickle in the file, which is loaded when it is first called."""
 
     def __init__(self, number: int, load: Callable[[], Any]) -> None:
@@ -72,7 +72,7 @@ class Part(Deferred[Any]):
         self.number = number
 
 
-class Span(NamedTuple):
+class StoredSpan(NamedTuple):
     """Bytes of this process that are in the file too. `owners` keep their addresses taken."""
 
     start: int
@@ -89,13 +89,13 @@ class Archive:
         self.headers = headers
         self.end = end
         self.mapping: Array = np.empty(0, UINT8)
-        self.spans: list[Span] = []
+        self.spans: list[StoredSpan] = []
         #: The seeded random streams, by number. All parts share them, and they start anew.
         self.streams: dict[int, Any] = {}
 
     def use(self, mapping: Array) -> None:
         start = address_of(mapping)
-        self.mapping, self.spans = mapping, [Span(start, start + len(mapping), 0, mapping)]
+        self.mapping, self.spans = mapping, [StoredSpan(start, start + len(mapping), 0, mapping)]
 
     def load(self, number: int) -> Any:
         """Unpickling imports modules, so it is a sheltered job."""
@@ -177,8 +177,8 @@ class _Finder:
         array.flags.writeable = is_writable
         return array
 
-    def part(self, number: int) -> Part:
-        return Part(number, functools.partial(self.archive.load, number))
+    def part(self, number: int) -> StoredPickle:
+        return StoredPickle(number, functools.partial(self.archive.load, number))
 
     def stream(self, number: int, start: Callable[[float], Any], seed: float) -> Any:
         return self.archive.streams.setdefault(number, start(seed))

@@ -1,4 +1,4 @@
-"""What a prepared model holds. Each `Part` is loaded only by a process that must plan or look."""
+"""What a prepared model holds. Each `StoredPickle` is loaded only by a process that must plan or look."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from typing import NamedTuple
 from dataflow.execution.variants import Variant
 from dataflow.interface import Interface
 from dataflow.machine.table import Table
-from dataflow.prepared.archive import Part
+from dataflow.prepared.archive import StoredPickle
 
 
 class StoredPlans(NamedTuple):
-    graph: Part
-    fallback_graph: Part | None
-    numbering: Part
+    graph: StoredPickle
+    fallback_graph: StoredPickle | None
+    numbering: StoredPickle
     tables: dict[int, dict[int, list[Table]]]  # by the count of threads, and then by place
     converters: list[dict[type, str | None]]
 
 
 class Contents(NamedTuple):
     interface: Interface
-    model: Part
+    model: StoredPickle
     tensor_bytes: int  # of the model's own
-    weights: list[Part]  # each a list of what was derived from constants
+    weights: list[StoredPickle]  # each a list of what was derived from constants
     weight_bytes: int
     entry_points: dict[str, str]
     plans: dict[Variant, StoredPlans]

@@ -22,7 +22,7 @@ _MOST_SEEN_BYTES = 16 << 20
 _OF_THE_PROCESSOR = (b"vendor_id", b"cpu family", b"model", b"flags")
 
 
-class Identity(NamedTuple):
+class ModelIdentity(NamedTuple):
     """`key` stands for the model's path and for all that is not in its files but changes a plan."""
 
     folder: CacheFolder
@@ -61,7 +61,9 @@ class Identity(NamedTuple):
         return False
 
 
-def identify(source: SuppliedModel, settings: Settings, asked_limit: object) -> Identity | None:
+def identify(
+    source: SuppliedModel, settings: Settings, asked_limit: object
+) -> ModelIdentity | None:
     """None unless all of the model is in files, and all of its operators are ours.
 
     A default memory limit is left out, so that an image can be built on a larger machine.
@@ -82,7 +84,7 @@ def identify(source: SuppliedModel, settings: Settings, asked_limit: object) -> 
             sizes = dict(source.sizes_by_name), dict(source.sizes_by_denotation)
             choices = (settings.optimize, asked_limit, sizes, os.environ.get("DATAFLOW_TARGET", ""))
             key = _hashed((real_path, data_folder, choices, _surroundings()))
-            return Identity(folder, key, real_path, os.stat(real_path))
+            return ModelIdentity(folder, key, real_path, os.stat(real_path))
     return None
 
 

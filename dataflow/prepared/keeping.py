@@ -11,7 +11,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from dataflow.execution.variants import ExecutorVariants
-from dataflow.prepared.record import Record, TooSlowError
+from dataflow.prepared.record import Progress, TooSlowError
 from tensor_map.interruptions import reraise_interruption, suppress_own
 from tensor_map.sheltering import LazyModule
 
@@ -28,7 +28,7 @@ _STEPS_BETWEEN_PAUSES, _PAUSE_SECONDS = 64, 1e-4
 class Keeper:
     """It keeps a session's executors until their plans are written, even after the session goes."""
 
-    def __init__(self, executors: ExecutorVariants, record: Record) -> None:
+    def __init__(self, executors: ExecutorVariants, record: Progress) -> None:
         self.executors = executors
         self.record = record
         self.is_orphan = self.was_tried = False

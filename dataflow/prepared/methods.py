@@ -7,9 +7,9 @@ from typing import Any
 
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.prepared.contents import has_room_to_spare
-from dataflow.prepared.identity import Identity
+from dataflow.prepared.identity import ModelIdentity
 from dataflow.prepared.keeping import Keeper
-from dataflow.prepared.record import Record
+from dataflow.prepared.record import Progress
 from tensor_map.errors import DataflowError, ExecutionError
 from tensor_map.interruptions import reraise_interruption, suppress_own
 from tensor_map.sheltering import imported
@@ -17,7 +17,7 @@ from tensor_map.sheltering import imported
 
 class PreparingCalls:
     _executors: ExecutorVariants
-    _identity: Identity | None
+    _identity: ModelIdentity | None
     _keeper: Keeper | None
 
     def warm_up(
@@ -47,7 +47,7 @@ class PreparingCalls:
             )
         try:
             identity.folder.prepare()
-            (self._keeper or self._keep(Record(identity))).write()
+            (self._keeper or self._keep(Progress(identity))).write()
         except DataflowError:
             raise
         except Exception as error:
@@ -69,9 +69,9 @@ class PreparingCalls:
         )
         if may_store and identity.was_seen_before():
             with suppress_own(OSError, ExecutionError):
-                self._keep(Record(identity)).record.seconds = seconds
+                self._keep(Progress(identity)).record.seconds = seconds
 
-    def _keep(self, record: Record) -> Keeper:
+    def _keep(self, record: Progress) -> Keeper:
         keeper = Keeper(self._executors, record)
         keeper.take_digests()
         keeper.watch(self)

@@ -15,9 +15,9 @@ from dataflow.native.jit import linker
 from dataflow.prepared.archive import Archive, Index, read_index
 from dataflow.prepared.contents import Contents, StoredPlans, has_room_to_spare
 from dataflow.prepared.digests import Digester, digests_of
-from dataflow.prepared.identity import Identity
+from dataflow.prepared.identity import ModelIdentity
 from dataflow.prepared.keeping import Keeper, wake
-from dataflow.prepared.record import Record
+from dataflow.prepared.record import Progress
 from dataflow.settings import Settings
 from tensor_map.deferred import Deferred
 from tensor_map.errors import ExecutionError
@@ -34,7 +34,7 @@ else:
     fresh = LazyModule("dataflow.fresh")
 
 
-def resume(identity: Identity, settings: Settings) -> Keeper | None:
+def resume(identity: ModelIdentity, settings: Settings) -> Keeper | None:
     """None if there is no prepared model to use. One that is stale or damaged is deleted."""
     with suppress_own(OSError):
         archive = _open(identity)
@@ -43,12 +43,12 @@ def resume(identity: Identity, settings: Settings) -> Keeper | None:
             return None
         contents: Contents = archive.load(len(archive.index.parts) - 1)
         if has_room_to_spare(contents.tensor_bytes, settings.memory_limit):
-            record = Record(identity, archive, contents)
+            record = Progress(identity, archive, contents)
             return Keeper(_executors(record, contents, settings), record)
     return None
 
 
-def _open(identity: Identity) -> Archive | None:
+def _open(identity: ModelIdentity) -> Archive | None:
     with identity.folder.open(identity.name) as file:
         archive = read_index(file, identity.key)
         if archive is None or not _is_of_this_source(archive.index):
@@ -83,7 +83,7 @@ def _is_unchanged(archive: Archive) -> bool:
     return False
 
 
-def _executors(record: Record, contents: Contents, settings: Settings) -> ExecutorVariants:
+def _executors(record: Progress, contents: Contents, settings: Settings) -> ExecutorVariants:
     weights = WeightStore(settings.memory_limit)
     weights.nbytes = contents.weight_bytes
     simplifier = Deferred(functools.partial(_simplifier, record, contents, settings, weights))
@@ -109,7 +109,7 @@ def _executors(record: Record, contents: Contents, settings: Settings) -> Execut
 
 
 def _simplifier(
-    record: Record, contents: Contents, settings: Settings, weights: WeightStore
+    record: Progress, contents: Contents, settings: Settings, weights: WeightStore
 ) -> Simplifier:
     """All that the stored plans spared, for a process that turns out to need more than them."""
     began = time.perf_counter()

@@ -7,14 +7,17 @@ import weakref
 from dataflow.prepared.archive import Archive, SourceFile
 from dataflow.prepared.contents import Contents
 from dataflow.prepared.digests import Digester
-from dataflow.prepared.identity import Identity
+from dataflow.prepared.identity import ModelIdentity
 
 
-class Record:
+class Progress:
     """What the file holds so far. `seconds` is how long this process took over what it lacks."""
 
     def __init__(
-        self, identity: Identity, archive: Archive | None = None, contents: Contents | None = None
+        self,
+        identity: ModelIdentity,
+        archive: Archive | None = None,
+        contents: Contents | None = None,
     ) -> None:
         self.identity = identity
         self.archive = archive

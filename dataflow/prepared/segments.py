@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.machine.pool import pool
 from dataflow.planning.actions import Operation
-from dataflow.prepared.archive import PAGE, Archive, Part, Span, in_pages, stored
+from dataflow.prepared.archive import PAGE, Archive, StoredPickle, StoredSpan, in_pages, stored
 from nodes.tensor.randomness import Random, seeded_stream
 from tensor_map.dtypes import Array
 from tensor_map.memory import ALIGNMENT, address_of, memory_at
@@ -46,14 +46,14 @@ class Segment:
         self._pickled: list[_Pickled] = []
         self._owners: set[int] = set()
 
-    def add(self, value: Any, is_hot: bool = False) -> Part:
+    def add(self, value: Any, is_hot: bool = False) -> StoredPickle:
         """The arrays of a part that `is_hot` are read by every run."""
         file = io.BytesIO()
         pickler = _Pickler(file, self)
         pickler.dump(value)
         self._pickled.append(_Pickled(file.getvalue(), pickler.arrays, is_hot))
         self._owners.update(id(owner_of(array)) for array in pickler.arrays)
-        return Part(len(self.parts) + len(self._pickled) - 1, lambda: value)
+        return StoredPickle(len(self.parts) + len(self._pickled) - 1, lambda: value)
 
     def holds(self, array: Array) -> bool:
         """Whether the file has its bytes, or will have those of an array with the same owner."""
@@ -65,19 +65,19 @@ class Segment:
     def will_hold(self, array: Array) -> None:
         self._owners.add(id(owner_of(array)))
 
-    def lay_out(self) -> list[Span]:
+    def lay_out(self) -> list[StoredSpan]:
         """The bytes that the file lacks, with their offsets."""
         new, end = [], self.start + PAGE
         for start, stop, is_hot, owners in sorted(self._missing(), key=lambda one: not one[2]):
             offset = end + (start - end) % ALIGNMENT
-            new.append(Span(start, stop, offset, owners))
+            new.append(StoredSpan(start, stop, offset, owners))
             end = offset + stop - start
             if is_hot:
                 self.hot_bytes = end - self.start - PAGE
         self.spans = sorted(self.spans + new, key=_start_of)
         return new
 
-    def write_data(self, file: IO[bytes], new: list[Span]) -> int:
+    def write_data(self, file: IO[bytes], new: list[StoredSpan]) -> int:
         """Returns where they end, which is at the end of a page."""
         file.seek(self.start + PAGE)
         for start, stop, offset, owners in new:
@@ -124,7 +124,7 @@ class Segment:
                 runs.append((start, stop, is_hot, [array]))
         return runs
 
-    def _span_of(self, start: int, stop: int) -> Span | None:
+    def _span_of(self, start: int, stop: int) -> StoredSpan | None:
         """A later segment's span may reach over an earlier one's, so more than one is tried."""
         place = bisect.bisect(self.spans, start, key=_start_of)
         earlier = (self.spans[index] for index in range(place - 1, -1, -1))
@@ -149,7 +149,7 @@ class _Pickler(pickle.Pickler):
         self.segment.pace()
         if isinstance(value, np.ndarray):
             return stored, self._array(value)
-        if isinstance(value, Part):
+        if isinstance(value, StoredPickle):
             return stored, ("part", value.number)
         if isinstance(value, Operation):  # its calls are in the table
             return Operation, (value.node, value.inputs, value.outputs)
@@ -171,7 +171,7 @@ class _Pickler(pickle.Pickler):
         return "array", len(self.arrays) - 1
 
 
-def _start_of(span: Span) -> int:
+def _start_of(span: StoredSpan) -> int:
     return span.start
 
 

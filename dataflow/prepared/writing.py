@@ -24,7 +24,7 @@ from dataflow.prepared.archive import Archive, Data, Index, SourceFile
 from dataflow.prepared.contents import Contents, StoredPlans
 from dataflow.prepared.digests import Digester, digests_of
 from dataflow.prepared.identity import LOCK_SUFFIX, MODEL_SUFFIX, stamp_of
-from dataflow.prepared.record import Record, TooSlowError
+from dataflow.prepared.record import Progress, TooSlowError
 from dataflow.prepared.segments import Segment
 from tensor_map.deferred import Deferred
 from tensor_map.errors import FeedError
@@ -47,7 +47,7 @@ def cap() -> int:
     return int(float(text or DEFAULT_GIBIBYTES) * (1 << 30))
 
 
-def take_digests(executors: ExecutorVariants, record: Record) -> None:
+def take_digests(executors: ExecutorVariants, record: Progress) -> None:
     """Of the files that the model was loaded from. Raises OSError if one has changed since."""
     identity = record.identity
     files = {identity.real_path: (identity.real_path, identity.status)}
@@ -65,7 +65,7 @@ def take_digests(executors: ExecutorVariants, record: Record) -> None:
 
 
 def write(
-    executors: ExecutorVariants, record: Record, pace: Callable[[], None], deadline: float
+    executors: ExecutorVariants, record: Progress, pace: Callable[[], None], deadline: float
 ) -> None:
     """It does nothing if nothing is new."""
     earlier, folder = record.archive, record.identity.folder
@@ -95,7 +95,7 @@ def write(
 class _Draft:
     """The contents that the file is to have. Threads may go on planning while it looks."""
 
-    def __init__(self, executors: ExecutorVariants, record: Record, segment: Segment) -> None:
+    def __init__(self, executors: ExecutorVariants, record: Progress, segment: Segment) -> None:
         self.executors = executors
         self.record = record
         self.segment = segment
@@ -209,7 +209,7 @@ def _kernels_in(contents: Contents) -> dict[str, ObjectCode]:
     return kernels
 
 
-def _make_room(record: Record, nbytes: int) -> None:
+def _make_room(record: Progress, nbytes: int) -> None:
     folder, most = record.identity.folder, cap()
     if nbytes + (0 if record.archive is None else record.archive.end) > most:
         raise OSError("it is larger than DATAFLOW_CACHE_GIB allows")
@@ -219,7 +219,7 @@ def _make_room(record: Record, nbytes: int) -> None:
 
 
 @contextmanager
-def _appending(record: Record) -> Iterator[IO[bytes]]:
+def _appending(record: Progress) -> Iterator[IO[bytes]]:
     """One process at a time, and only to the very file that it knows. Nothing mapped is changed."""
     folder, archive = record.identity.folder, record.archive
     assert archive is not None
@@ -239,7 +239,7 @@ def _appending(record: Record) -> Iterator[IO[bytes]]:
 
 
 def _finish(
-    file: IO[bytes], record: Record, segment: Segment, stop: int, kernels: dict[str, ObjectCode]
+    file: IO[bytes], record: Progress, segment: Segment, stop: int, kernels: dict[str, ObjectCode]
 ) -> Archive:
     """Writes the index, and then the header that makes the segment count."""
     earlier, start = record.archive, segment.start + layout.PAGE

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataflow.debug.feeds.known_values import categories_of, vocabulary_of
+from dataflow.debug.feeds.known_values import categories_of, known_words
 from dataflow.debug.text import count_of, some_of
 from dataflow.graph.graph import Graph
 from dataflow.misspellings import suggestion
@@ -33,7 +33,7 @@ def choose_sources(
     sources: dict[str, Source] = {}
     for name, spec in needed.items():
         source: Source | None
-        if isinstance(spec, MapSpec) and (vocabulary := vocabulary_of(graph, name)):
+        if isinstance(spec, MapSpec) and (vocabulary := known_words(graph, name)):
             source = _features(name, vocabulary, rows, chosen)
         elif not isinstance(spec, TensorSpec):
             raise FeedError(f"input {name!r} is {spec}, which columns cannot fill")

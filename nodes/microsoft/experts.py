@@ -22,7 +22,7 @@ from tensor_map.errors import ModelError, ShapeError
 from tensor_map.specs import TensorSpec
 
 
-class Layer(NamedTuple):
+class ExpertLayer(NamedTuple):
     """One layer of every expert, as specs, arrays or entries. Weights are [expert, out, in].
 
     With `bits`, they are codes of that size, and stand for `(code - zero point) * scale`.
@@ -38,8 +38,8 @@ class Layer(NamedTuple):
 class ExpertInputs(NamedTuple):
     x: Any
     router: Any  # logits, [token, expert]
-    first: Layer
-    second: Layer
+    first: ExpertLayer
+    second: ExpertLayer
     shares: Any = None  # the weight of each expert for each token, if not from the logits
 
 
@@ -95,7 +95,9 @@ class MixtureOfExperts(Node):
 
     def sorted_inputs(self, *inputs: Any) -> ExpertInputs:
         x, router, first, first_bias, second, second_bias = (*inputs, *[None] * 6)[:6]
-        return ExpertInputs(x, router, Layer(first, first_bias), Layer(second, second_bias))
+        return ExpertInputs(
+            x, router, ExpertLayer(first, first_bias), ExpertLayer(second, second_bias)
+        )
 
     def determine_output_shape(self, *specs: TensorSpec | None) -> TensorSpec:
         x, router, first, second, shares = self.sorted_inputs(*specs)
@@ -112,7 +114,7 @@ class MixtureOfExperts(Node):
         result: TensorSpec = x.without_value()
         return result
 
-    def _check_layer(self, layer: Layer, name: str, shape: tuple[Size, Size, Size]) -> None:
+    def _check_layer(self, layer: ExpertLayer, name: str, shape: tuple[Size, Size, Size]) -> None:
         require_shape(layer.weights, f"{name}_experts_weights", shape)
         require_shape(layer.bias, f"{name}_experts_bias", shape[:2])
 
@@ -121,7 +123,7 @@ class MixtureOfExperts(Node):
         given = self.sorted_inputs(*arrays)
         rows, results = (one.reshape(len(given.router), one.shape[-1]) for one in (given.x, out))
 
-        def through(layer: Layer, expert: int, x: Array) -> Array:
+        def through(layer: ExpertLayer, expert: int, x: Array) -> Array:
             y: Array = x @ self.matrix(layer, expert).T
             return y if layer.bias is None else y + layer.bias[expert]
 
@@ -137,7 +139,7 @@ class MixtureOfExperts(Node):
 
         return step
 
-    def matrix(self, layer: Layer, expert: int) -> Array:
+    def matrix(self, layer: ExpertLayer, expert: int) -> Array:
         """One expert's weights, as floats."""
         weights: Array = layer.weights[expert]
         return weights
@@ -217,16 +219,18 @@ class QuantizedExperts(MixtureOfExperts):
     def sorted_inputs(self, *inputs: Any) -> ExpertInputs:
         given = (*inputs, *[None] * 15)
 
-        def layer(start: int, zero_points: int, bits: int | None) -> Layer:
+        def layer(start: int, zero_points: int, bits: int | None) -> ExpertLayer:
             weights, scales, bias = given[start : start + 3]
-            return Layer(weights, bias, bits or self.expert_weight_bits, scales, given[zero_points])
+            return ExpertLayer(
+                weights, bias, bits or self.expert_weight_bits, scales, given[zero_points]
+            )
 
         first = layer(2, 11, self.fc1_expert_weight_bits)
         return ExpertInputs(
             given[0], given[1], first, layer(5, 12, self.fc2_expert_weight_bits), given[14]
         )
 
-    def _check_layer(self, layer: Layer, name: str, shape: tuple[Size, Size, Size]) -> None:
+    def _check_layer(self, layer: ExpertLayer, name: str, shape: tuple[Size, Size, Size]) -> None:
         (experts, rows, depth), per_byte = shape, 8 // layer.bits
         unit = self.block_size or per_byte
         if is_number(depth) and depth % unit:
@@ -237,7 +241,7 @@ class QuantizedExperts(MixtureOfExperts):
         zeros = (*scales[:-1], ceiling_divide(scales[-1], per_byte))
         require_shape(layer.zero_points, f"{name}_zero_points", zeros)
 
-    def matrix(self, layer: Layer, expert: int) -> Array:
+    def matrix(self, layer: ExpertLayer, expert: int) -> Array:
         codes = unpack_codes(layer.weights[expert], layer.bits).astype(FLOAT32)
         if not codes.size:
             return codes

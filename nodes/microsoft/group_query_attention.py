@@ -27,7 +27,7 @@ from tensor_map.specs import TensorSpec
 Quantization: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
 
-class Inputs(NamedTuple):
+class GroupQueryInputs(NamedTuple):
     """The operator's inputs, as specs, arrays or entries. An omitted one is None."""
 
     query: Any
@@ -82,7 +82,8 @@ class GroupQueryAttention(Node):
     """
 
     input_rules = taking(
-        query=FLOATS, **{name: _OWN_DTYPES.get(name, "query") for name in Inputs._fields[1:]}
+        query=FLOATS,
+        **{name: _OWN_DTYPES.get(name, "query") for name in GroupQueryInputs._fields[1:]},
     )
 
     num_heads: int
@@ -113,9 +114,11 @@ class GroupQueryAttention(Node):
             raise ModelError("a local_window_size of 0 hides every key; -1 means no window")
         if self.local_window_size > 0 and not self.causal:
             raise ModelError("local_window_size needs causal attention")
-        if len(self.inputs) > len(Inputs._fields):
+        if len(self.inputs) > len(GroupQueryInputs._fields):
             raise ModelError(f"it has {len(self.inputs)} inputs; at most {len(Inputs._fields)} fit")
-        given = {role for role, name in zip(Inputs._fields, self.inputs, strict=False) if name}
+        given = {
+            role for role, name in zip(GroupQueryInputs._fields, self.inputs, strict=False) if name
+        }
         for pair in (("key", "value"), ("past_key", "past_value")):
             if len(given.intersection(pair)) == 1:
                 raise ModelError(f"{' and '.join(pair)} must be given together")
@@ -144,14 +147,14 @@ class GroupQueryAttention(Node):
         before = self.local_window_size - 1 if self.local_window_size > 0 else None
         return before, 0 if self.causal else None
 
-    def heads_in_query(self, given: Inputs) -> int:
+    def heads_in_query(self, given: GroupQueryInputs) -> int:
         return self.num_heads + (2 * self.kv_num_heads if given.key is None else 0)
 
     def scale_for(self, head_size: int) -> float:
         return scale_for(self.scale or None, head_size)
 
     def determine_output_shape(self, *specs: TensorSpec | None) -> tuple[TensorSpec, ...]:
-        given = Inputs(*specs)
+        given = GroupQueryInputs(*specs)
         require_rank(given.query, "query", 3)
         batch, queries, features = given.query.shape
         heads, shared = self.heads_in_query(given), self.kv_num_heads
@@ -189,7 +192,7 @@ class GroupQueryAttention(Node):
         y, scores = (batch, queries, self.num_heads * size), (batch, self.num_heads, queries, total)
         return given.query.with_shape(y), present, present, given.query.with_shape(scores)
 
-    def _cache_like(self, given: Inputs, size: Size) -> TensorSpec:
+    def _cache_like(self, given: GroupQueryInputs, size: Size) -> TensorSpec:
         """Checks what quantised and sliding caches need."""
         cache: TensorSpec = given.past_key or given.query
         wanted = {0: given.query.dtype, 4: UINT8, 8: INT8}[self.cache_bits]
@@ -206,7 +209,7 @@ class GroupQueryAttention(Node):
 
     @in_float32
     def bind(self, *arrays: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
-        given, (y, present_key, present_value, shown) = Inputs(*arrays), outputs
+        given, (y, present_key, present_value, shown) = GroupQueryInputs(*arrays), outputs
         query, key, value = self._by_head(given)
         _, heads, queries, size = query.shape
         window = self.local_window_size if self.sliding_window_cache else None
@@ -237,13 +240,13 @@ class GroupQueryAttention(Node):
 
         return step
 
-    def _by_head(self, given: Inputs) -> list[Array]:
+    def _by_head(self, given: GroupQueryInputs) -> list[Array]:
         query = by_head(given.query, self.heads_in_query(given))
         if given.key is None:
             return np.split(query, [self.num_heads, -self.kv_num_heads], 1)
         return [query, *(by_head(one, self.kv_num_heads) for one in (given.key, given.value))]
 
-    def _turned(self, x: Array, given: Inputs, places: Array) -> Array:
+    def _turned(self, x: Array, given: GroupQueryInputs, places: Array) -> Array:
         if not self.do_rotary:
             return x
         if given.position_ids is not None:
@@ -261,7 +264,13 @@ class GroupQueryAttention(Node):
         return hidden
 
     def _weigh(
-        self, scores: Array, given: Inputs, item: int, hidden: Array, columns: range, shown: Any
+        self,
+        scores: Array,
+        given: GroupQueryInputs,
+        item: int,
+        hidden: Array,
+        columns: range,
+        shown: Any,
     ) -> None:
         """Turns one item's products, [head, query, key], into weights in place.
 
@@ -285,7 +294,7 @@ class GroupQueryAttention(Node):
             _show(scores, columns, shown[item])
 
 
-def room_for_keys(given: Inputs, presents: Sequence[Any]) -> int:
+def room_for_keys(given: GroupQueryInputs, presents: Sequence[Any]) -> int:
     """The length of the present, or one that is enough where the model omits it."""
     lengths = (one.shape[2] for one in presents if one is not None)
     room: int = next(lengths, given.past_length + given.query.shape[1])
@@ -298,7 +307,7 @@ def _check_bias(bias: TensorSpec, scores: Shape) -> None:
     require_shape(bias, "attention_bias", (batch, heads, scores[2], bias.shape[3]))
 
 
-def _offsets(given: Inputs, counts: Array, room: int | None) -> Array:
+def _offsets(given: GroupQueryInputs, counts: Array, room: int | None) -> Array:
     """How many of each item's keys come before the new ones. A sliding cache has no `room`."""
     queries, is_sliding = given.query.shape[1], room is None
     room = given.total_sequence_length.item() if room is None else room

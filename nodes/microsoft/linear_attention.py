@@ -20,7 +20,7 @@ from tensor_map.scratch import Scratch
 from tensor_map.specs import TensorSpec
 
 
-class Inputs(NamedTuple):
+class LinearAttentionInputs(NamedTuple):
     """The operator's inputs, as specs, arrays or entries. An omitted one is None."""
 
     query: Any
@@ -60,7 +60,7 @@ class LinearAttention(Node):
             raise ModelError(
                 f"{self.q_num_heads} query heads and {self.kv_num_heads} states cannot be paired"
             )
-        given = dict(zip(Inputs._fields, self.inputs, strict=False))
+        given = dict(zip(LinearAttentionInputs._fields, self.inputs, strict=False))
         for name, is_needed in (("decay", self.decays), ("beta", self.corrects)):
             if is_needed and not given.get(name):
                 raise ModelError(f"update_rule {self.update_rule!r} needs the input {name}")
@@ -77,7 +77,7 @@ class LinearAttention(Node):
     def out_heads(self) -> int:
         return max(self.q_num_heads, self.kv_num_heads)
 
-    def head_sizes(self, given: Inputs) -> tuple[Any, Any]:
+    def head_sizes(self, given: LinearAttentionInputs) -> tuple[Any, Any]:
         """The features in one head of a query or key, and in one of a value."""
         return given.query.shape[2] // self.q_num_heads, given.value.shape[2] // self.kv_num_heads
 
@@ -93,7 +93,10 @@ class LinearAttention(Node):
         decay: TensorSpec | None = None,
         beta: TensorSpec | None = None,
     ) -> tuple[TensorSpec, ...]:
-        given, states = Inputs(query, key, value, past, decay, beta), self.kv_num_heads
+        given, states = (
+            LinearAttentionInputs(query, key, value, past, decay, beta),
+            self.kv_num_heads,
+        )
         for name, spec in given._replace(past=None)._asdict().items():
             if spec is not None:
                 require_rank(spec, name, 3)
@@ -113,7 +116,7 @@ class LinearAttention(Node):
 
     @in_float32
     def bind(self, *arrays: Any, outputs: tuple[Any, ...], scratch: Scratch) -> Step:
-        given, (y, present) = Inputs(*arrays), outputs
+        given, (y, present) = LinearAttentionInputs(*arrays), outputs
         (batch, length, _), (depth, width) = given.query.shape, self.head_sizes(given)
         states, readers = self.kv_num_heads, self.out_heads // self.kv_num_heads
         state = scratch((batch, states, depth, width), y.dtype) if present is None else present

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import dataflow
 from dataflow.execution.native_workspace import NativeWorkspace
-from dataflow.machine.words import Request
+from dataflow.machine.words import WorkspaceRequest
 from tests import guards
 
 LENGTHS = (0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33, 65)
@@ -273,7 +273,7 @@ def _run_interrupted(session, feeds, draws):
         return lambda workspace: (count_down(), method(workspace), count_down())
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in (request.name.lower() for request in Request):
+        for name in (request.name.lower() for request in WorkspaceRequest):
             patch.setattr(NativeWorkspace, name, interrupting(getattr(NativeWorkspace, name)))
         try:
             _outcome(session, feeds)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataflow.debug.bench.report import Benchmark, Row
+from dataflow.debug.bench.report import Benchmark, BenchmarkRow
 from dataflow.debug.bench.rivals import Contestant
 from dataflow.debug.bench.turns import Feeds, Runner, lead_of, take_turns
 from dataflow.debug.compare.differences import (
@@ -59,7 +59,7 @@ def as_pool(feeds: Feeds | Sequence[Feeds]) -> list[Feeds]:
     return list(pool)
 
 
-def sweep(dims: Mapping[str, int | Sequence[int]]) -> list[dict[str, int]]:
+def size_combinations(dims: Mapping[str, int | Sequence[int]]) -> list[dict[str, int]]:
     """Every combination of the sizes."""
     choices = [list(sizes) if isinstance(sizes, Iterable) else [sizes] for sizes in dims.values()]
     if not all(choices):
@@ -88,14 +88,14 @@ def bench(
 
 def _row(
     ours: Contestant, rival: Contestant | None, case: Case, seconds: float, agreement: Agreement
-) -> Row:
+) -> BenchmarkRow:
     pool = [ours.prepare(feeds) for feeds in case.pool]
     types = {name: brief(spec_of(value)) for name, value in pool[0].items()}
     mine = Runner(ours.call, pool)
     first = _copied(mine.first_call())
     if rival is None:
         take_turns([mine], seconds)
-        return Row(dict(case.dims), types, mine.times())
+        return BenchmarkRow(dict(case.dims), types, mine.times())
     try:
         theirs = Runner(rival.call, [rival.prepare(feeds) for feeds in pool])
         wanted = [_copied(theirs.first_call())]
@@ -117,7 +117,7 @@ def _row(
     take_turns([mine, theirs], seconds)
     lead = lead_of(mine, theirs)
     spread = (lead.low, lead.high)
-    return Row(
+    return BenchmarkRow(
         dict(case.dims), types, mine.times(), theirs.times(), lead.median, spread, problem, snr
     )
 

@@ -31,7 +31,7 @@ _COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchmarkRow:
     """One set of sizes. `lead` is the rival's time over ours, and `spread` its quartiles.
 
     `difference` is None if the answers agree. `snr` is the least among the outputs, in dB.
@@ -55,7 +55,7 @@ class Benchmark(Report):
     """It has a row for each set of sizes."""
 
     def __init__(
-        self, name: str, against: str | None, threads: int | None, rows: list[Row]
+        self, name: str, against: str | None, threads: int | None, rows: list[BenchmarkRow]
     ) -> None:
         self.name = name
         self.against = against

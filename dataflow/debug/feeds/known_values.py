@@ -63,7 +63,7 @@ def categories_of(graph: Graph, name: str) -> set[str]:
     }
 
 
-def vocabulary_of(graph: Graph, name: str) -> list[Any]:
+def known_words(graph: Graph, name: str) -> list[Any]:
     for node, _ in _readers(graph, name):
         for attribute, keys in node.attributes.items():
             if attribute.endswith("vocabulary"):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.debug.feeds.known_values import known_setting, known_values, vocabulary_of
+from dataflow.debug.feeds.known_values import known_setting, known_values, known_words
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
 from dataflow.misspellings import suggestion
@@ -140,7 +140,7 @@ def random_feeds(
             check_memory(spec.nbytes, memory_limit, f"input {name!r}, {spec},")
             elements = _tensor(graph, name, spec, _past_length(graph, specs), generator)
             feeds[name] = np.asarray(elements).astype(spec.dtype, order="C")
-        elif isinstance(spec, MapSpec) and (keys := vocabulary_of(graph, name)):
+        elif isinstance(spec, MapSpec) and (keys := known_words(graph, name)):
             texts = isinstance(spec.element, UnknownSpec) and spec.element.dtype == STRING
             numbers = generator.integers(1, 10, len(keys))
             feeds[name] = dict(

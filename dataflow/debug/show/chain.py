@@ -17,7 +17,7 @@ from dataflow.debug.show.folding import Fold
 from dataflow.debug.show.graphviz import to_dot
 from dataflow.debug.show.listing import format_listing
 from dataflow.debug.show.rows import Plan, Section, layout_of
-from dataflow.debug.show.selection import View
+from dataflow.debug.show.selection import Selection
 from dataflow.debug.text import Page, Report, count_of, name_of, names_of, printable
 from dataflow.debug.watching import describe_replanning
 from dataflow.graph.graph import Graph
@@ -44,7 +44,7 @@ class Chain(Report):
         if stages:
             inputs = {name: stages[0].entries[name].spec for name in inputs}
         self._top = Section(graph, inputs, Plan(stages) if stages else None)
-        self.view = View(self._top, Scopes())
+        self.view = Selection(self._top, Scopes())
 
     @property
     def stages(self) -> Sequence[Stage]:
@@ -55,7 +55,7 @@ class Chain(Report):
     ) -> Chain:
         """The same chain, folded or cut down."""
         other = copy.copy(self)
-        other.view = View(self._top, scopes, fold, match, around)
+        other.view = Selection(self._top, scopes, fold, match, around)
         return other
 
     def node(self, name: int | str) -> NodeDetail:
@@ -138,7 +138,7 @@ class Chain(Report):
             yield "", f"what follows #{position} is planned once that has run: give feeds to see it"
 
 
-def _as_data(view: View, section: Section) -> dict[str, Any]:
+def _as_data(view: Selection, section: Section) -> dict[str, Any]:
     def values(names: Iterable[str]) -> list[dict[str, str]]:
         return [{"name": name, "type": str(section.spec(name))} for name in names if name]
 
@@ -164,7 +164,7 @@ def _as_data(view: View, section: Section) -> dict[str, Any]:
     }
 
 
-def _html_rows(view: View, section: Section, depth: int, columns: int) -> Iterator[str]:
+def _html_rows(view: Selection, section: Section, depth: int, columns: int) -> Iterator[str]:
     def values(names: Iterable[str]) -> list[str]:
         return [f"{name} {section.spec(name)}" for name in names if name]
 

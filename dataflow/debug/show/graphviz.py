@@ -7,20 +7,20 @@ from collections.abc import Iterator
 
 from dataflow.debug.show import rows
 from dataflow.debug.show.rows import Section
-from dataflow.debug.show.selection import View
+from dataflow.debug.show.selection import Selection
 from dataflow.debug.text import name_of, printable, shorten
 
 _FILLS = {rows.NATIVE: "#d9ecd0", rows.NUMPY: "#fde3c0", rows.SIZED_BY_DATA: "#f6c9c9"}
 _LONGEST_LABEL = 40
 
 
-def to_dot(view: View) -> str:
+def to_dot(view: Selection) -> str:
     body = _dot_statements(view, view.top, "n", itertools.count())
     return "\n".join(["digraph chain {", '  node [shape=box, fontname="Helvetica"];', *body, "}"])
 
 
 def _dot_statements(
-    view: View, section: Section, prefix: str, serials: Iterator[int]
+    view: Selection, section: Section, prefix: str, serials: Iterator[int]
 ) -> Iterator[str]:
     graph, chosen = section.graph, view.chosen_rows(section)
     sources = {name: f"{prefix}in{index}" for index, name in enumerate(graph.inputs)}

@@ -15,7 +15,7 @@ from dataflow.debug.show.detail import count_trees, describe_trees
 from dataflow.debug.show.folding import Fold, fold_names
 from dataflow.debug.show.notation import Aliases, brief, brief_operator
 from dataflow.debug.show.rows import Row, Section
-from dataflow.debug.show.selection import View
+from dataflow.debug.show.selection import Selection
 from dataflow.debug.text import (
     BOLD,
     CYAN,
@@ -124,7 +124,7 @@ class _Numbered(_Named):
         return first_that_fits(", ".join(specs), *alike, listed(specs))
 
 
-def format_listing(view: View, page: Page) -> list[str]:
+def format_listing(view: Selection, page: Page) -> list[str]:
     top = view.top
     aliases = Aliases(
         part.spec(name)
@@ -156,7 +156,9 @@ def format_listing(view: View, page: Page) -> list[str]:
     return [*lines, "", *page.wrap_items(outputs, "outputs  ")]
 
 
-def _entries(view: View, section: Section, style: _Named, depth: int) -> Iterator[_Line | _Aside]:
+def _entries(
+    view: Selection, section: Section, style: _Named, depth: int
+) -> Iterator[_Line | _Aside]:
     for row in view.items(section):
         if isinstance(row, Fold):
             yield _Aside(depth, f"#{row.start} to #{row.stop - 1}  ", row.text, BOLD)

@@ -17,7 +17,7 @@ _STEPS_AROUND = 3
 _POSITION = re.compile(r"#?([0-9]{1,18})")
 
 
-class View:
+class Selection:
     """`match` is a regular expression, and `around` names a node or a value."""
 
     def __init__(

@@ -38,7 +38,7 @@ def object_at(objects: Pointer, index: Operand = 0) -> Value:
     return objects.view(INT64)[index]
 
 
-def release(k: Builder, *references: Value) -> None:
+def release_objects(k: Builder, *references: Value) -> None:
     """Any of them may be null."""
     for reference in references:
         k.call_python("Py_DecRef", reference)
@@ -48,7 +48,7 @@ def fail_if_raised(k: Builder, has_raised: Value, *owned: Value) -> None:
     """Gives up the references that the kernel still owns."""
     with k.when(has_raised):
         k.call_python("PyErr_Clear")
-        release(k, *owned)
+        release_objects(k, *owned)
         k.fail()
 
 
@@ -70,7 +70,7 @@ def take_references(
         k.call_python("Py_IncRef", pointers[index])
     with k.loop(count) as index:
         replaced, slots[index] = slots[index], pointers[index]
-        release(k, replaced)
+        release_objects(k, replaced)
 
 
 def moving_text(lowering: Lowering) -> Lowering:

@@ -12,7 +12,7 @@ _OBJECT_HEADER = object.__basicsize__  # bytes; a free-threaded build has more
 _CONTIGUOUS_AND_ALIGNED = 0x0101
 
 
-def type_of(python_object: Value) -> Value:
+def python_type_of(python_object: Value) -> Value:
     return Pointer.at(python_object + (_OBJECT_HEADER - 8), INT64)[0]
 
 

@@ -22,8 +22,8 @@ from dataflow.native.codegen.parameters import Int
 from dataflow.native.codegen.values import WORD, Pointer, Value
 from dataflow.native.jit.calls import CompiledKernel
 from dataflow.native.jit.kernel import python_kernel
-from dataflow.native.runtime.arrays import NativeArray, contents_of, type_of
-from dataflow.native.runtime.state import WordsOut, describe, new_array, slot_words
+from dataflow.native.runtime.arrays import NativeArray, contents_of, python_type_of
+from dataflow.native.runtime.state import WordsOut, describe_slot, new_array, slot_words
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, STRING, DType
 
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -58,9 +58,9 @@ def convert_array(
     slot, array = slot_words(state, number), NativeArray(value)
     data, step = k.variable(contents_of(value)), k.variable(0)
     slot[Slot.KIND], slot[Slot.RANK] = feed[FeedWord.KIND], 0
-    with k.when(type_of(value) == state[State.ARRAY_TYPE]):
+    with k.when(python_type_of(value) == state[State.ARRAY_TYPE]):
         k.fail_if(~array.is_native)
-        describe(k, slot, feed[FeedWord.KIND], array.rank, array.shape)
+        describe_slot(k, slot, feed[FeedWord.KIND], array.rank, array.shape)
         data.value = array.data
         with k.when(array.rank > 0):
             step.value = array.strides[array.rank - 1]
@@ -167,7 +167,7 @@ def _cast(number: Value, dtype: DType, is_refused: Variable) -> Value:
 
 
 def _number_in(k: Builder, item: Value, dtype: DType, is_refused: Variable) -> Value:
-    kind, number = type_of(item), k.variable(k.constant(0, dtype))
+    kind, number = python_type_of(item), k.variable(k.constant(0, dtype))
     is_float = kind == k.address_of_python("PyFloat_Type")
     is_whole = _is_one_of(k, kind, "PyLong_Type", "PyBool_Type")
     is_refused.value |= ~(is_float | is_whole)
@@ -194,7 +194,7 @@ def _is_one_of(k: Builder, kind: Value, first: str, second: str) -> Value:
 
 
 def _is_sequence(k: Builder, value: Value) -> Value:
-    return _is_one_of(k, type_of(value), "PyList_Type", "PyTuple_Type")
+    return _is_one_of(k, python_type_of(value), "PyList_Type", "PyTuple_Type")
 
 
 def _new_reference(k: Builder, value: Value) -> Variable:

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import sysconfig
 
-from dataflow.machine.words import FeedWord, Header, Request, Slot, State
+from dataflow.machine.words import FeedWord, Header, Slot, State, WorkspaceRequest
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import python_kernel
-from dataflow.native.runtime.arrays import NativeArray, type_of
+from dataflow.native.runtime.arrays import NativeArray, python_type_of
 from dataflow.native.runtime.stages import each_record, run_stages
 from dataflow.native.runtime.state import (
     WordsOut,
     ask,
     call_workspace,
-    describe,
+    describe_slot,
     empty_slot,
     slot_object,
     slot_words,
@@ -40,7 +40,7 @@ def builtin_repeat(k: Builder) -> None:
     It runs on an idle workspace. It returns None if there is none, or a feed needs Python.
     """
     feeds, idle = k.part, _held(k, 1)
-    with k.when(type_of(feeds) != k.address_of_python("PyDict_Type")):
+    with k.when(python_type_of(feeds) != k.address_of_python("PyDict_Type")):
         k.return_(_none(k))
     workspace = k.call_python("PyObject_CallNoArgs", _held(k, 0))
     with k.when(workspace == 0):
@@ -73,9 +73,9 @@ def builtin_walk(k: Builder) -> None:
     """A bound step's `walk()`, whose `self` is (state, ...). The state's table is patched."""
     state = words_at(NativeArray(_held(k, 0)).data)
     with k.when(k.parts != 0):
-        _refuse_call(k, state, Request.REFUSE_ARGUMENTS)
+        _refuse_call(k, state, WorkspaceRequest.REFUSE_ARGUMENTS)
     with k.when(_was_busy(k, state)):
-        _refuse_call(k, state, Request.REFUSE_OVERLAP)
+        _refuse_call(k, state, WorkspaceRequest.REFUSE_OVERLAP)
     begin_run(state)
     status = k.call(walk, state=state, table=words_at(state[State.TABLE]))
     take_lock(k, state)
@@ -93,7 +93,7 @@ def _was_busy(k: Builder, state: Pointer) -> Value:
     return was_busy
 
 
-def _refuse_call(k: Builder, state: Pointer, request: Request) -> None:
+def _refuse_call(k: Builder, state: Pointer, request: WorkspaceRequest) -> None:
     """Through a state of its own, since another thread may be using the real one."""
     own = k.local(INT64, State.LENGTH)
     own[State.THREAD] = 0
@@ -130,10 +130,10 @@ def _feed_words(state: Pointer, number: Value) -> Pointer:
 def _took_as_it_is(k: Builder, state: Pointer, number: Value, value: Value) -> Value:
     """Describes the slot, if the value is an array of the declared dtype that kernels can read."""
     took, kind = k.variable(0), _feed_words(state, number)[FeedWord.KIND]
-    with k.when(type_of(value) == state[State.ARRAY_TYPE]):
+    with k.when(python_type_of(value) == state[State.ARRAY_TYPE]):
         array, slot = NativeArray(value), slot_words(state, number)
         with k.when((array.scalar_type == kind) & array.is_clean):
-            describe(k, slot, kind, array.rank, array.shape)
+            describe_slot(k, slot, kind, array.rank, array.shape)
             slot[Slot.ADDRESS], took.value = array.data, 1
     return took.value != 0
 
@@ -153,7 +153,7 @@ def take_values(k: Builder, state: WordsOut, values: Int) -> None:
         k.fail_if(value == 0)
         _hold(k, state, number, value)
         with k.when(~_took_as_it_is(k, state, number, value)):
-            ask(k, state, Request.DESCRIBE_SLOT, number)
+            ask(k, state, WorkspaceRequest.DESCRIBE_SLOT, number)
 
 
 @python_kernel
@@ -183,7 +183,11 @@ def take_feeds(k: Builder, state: WordsOut, feeds: Int) -> None:
 
 def _converted(k: Builder, state: Pointer, number: Value, value: Value) -> Value:
     """Whether the feed's converter for such a value has filled the slot."""
-    feed, taken, status = _feed_words(state, number), k.variable(type_of(value)), k.variable(1)
+    feed, taken, status = (
+        _feed_words(state, number),
+        k.variable(python_type_of(value)),
+        k.variable(1),
+    )
     with k.when(taken.value == state[State.ARRAY_TYPE]):
         taken.value = NativeArray(value).scalar_type
     pairs, index = words_at(feed[FeedWord.CONVERTERS]), k.variable(0)
@@ -202,7 +206,7 @@ def _require_text(k: Builder, slot: Pointer) -> None:
         count.value *= slot[axis + Slot.LENGTH]
     with k.loop(count.value) as index:
         k.fail_if(items[index] == 0)
-        k.fail_if(type_of(items[index]) != k.address_of_python("PyUnicode_Type"))
+        k.fail_if(python_type_of(items[index]) != k.address_of_python("PyUnicode_Type"))
 
 
 @python_kernel
@@ -225,7 +229,7 @@ def run_to_outputs(k: Builder, state: WordsOut) -> None:
         k.call_python("PyList_SetItem", outputs, index, reference[0])  # which takes it over
         reference[0] = 0
     with k.when(highest > WORTH_GIVING_BACK), k.when(_is_wasteful(state, highest)):
-        request = int(Request.GIVE_MEMORY_BACK)
+        request = int(WorkspaceRequest.GIVE_MEMORY_BACK)
         with k.when(k.call(call_workspace, state=state, request=request) != 0):
             k.call_python("Py_DecRef", outputs)
             k.return_(_RAISED)

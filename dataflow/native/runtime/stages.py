@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dataflow.machine.words import Header, Making, Owner, Request, ResultWord, Slot, State
+from dataflow.machine.words import Header, Making, Owner, ResultWord, Slot, State, WorkspaceRequest
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import python_kernel
@@ -13,7 +13,7 @@ from dataflow.native.runtime.sizes import registers_of, try_table
 from dataflow.native.runtime.state import (
     WordsOut,
     ask,
-    describe,
+    describe_slot,
     empty_slot,
     new_array,
     slot_object,
@@ -63,7 +63,7 @@ def _table_at(k: Builder, state: Pointer, place: Value) -> Pointer:
     with k.while_(lambda: is_found.value == 0):
         for is_past_the_last in k.either(address.value == 0):
             if is_past_the_last:
-                ask(k, state, Request.FIND_STAGE, place)
+                ask(k, state, WorkspaceRequest.FIND_STAGE, place)
                 address.value = words_at(state[State.PLACES])[place]
             else:
                 table = words_at(address.value)
@@ -86,7 +86,7 @@ def _make_room(k: Builder, state: Pointer, table: Pointer) -> None:
     arena, external = _need(table, Header.ARENA_BYTES), _need(table, Header.EXTERNAL_BYTES)
     is_short = (arena > state[State.ARENA_BYTES]) | (external > _free_room(state))
     with k.when(is_short | (_need(table, Header.OBJECT_COUNT) > state[State.OBJECT_COUNT])):
-        ask(k, state, Request.MAKE_ROOM)
+        ask(k, state, WorkspaceRequest.MAKE_ROOM)
     state[State.DEMAND] = state[State.DEMAND].at_least(arena + external)
 
 
@@ -96,7 +96,7 @@ def _patch(k: Builder, state: Pointer, table: Pointer) -> None:
     with each_record(k, table, Header.PATCHES, 3) as patch:
         table[patch[0]] = registers[patch[1]] + table[patch[2]]
     with k.when(table[Header.HAS_STEPS] != 0):
-        ask(k, state, Request.BIND_STEPS)
+        ask(k, state, WorkspaceRequest.BIND_STEPS)
     table[Header.PATCHED_FOR] = state[State.GENERATION]
 
 
@@ -117,11 +117,11 @@ def _make_results(k: Builder, state: Pointer, table: Pointer) -> None:
                 _own_bytes(state, slot, _allocate(k, state, nbytes), nbytes)
             elif making == Making.CELL:
                 slot[Slot.ADDRESS] = slot_object(state, number).address
-        describe(k, slot, result[ResultWord.KIND], rank, result + ResultWord.LENGTH)
+        describe_slot(k, slot, result[ResultWord.KIND], rank, result + ResultWord.LENGTH)
         with k.when(result[ResultWord.MAKING] == Making.ARRAY):
             take_lock(k, state)
             with k.when(~new_array(k, state, number, result[ResultWord.DTYPE])):
-                ask(k, state, Request.REFUSE_MEMORY, nbytes)
+                ask(k, state, WorkspaceRequest.REFUSE_MEMORY, nbytes)
             slot[Slot.BYTES] = nbytes
             state[State.HELD] += nbytes
         position.value += rank + ResultWord.LENGTH
@@ -130,7 +130,7 @@ def _make_results(k: Builder, state: Pointer, table: Pointer) -> None:
 def _allocate(k: Builder, state: Pointer, nbytes: Value) -> Value:
     address = k.call_address(state[State.ALLOCATE], nbytes)
     with k.when(address == 0):
-        ask(k, state, Request.REFUSE_MEMORY, nbytes)
+        ask(k, state, WorkspaceRequest.REFUSE_MEMORY, nbytes)
     return address
 
 
@@ -144,7 +144,7 @@ def _grow(k: Builder, state: Pointer, number: Value, nbytes: Value) -> None:
     slot = slot_words(state, number)
     free = _free_room(state) - nbytes
     with k.when(free < 0):
-        ask(k, state, Request.REFUSE_MEMORY, nbytes)
+        ask(k, state, WorkspaceRequest.REFUSE_MEMORY, nbytes)
     capacity = nbytes + nbytes.at_most(free >> 1)
     address = _allocate(k, state, capacity)
     k.copy(Pointer.at(address, UINT8), Pointer.at(slot[Slot.ADDRESS], UINT8), slot[Slot.BYTES])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from dataflow.machine.words import SLOT_WORDS, Owner, Request, Slot, State
+from dataflow.machine.words import SLOT_WORDS, Owner, Slot, State, WorkspaceRequest
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Int, Out
 from dataflow.native.codegen.values import Operand, Pointer, Value
@@ -45,7 +45,7 @@ def call_workspace(k: Builder, state: WordsOut, request: Int) -> None:
     k.fail_if(~has_returned)
 
 
-def ask(k: Builder, state: Pointer, request: Request, subject: Operand = 0) -> None:
+def ask(k: Builder, state: Pointer, request: WorkspaceRequest, subject: Operand = 0) -> None:
     """The kernel fails if Python raises. The slots and the places may have moved afterwards."""
     state[State.SUBJECT] = subject
     k.fail_if(k.call(call_workspace, state=state, request=int(request)) != 0)
@@ -75,7 +75,7 @@ def empty_slot(k: Builder, state: WordsOut, number: Int) -> None:
         k.call_python("Py_DecRef", held)
 
 
-def describe(k: Builder, slot: Pointer, kind: Value, rank: Value, shape: Pointer) -> None:
+def describe_slot(k: Builder, slot: Pointer, kind: Value, rank: Value, shape: Pointer) -> None:
     slot[Slot.KIND], slot[Slot.RANK] = kind, rank
     with k.loop(rank) as axis:
         slot[axis + Slot.LENGTH] = shape[axis]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataflow.machine.words import CALL_HEADER, Control, Header, Request, State
+from dataflow.machine.words import CALL_HEADER, Control, Header, State, WorkspaceRequest
 from dataflow.native.codegen.builder import Builder, Variable
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import python_kernel
@@ -32,7 +32,7 @@ def walk(k: Builder, state: WordsOut, table: WordsOut) -> None:
                 with k.when(alerts[0] != state[State.LAST_ALERT]):
                     _check_for_stop(k, state, alerts[0])
                 with k.when(k.call_address(callee, arguments, 0, 1) != 0):
-                    ask(k, state, Request.EXPLAIN_FAILURE, position.value)
+                    ask(k, state, WorkspaceRequest.EXPLAIN_FAILURE, position.value)
                     k.fail()
             else:
                 _obey(k, state, table, callee, length, arguments)
@@ -73,6 +73,6 @@ def _count_work(k: Builder, state: Pointer, work: Value) -> None:
 def _check_for_stop(k: Builder, state: Pointer, alert: Value) -> None:
     was_released = state[State.THREAD] != 0
     state[State.LAST_ALERT] = alert
-    ask(k, state, Request.CHECK_FOR_STOP)
+    ask(k, state, WorkspaceRequest.CHECK_FOR_STOP)
     with k.when(was_released):
         state[State.THREAD] = k.call_python("PyEval_SaveThread")

@@ -17,7 +17,7 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import floats, is_standard
 from nodes.fused.attention import FusedAttention
 from nodes.fused.cached import OnCaches, length_marker
-from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs
+from nodes.microsoft.group_query_attention import GroupQueryAttention, GroupQueryInputs
 from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention
 from nodes.node import Node
@@ -122,7 +122,7 @@ def _is_appended_to(editor: Editor, use: _Use) -> bool:
 
 def _reads_in_place(editor: Editor, node: Node, name: str) -> bool:
     if isinstance(node, GroupQueryAttention):  # a layer that shares another's cache
-        given = Inputs(*editor.input_specs(node))
+        given = GroupQueryInputs(*editor.input_specs(node))
         is_past = name not in (*node.inputs[:3], *node.inputs[5:])
         is_empty = isinstance(given.key, TensorSpec) and given.only_reads
         return is_past and is_empty and not any(map(editor.is_used, node.outputs[1:]))

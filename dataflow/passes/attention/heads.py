@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.passes.layout.transposes import order_of
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.attention import RepeatHeads
 from nodes.nn.attention import Attention
@@ -11,7 +11,7 @@ from nodes.node import Node
 from nodes.registry import make
 from tensor_map.dimensions import is_number
 
-_x = Value("x")
+_x = AnyValue("x")
 _widened = Op("Unsqueeze", _x, ..., name="widened") | Op("Reshape", _x, ..., name="widened")
 
 
@@ -33,11 +33,11 @@ def fuse_repeats(match: Match) -> Node:
     return RepeatHeads("RepeatHeads", [match.value("x")], [match.output], {"count": count})
 
 
-_keys = Op(RepeatHeads, Value("keys"), name="repeated keys")
-_values = Op(RepeatHeads, Value("values"), name="repeated values")
+_keys = Op(RepeatHeads, AnyValue("keys"), name="repeated keys")
+_values = Op(RepeatHeads, AnyValue("values"), name="repeated values")
 
 
-@rewrites(Op(Attention, Value("queries"), _keys, _values, ...))
+@rewrites(Op(Attention, AnyValue("queries"), _keys, _values, ...))
 def skip_repeats(match: Match) -> Node:
     """The Attention operator shares heads by itself."""
     node, shared = match.root, match.spec("keys").shape[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from dataflow.passes.layout.transposes import order_of
-from dataflow.passes.matching import Match, MismatchError, Op, Value
+from dataflow.passes.matching import AnyValue, Match, MismatchError, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.attention import FusedRotary
@@ -13,8 +13,8 @@ from nodes.tensor.movement import Concat, Slice, Split
 from tensor_map.dimensions import is_number
 from tensor_map.specs import TensorSpec
 
-_x, _cos, _sin = Value("x"), Value("cos"), Value("sin")
-_low, _high = Value("low"), Value("high")
+_x, _cos, _sin = AnyValue("x"), AnyValue("cos"), AnyValue("sin")
+_low, _high = AnyValue("low"), AnyValue("high")
 
 
 @rewrites(_x * _cos + Op("Concat", Op("Neg", _high), _low, name="joined") * _sin)
@@ -29,7 +29,7 @@ def fuse_turned_pairs(match: Match) -> Node:
     return _fused(match, "".join(match.node("low").inputs[:1]), tables_like="low")
 
 
-@rewrites(Op("Concat", Op(FusedRotary, _x, _cos, _sin, name="turned"), Value("rest")))
+@rewrites(Op("Concat", Op(FusedRotary, _x, _cos, _sin, name="turned"), AnyValue("rest")))
 def skip_empty_rest(match: Match) -> Node:
     """That body sets aside the features that do not turn, even if there are none."""
     whole, turned = match.node("x", Split).inputs[0], match.node("turned")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from dataflow.passes.builder import NodeBuilder
-from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.matching import AnyConstant, AnyValue, Match, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.nn.batch_normalization import BatchNormalization
@@ -20,12 +20,12 @@ from tensor_map.dtypes import FLOAT64, Array
 _STATISTICS = ("scale", "offset", "mean", "variance")
 _FARTHEST_MEAN = 64  # after scaling; beyond it, x * factor + shift would cancel too many digits
 
-operands = Value("image"), Constant("weights")
-convolved = (Op("Conv", *operands, Constant("bias")) | Op("Conv", *operands)).named("convolved")
-statistics = [Constant(name) for name in _STATISTICS]
+operands = AnyValue("image"), AnyConstant("weights")
+convolved = (Op("Conv", *operands, AnyConstant("bias")) | Op("Conv", *operands)).named("convolved")
+statistics = [AnyConstant(name) for name in _STATISTICS]
 
 
-@rewrites(Op(BatchNormalization, convolved | Value("x"), *statistics, name="out", where=floats))
+@rewrites(Op(BatchNormalization, convolved | AnyValue("x"), *statistics, name="out", where=floats))
 def fold_batch_normalization(match: Match) -> list[Node]:
     node = match.node("out", BatchNormalization)
     match.require(not node.is_training, "it is training")

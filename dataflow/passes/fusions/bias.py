@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.dense import Dense
 from nodes.node import Node
 from nodes.registry import make
 
-operands = Value(), Value("weights", where=floats)
+operands = AnyValue(), AnyValue("weights", where=floats)
 product = (Op("MatMul", *operands) | Op("Gemm", *operands)).named("product")
 
 
-@rewrites(product + Value("bias"))
+@rewrites(product + AnyValue("bias"))
 def fuse_bias(match: Match) -> Node:
     bias, node = match.spec("bias"), match.node("product")
     match.require(match.spec("weights").rank == 2, "the weights are not a matrix")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataflow.graph.graph import Graph
 from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.editor import Editor
-from dataflow.passes.matching import Match, Op, Pattern, Search, Value, maybe
+from dataflow.passes.matching import AnyValue, Match, Op, Pattern, Search, maybe
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.control_flow.scan import Scan
@@ -22,12 +22,12 @@ def _copy_of(value: Pattern) -> Pattern:
     return maybe("Identity", maybe("Identity", value))
 
 
-state = _copy_of(Value("state"))
-difference = _copy_of(Value("first")) - _copy_of(Value("second"))
+state = _copy_of(AnyValue("state"))
+difference = _copy_of(AnyValue("first")) - _copy_of(AnyValue("second"))
 distance = _copy_of(Op("ReduceSumSquare", difference, ..., name="total"))
 
 
-@rewrites(Op(Scan, Value("rows", where=floats), Value("points")))
+@rewrites(Op(Scan, AnyValue("rows", where=floats), AnyValue("points")))
 def fuse_distances(match: Match) -> list[Node]:
     editor, scan = match.editor, match.root
     assert isinstance(scan, Scan)

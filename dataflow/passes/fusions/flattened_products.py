@@ -5,7 +5,7 @@ Without the reshapes, the nodes that follow can join the product.
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.matching import AnyConstant, AnyValue, Match, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.dense import Dense
@@ -13,8 +13,8 @@ from nodes.linalg.products import Gemm
 from nodes.node import Node
 from nodes.registry import make
 
-operands = Op("Reshape", Value("x", where=floats), ..., kept=True), Constant("weights")
-product = (Op("Gemm", *operands, Constant("bias")) | Op("Gemm", *operands)).named("product")
+operands = Op("Reshape", AnyValue("x", where=floats), ..., kept=True), AnyConstant("weights")
+product = (Op("Gemm", *operands, AnyConstant("bias")) | Op("Gemm", *operands)).named("product")
 
 
 @rewrites(Op("Reshape", product, ..., name="out"))

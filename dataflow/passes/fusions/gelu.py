@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from dataflow.passes.matching import Match, Op, Value, scaled, squared
+from dataflow.passes.matching import AnyValue, Match, Op, scaled, squared
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
 from nodes.registry import make
 from tensor_map.dtypes import FLOAT32
 
-x = Value("x", where=floats)
+x = AnyValue("x", where=floats)
 cubic = x + scaled(Op("Pow", x, 3) | x * squared(x), 0.044715)
 erf = Op("Erf", scaled(x, math.sqrt(0.5)))
 tanh = Op("Tanh", scaled(cubic, math.sqrt(2 / math.pi)), name="tanh")

@@ -10,7 +10,16 @@ import math
 
 import numpy as np
 
-from dataflow.passes.matching import Constant, Match, Number, Op, Pattern, Value, maybe, squared
+from dataflow.passes.matching import (
+    AnyConstant,
+    AnyValue,
+    Match,
+    Number,
+    Op,
+    Pattern,
+    maybe,
+    squared,
+)
 from dataflow.passes.patterns import floats, kept_axes
 from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
@@ -23,14 +32,14 @@ def _normalized(value: Pattern) -> Pattern:
     mean_square = Op("ReduceMean", squared(value), ..., name="mean square")
     root = Op("Sqrt", mean_square + Number("epsilon"))
     divided = value / root | (Op("Reciprocal", root) | 1 / root) * value
-    return maybe("Mul", divided, Constant("scale"))
+    return maybe("Mul", divided, AnyConstant("scale"))
 
 
-x = Value("x", where=floats)
+x = AnyValue("x", where=floats)
 centred = Op("Sub", x, Op("ReduceMean", x, ..., name="mean"), name="centred")
 
 
-@rewrites(maybe("Add", _normalized(centred), Constant("bias")))
+@rewrites(maybe("Add", _normalized(centred), AnyConstant("bias")))
 def fuse_layer_normalization(match: Match) -> Node:
     axis = _first_axis(match, "mean square")
     match.require(_first_axis(match, "mean") == axis, "the two means are over different axes")

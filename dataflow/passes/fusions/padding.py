@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.passes.cleanup.empty_padding import widths_of
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.patterns import constant_number
 from dataflow.passes.rewriting import rewrites
 from nodes.nn.convolution import Conv
@@ -12,7 +12,7 @@ from nodes.registry import make
 from nodes.tensor.padding import Pad
 
 
-@rewrites(Op("Conv", Op(Pad, Value("x"), ..., name="padded"), ..., name="out"))
+@rewrites(Op("Conv", Op(Pad, AnyValue("x"), ..., name="padded"), ..., name="out"))
 def fuse_padding(match: Match) -> Node:
     pad, conv = match.node("padded", Pad), match.node("out", Conv)
     filler = (

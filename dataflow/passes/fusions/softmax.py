@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.patterns import kept_axes
 from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
 from nodes.registry import make
 
-x = Value("x")
+x = AnyValue("x")
 shifted = Op("Sub", x, Op("ReduceMax", x, ..., name="peak"), name="shifted")
 powers = Op("Exp", shifted, name="powers")
 total = Op("ReduceSum", powers, ..., name="total")

@@ -6,7 +6,7 @@ counts do not depend on it, provided that each row is one text and the padding i
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.ngrams import CountNgrams
 from nodes.node import Node
@@ -15,7 +15,7 @@ from nodes.text.strings import StringNormalizer
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import STRING
 
-texts = (Op(StringNormalizer, Value(), name="normalized") | Value()).named("texts")
+texts = (Op(StringNormalizer, AnyValue(), name="normalized") | AnyValue()).named("texts")
 tokens = Op(Tokenizer, texts, name="tokens")
 
 

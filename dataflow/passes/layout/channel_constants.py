@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from dataflow.passes.editor import Editor
-from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.matching import AnyConstant, AnyValue, Match, Op
 from dataflow.passes.rewriting import rewrites
 from nodes.nn.convolution import Convolution
 from nodes.node import Node
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import FLOAT32, FLOAT64, Array
 
-_inputs = Value(), Constant("weights"), ...
+_inputs = AnyValue(), AnyConstant("weights"), ...
 _convolution = (Op("Conv", *_inputs) | Op("ConvTranspose", *_inputs)).named("convolution")
 
 _MOST_ROUNDS = 4  # each folds one node of a chain
@@ -26,7 +26,7 @@ def fold_channel_constants(editor: Editor) -> None:
             break
 
 
-@rewrites(_convolution + Constant("each") | _convolution * Constant("each"))
+@rewrites(_convolution + AnyConstant("each") | _convolution * AnyConstant("each"))
 def fold_channel_constant(match: Match) -> Node:
     node, editor = match.node("convolution", Convolution), match.editor
     weights, each = match.constant("weights"), match.constant("each")

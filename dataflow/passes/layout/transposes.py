@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.passes.editor import Editor
-from dataflow.passes.matching import Match, Op, Value
+from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
@@ -39,7 +39,7 @@ def order_of(editor: Editor, node: Node) -> tuple[int, ...] | None:
         return None
 
 
-_operands = Value("x"), Op("Transpose", Value("weights"), name="turned"), ...
+_operands = AnyValue("x"), Op("Transpose", AnyValue("weights"), name="turned"), ...
 
 
 @rewrites(Op("Gemm", *_operands) | Op("MatMul", *_operands))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataflow.passes.matching import Constant, Match, Op, Value
+from dataflow.passes.matching import AnyConstant, AnyValue, Match, Op
 from dataflow.passes.rewriting import rewrites
 from nodes.fused.narrow_product import NarrowProduct
 from nodes.microsoft.block_products import MatMulNBits
@@ -10,10 +10,10 @@ from nodes.node import Node
 
 _BIAS_POSITIONS: dict[type[Node], int] = {NarrowProduct: 2, MatMulNBits: 5}
 
-product = (Op(NarrowProduct, Value(), ...) | Op(MatMulNBits, Value(), ...)).named("product")
+product = (Op(NarrowProduct, AnyValue(), ...) | Op(MatMulNBits, AnyValue(), ...)).named("product")
 
 
-@rewrites(product + Constant("bias"))
+@rewrites(product + AnyConstant("bias"))
 def fuse_bias_of_narrow_product(match: Match) -> Node:
     node = match.node("product")
     omitted = _BIAS_POSITIONS[type(node)] - len(node.inputs)

@@ -6,12 +6,12 @@ import pytest
 import dataflow
 from dataflow.passes.editor import Editor
 from dataflow.passes.fusions.gelu import fuse_gelu
-from dataflow.passes.matching import Op, Value, maybe
+from dataflow.passes.matching import AnyValue, Op, maybe
 from dataflow.passes.rewriting import rewrites
 from nodes.registry import make
 from tests.support import model, node
 
-x = Value("x")
+x = AnyValue("x")
 
 
 @rewrites(maybe("Neg", x * Op("Sigmoid", x)))
@@ -76,7 +76,7 @@ def test_a_rewrite_says_why_it_does_not_apply(nodes, outputs, reason):
 
 
 def test_a_value_that_the_replacement_reads_is_never_removed():
-    @rewrites(Op("Neg", x) - Value("other"))
+    @rewrites(Op("Neg", x) - AnyValue("other"))
     def careless(match):
         return make("Add", [match.value("x"), match.value("other")], [match.output])
 

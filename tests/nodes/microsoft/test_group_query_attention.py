@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from nodes.microsoft.group_query_attention import Inputs
+from nodes.microsoft.group_query_attention import GroupQueryInputs
 from tests.nodes.microsoft.vendor import DOMAIN
 from tests.support import (
     ENGINES,
@@ -33,7 +33,7 @@ def step(queries, past, batch=1, packed=False, size=SIZE):
 
 def attention(feeds, constants=None, outputs="y keys values", **attributes):
     given = {*feeds, *(constants or {}), "total_sequence_length"}
-    inputs = " ".join(name if name in given else "-" for name in Inputs._fields)
+    inputs = " ".join(name if name in given else "-" for name in GroupQueryInputs._fields)
     attributes = {"num_heads": HEADS, "kv_num_heads": SHARED, **attributes}
     nodes = [node("GroupQueryAttention", inputs, outputs, domain=DOMAIN, **attributes)]
     if "total" in feeds:

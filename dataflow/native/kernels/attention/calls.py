@@ -14,9 +14,9 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.attention.heads import (
     BLOCK_ROWS,
     Extent,
-    Limits,
-    Scratch,
-    Softmax,
+    HeadScratch,
+    SoftmaxSettings,
+    VisibleKeys,
     attend,
 )
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads, Strided
@@ -75,8 +75,12 @@ def attention_call(
             depth=depth,
             width=width,
         ),
-        limits=Limits(offset=weighting.offset, before=before, after=after, spans=weighting.spans),
-        softmax=Softmax(lowest=lowest, zeroes_nan=int(weighting.zeroes_nan), sinks=weighting.sinks),
+        limits=VisibleKeys(
+            offset=weighting.offset, before=before, after=after, spans=weighting.spans
+        ),
+        softmax=SoftmaxSettings(
+            lowest=lowest, zeroes_nan=int(weighting.zeroes_nan), sinks=weighting.sinks
+        ),
         scratch=_scratch(context, dtype, rows, keys, depth, width),
         scale=float(weighting.scale),
         dtype=dtype,
@@ -118,14 +122,14 @@ def _runs_along(mask: Entry, keys: int) -> bool:
 
 def _scratch(
     context: LoweringContext, dtype: DType, rows: int, keys: int, depth: int, width: int
-) -> Scratch:
+) -> HeadScratch:
     score_stride = padded(keys, dtype) + panel_width(dtype)
     mixed = rows * score_stride
     packed_keys = mixed + rows * padded(width, dtype)
     packed_values = packed_keys + padded(keys, dtype) * depth
     queries = packed_values + keys * padded(width, dtype)
     share = queries + rows * padded(depth, dtype)
-    return Scratch(
+    return HeadScratch(
         start=context.scratch((context.threads, share), dtype),
         share=share,
         mixed=mixed,

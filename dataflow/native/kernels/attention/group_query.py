@@ -18,7 +18,11 @@ from dataflow.native.kernels.attention.calls import Weighting, attention_call, c
 from dataflow.native.kernels.attention.operands import Strided
 from dataflow.native.kernels.attention.rotary import Angles, rotation_call
 from dataflow.native.kernels.attention.sliding import sliding_calls
-from nodes.microsoft.group_query_attention import GroupQueryAttention, Inputs, room_for_keys
+from nodes.microsoft.group_query_attention import (
+    GroupQueryAttention,
+    GroupQueryInputs,
+    room_for_keys,
+)
 from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, INT64
 from tensor_map.entries import Entry
@@ -51,7 +55,7 @@ def spans_of_last_keys(
 def lower_group_query_attention(
     node: GroupQueryAttention, context: LoweringContext, *entries: Entry | None
 ) -> Lowered:
-    given, (y, *presents, shown) = Inputs(*entries), context.outputs
+    given, (y, *presents, shown) = GroupQueryInputs(*entries), context.outputs
     dtype, bias = given.query.dtype, given.attention_bias
     require_dtype(given.query, FLOATS)
     if y is None or shown is not None:
@@ -124,7 +128,9 @@ def lower_group_query_attention(
     return [*calls, attention_call(context, *operands, weighting, heads // node.kv_num_heads)]
 
 
-def _by_head(node: GroupQueryAttention, given: Inputs) -> tuple[Strided, Strided, Strided]:
+def _by_head(
+    node: GroupQueryAttention, given: GroupQueryInputs
+) -> tuple[Strided, Strided, Strided]:
     heads, shared = node.num_heads, node.kv_num_heads
     query = Strided.by_head(given.query, node.heads_in_query(given))
     if given.key is not None:
@@ -136,7 +142,7 @@ def _by_head(node: GroupQueryAttention, given: Inputs) -> tuple[Strided, Strided
     )
 
 
-def _angles(given: Inputs, spans: Entry) -> Angles:
+def _angles(given: GroupQueryInputs, spans: Entry) -> Angles:
     if given.position_ids is None:
         return Angles.counting_from(spans, item_stride=2)
     is_first_prompt = given.total_sequence_length.tensor.sizes() == (given.query.shape[1],)

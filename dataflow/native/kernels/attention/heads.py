@@ -36,7 +36,7 @@ class Extent(Record):
     width: Int  # features of a value
 
 
-class Limits(Record):
+class VisibleKeys(Record):
     """Query i stands at position `offset + i`, and sees the keys from `before` to `after` it.
 
     `spans`, if given, has two numbers for each item: its own offset, and how many keys it has.
@@ -48,13 +48,13 @@ class Limits(Record):
     spans: Annotated[MaybeIn, INT64]
 
 
-class Softmax(Record):
+class SoftmaxSettings(Record):
     lowest: Float  # the least peak. If it is finite, a row with no key gives zeros and not NaN
     zeroes_nan: Int  # whether a row of NaN weights becomes zeros
     sinks: MaybeIn  # for each head, a score that takes weight and has no value
 
 
-class Scratch(Record):
+class HeadScratch(Record):
     """Each thread has `share` elements from `start`; the other fields are offsets within those."""
 
     start: Out
@@ -75,9 +75,9 @@ def attend(
     out: OutHeads,
     masks: list[AnyHeads],
     extent: Extent,
-    limits: Limits,
-    softmax: Softmax,
-    scratch: Scratch,
+    limits: VisibleKeys,
+    softmax: SoftmaxSettings,
+    scratch: HeadScratch,
     scale: Float,
     *,
     dtype: DType,
@@ -131,8 +131,8 @@ class _Block:
         self,
         k: Builder,
         extent: Extent,
-        limits: Limits,
-        scratch: Scratch,
+        limits: VisibleKeys,
+        scratch: HeadScratch,
         number: Value,
         members: Value,
         top: Value,
@@ -258,7 +258,7 @@ class _Block:
             )
 
     def weigh(
-        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], softmax: Softmax
+        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], softmax: SoftmaxSettings
     ) -> Pointer:
         """Returns each row's divisor, which is left for the results: they are usually fewer."""
         k, zero = self.k, self.k.constant(0)

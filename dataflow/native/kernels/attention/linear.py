@@ -13,7 +13,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from nodes.microsoft.linear_attention import Inputs, LinearAttention
+from nodes.microsoft.linear_attention import LinearAttention, LinearAttentionInputs
 from tensor_map.dtypes import DType
 from tensor_map.entries import Entry
 
@@ -133,7 +133,7 @@ class _Rows:
 def lower_linear_attention(
     node: LinearAttention, context: LoweringContext, *entries: Entry | None
 ) -> Lowered:
-    given, (y, present) = Inputs(*entries), context.outputs
+    given, (y, present) = LinearAttentionInputs(*entries), context.outputs
     dtype, states = given.query.dtype, node.kv_num_heads
     require_dtype(given.query, FLOATS)
     require_dtype(given.past, [dtype])

@@ -13,7 +13,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.tiling.tile import (
     TALLEST,
-    Tile,
+    RegisterTile,
     elements_at,
     load_vectors,
     tallest_tile,
@@ -45,7 +45,7 @@ def multiply_padded(
     def emit_tile(top: Value, column: Value, height: int, vectors: int) -> None:
         """A tile that would pass the last row repeats it."""
         numbers = [(top + row).at_most(rows - 1) for row in range(height)]
-        tile = Tile.of_zeros(k, height, vectors, dtype)
+        tile = RegisterTile.of_zeros(k, height, vectors, dtype)
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
         ends = [left.apart(row * left_stride + depth) for row in numbers]
         panel_end = panels + (column // width * panel_stride + depth * width)

@@ -60,7 +60,7 @@ def count_iteration(
 
 
 @lowers(CountIteration)
-def lower_count(
+def lower_turn_count(
     node: CountIteration, context: LoweringContext, limit: Entry, condition: Entry, previous: Entry
 ) -> Lowered:
     counter, goes_on = context.outputs

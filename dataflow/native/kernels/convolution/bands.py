@@ -28,7 +28,7 @@ _LARGEST_BAND = 1 << 28  # elements; terms have 32 bits
 _ALIGNMENT = 16  # elements
 
 
-class Source(Record):
+class InputChannels(Record):
     """Some of the input's channels: the first `channels` of each pixel, `pixel_step` apart."""
 
     x: MaybeIn
@@ -39,10 +39,10 @@ class Source(Record):
 class Sources(Record):
     """Those that an input does not need have no channels."""
 
-    first: Source
-    second: Source
-    third: Source
-    fourth: Source
+    first: InputChannels
+    second: InputChannels
+    third: InputChannels
+    fourth: InputChannels
 
 
 class Shape(Record):
@@ -126,7 +126,7 @@ class Bands:
     def walk(
         self,
         context: LoweringContext,
-        sources: Sequence[Source],
+        sources: Sequence[InputChannels],
         images: int,
         takes_any_line: bool,
         filters: int,
@@ -143,7 +143,7 @@ class Bands:
         first, size = sources[0], round_up(self.size, _ALIGNMENT)
         is_whole = len(sources) == 1 and first.channels == first.pixel_step
         fits = self.volume.slices.taps == 1 and (takes_any_line or self.has_the_inputs_lines())
-        nothing = Source(x=None, channels=0, pixel_step=0)
+        nothing = InputChannels(x=None, channels=0, pixel_step=0)
         names, padded = Sources.__annotations__, chain(sources, repeat(nothing))
         return Walk(
             sources=Sources(**dict(zip(names, padded, strict=False))),
@@ -303,7 +303,7 @@ def fill_band(
     or zero outside the input."""
     slices, height, width = shape.slices, shape.rows.size, shape.columns.size
     described = k.as_words([word for one in vars(sources).values() for word in vars(one).values()])
-    fields = len(Source.__annotations__)
+    fields = len(InputChannels.__annotations__)
     # Whole lines that follow one another, as a signal's do, are taken as one.
     is_one_line = (left == 0) & (pixels == width) & (shape.line == width * shape.channels)
     left, pixels = is_one_line.where(top * width, left), is_one_line.where(lines * width, pixels)

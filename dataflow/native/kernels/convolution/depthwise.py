@@ -20,9 +20,9 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.geometry import Sliding, Volume, lanes_for
-from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Finish
-from dataflow.native.kernels.tiling.tile import Arithmetic, Tile
+from dataflow.native.kernels.tiling.tile import Arithmetic, RegisterTile
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import UINT8, Array, DType
@@ -141,7 +141,7 @@ def combine_windows(
             )
             k.call_address(combine, words, 0, 1)
             every = Span(k.constant(0), channels)
-            remainder.apply(k, Region.of(pixel + first, stop - first, every))
+            remainder.apply(k, OutputRegion.of(pixel + first, stop - first, every))
 
 
 def _lines(sliding: Sliding, taps: Span, step: Value, weights_step: Value) -> Lines:
@@ -188,7 +188,7 @@ def combine_strip(
             channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
             with k.when(bias.address != 0):
                 first.value = (bias + channel).load(lanes)
-            tile = Tile(k, len(places), [first.value], _ARITHMETIC[how])
+            tile = RegisterTile(k, len(places), [first.value], _ARITHMETIC[how])
             _fetch_ahead(
                 k, strip, columns.stride, fetched, unrolling.pixels * lanes * dtype.itemsize
             )
@@ -218,7 +218,12 @@ class _Line(NamedTuple):
 
 
 def _add_taps(
-    line: _Line, left: Value, tap: Value | int, tile: Tile, unrolling: Unrolling, how: Combination
+    line: _Line,
+    left: Value,
+    tap: Value | int,
+    tile: RegisterTile,
+    unrolling: Unrolling,
+    how: Combination,
 ) -> None:
     """Adds the tile's taps from `tap` on. Its first window starts at column `left`."""
     columns, lanes, taps = line.columns, tile.lanes, range(unrolling.taps)

@@ -16,7 +16,7 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import divisible_kernel
-from dataflow.native.kernels.convolution.bands import Bands, Source, Walk, each_block
+from dataflow.native.kernels.convolution.bands import Bands, InputChannels, Walk, each_block
 from dataflow.native.kernels.convolution.geometry import Volume, phases_of
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder
@@ -35,7 +35,7 @@ _FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256
 class Layer(NamedTuple):
     """One convolution. `out` has its channels last."""
 
-    sources: Sequence[Source]
+    sources: Sequence[InputChannels]
     images: int
     volume: Volume
     weights: Array  # [filters, channels of a group, slices, rows, columns]

@@ -72,7 +72,7 @@ def lanes_for(channels: int, dtype: DType) -> int:
     return 1 << int(minimum(channels, host().lanes(dtype))).bit_length() - 1
 
 
-def overlapping(count: int, width: int) -> list[int]:
+def overlapping_runs(count: int, width: int) -> list[int]:
     """Where runs of one width start. The last overlaps the one before, so none needs a mask."""
     return [min(start, count - width) for start in range(0, count, width)]
 

@@ -11,7 +11,7 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Call, Inside
-from dataflow.native.kernels.convolution.bands import Source
+from dataflow.native.kernels.convolution.bands import InputChannels
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
 from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
@@ -90,7 +90,7 @@ def lower_parts(node: ConvOfParts, context: LoweringContext, *inputs: Entry) -> 
     weights = filters.value
     assert isinstance(conv, Conv) and weights is not None
     sources = [
-        Source(x=Inside(image, first), channels=channels, pixel_step=image.shape[-1])
+        InputChannels(x=Inside(image, first), channels=channels, pixel_step=image.shape[-1])
         for image, (first, channels) in zip(inputs, node.parts, strict=False)
     ]
     epilogue = plan_epilogue(context.take_epilogue(), out)
@@ -218,7 +218,7 @@ def _layer(
     if is_planar:
         planes, weights = weights.shape[1], weights.swapaxes(1, 2)
         volume = volume._replace(slices=STILL._replace(size=planes, taps=planes))
-    source = Source(x=x, channels=channels, pixel_step=channels)
+    source = InputChannels(x=x, channels=channels, pixel_step=channels)
     return Layer([source], x.shape[0], volume, weights, groups, bias, out, epilogue)
 
 

@@ -31,7 +31,7 @@ _QUIET = 16  # limits; an output under this for a whole vector of filters is not
 _VECTORS_AT_ONCE = 4
 
 
-class Windows(Record):
+class DirectWindows(Record):
     """The definition's operands. `x` is where a block's first window starts; steps count elements.
 
     `weights` are [filter, row, column, channel], and `peaks` the largest magnitude of each filter.
@@ -57,7 +57,7 @@ class Spot(Record):
 
 
 class PlainWeights(NamedTuple):
-    """As `Windows` takes them."""
+    """As `DirectWindows` takes them."""
 
     weights: Array
     peaks: Array
@@ -114,7 +114,7 @@ def mend_outputs(
     first: Int,
     count: Int,
     spot: Spot,
-    windows: Windows,
+    windows: DirectWindows,
     bias: MaybeIn,
     out: Out,
     corner: Int,
@@ -144,7 +144,7 @@ def mend_outputs(
 
 
 def _window_product(
-    k: Builder, windows: Windows, spot: Spot, row: Value, column: Value, number: Value
+    k: Builder, windows: DirectWindows, spot: Spot, row: Value, column: Value, number: Value
 ) -> Value:
     dtype, channels = windows.x.dtype, windows.channels
     lanes = _VECTORS_AT_ONCE * k.target.lanes(dtype)

@@ -12,8 +12,8 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import across, any_lane
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.mending import (
+    DirectWindows,
     Spot,
-    Windows,
     in_doubt,
     largest_magnitude,
     mend_outputs,
@@ -79,7 +79,7 @@ def collect_patches(
     k: Builder,
     places: In,
     peaks: In,
-    windows: Windows,
+    windows: DirectWindows,
     bias: MaybeIn,
     out: Out,
     corner: Int,

@@ -16,7 +16,7 @@ from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tiling.runs import cover
-from dataflow.native.kernels.tiling.tile import FEWEST_SUMS, Tile, elements_at, load_vectors
+from dataflow.native.kernels.tiling.tile import FEWEST_SUMS, RegisterTile, elements_at, load_vectors
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, DType
 
@@ -102,7 +102,7 @@ def slide_over_planes(
 
     def sum_positions(lefts: list[Pointer], first: Value, stop: Value, count: Value) -> None:
         with k.loop(0, count, vectors * lanes) as position:
-            tile, start = Tile.of_zeros(k, height, vectors, dtype), band.apart(position)
+            tile, start = RegisterTile.of_zeros(k, height, vectors, dtype), band.apart(position)
             with k.loop(first, stop) as term:
                 weight = tables.terms[term * _TERM_FIELDS + 3].astype(INT64)
                 pixels = load_vectors(start + offsets[term], vectors, lanes)

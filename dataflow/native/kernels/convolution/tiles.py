@@ -18,12 +18,12 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.fetching import Pace, Prefetches
-from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping
+from dataflow.native.kernels.convolution.geometry import lanes_for, overlapping_runs
 from dataflow.native.kernels.tiling.finish import Finish
 from dataflow.native.kernels.tiling.tile import (
     FEWEST_SUMS,
     TALLEST,
-    Tile,
+    RegisterTile,
     load_vectors,
     tallest_tile,
 )
@@ -159,7 +159,7 @@ def multiply_panels(
             following.value += pace.steps * share.value
             Prefetches(k, prefetches).take(pace, ahead, share)
         windows = [x + cursor.windows[i] for i in range(height)]
-        tile = Tile(k, height, load_vectors(firsts, vectors, lanes))
+        tile = RegisterTile(k, height, load_vectors(firsts, vectors, lanes))
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms
         at_once = run if height == tall else 1
         with k.loop(-panel.depth, 0, at_once) as term:
@@ -316,7 +316,7 @@ class Tiling:
         self.along_terms = filters < _FEWEST_LANES <= run_lanes
         self.lanes = run_lanes if self.along_terms else _filter_lanes(filters, dtype)
         #: The first filter of each vector.
-        self.starts = overlapping(filters, 1 if self.along_terms else self.lanes)
+        self.starts = overlapping_runs(filters, 1 if self.along_terms else self.lanes)
         count = len(self.starts)
         vector_bytes = depth * self.lanes * dtype.itemsize
         widths = [1] * count if self.along_terms else _panel_widths(count, vector_bytes)

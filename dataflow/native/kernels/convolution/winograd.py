@@ -19,8 +19,8 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.convolution.bands import Bands, Walk, each_block
 from dataflow.native.kernels.convolution.direct import Layer, convolve
-from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping
-from dataflow.native.kernels.convolution.mending import PlainWeights, Windows
+from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, overlapping_runs
+from dataflow.native.kernels.convolution.mending import DirectWindows, PlainWeights
 from dataflow.native.kernels.convolution.patches import (
     Patches,
     Transforms,
@@ -103,7 +103,7 @@ def convolve_patches(
             collect_patches,
             places=products,
             peaks=peaks,
-            windows=Windows(
+            windows=DirectWindows(
                 x=block.x,
                 line=block.line,
                 channels=shape.channels,
@@ -156,7 +156,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
         return packed, PlainWeights.of(layer.weights, context.weights)
 
     packed, plain = context.weights.derived(layer.weights, ("winograd", transforms), pack)
-    starts = overlapping(channels, lanes)
+    starts = overlapping_runs(channels, lanes)
     vectors = np.arange(channels) // lanes
     terms = vectors * area * lanes + np.arange(channels) - np.array(starts)[vectors]
     panels = tiling.table(channels, area * tiling.lanes)

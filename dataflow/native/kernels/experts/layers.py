@@ -27,7 +27,7 @@ from dataflow.native.kernels.matmul.byte_activations import suits_bytes
 from dataflow.native.kernels.matmul.panels import pack_narrowest, padded, panel_width
 from dataflow.native.kernels.tiling.epilogues import Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
-from nodes.microsoft.experts import Layer, zeros_like_scales
+from nodes.microsoft.experts import ExpertLayer, zeros_like_scales
 from nodes.support.derived import derived_from
 from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import FLOAT32, INT64, Array, DType
@@ -85,7 +85,7 @@ def multiply_by_expert(
             )
 
 
-def packed_layer(context: LoweringContext, layer: Layer, block_size: int) -> Weights:
+def packed_layer(context: LoweringContext, layer: ExpertLayer, block_size: int) -> Weights:
     """The panels of each expert in turn."""
     entries = (layer.weights, layer.scales, layer.zero_points)
     weights, scales, zeros = values = [entry and entry.value for entry in entries]

@@ -19,8 +19,8 @@ from dataflow.native.kernels.matmul.depth_blocks import (
 )
 from dataflow.native.kernels.matmul.multiply import Panels, emit_packed_product, tile_heights
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result
-from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Region, Remainder
+from dataflow.native.kernels.matmul.tiling import ProductResult
+from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
 from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
 from tensor_map.dtypes import Array, DType
@@ -140,8 +140,8 @@ def product(
     """
     width, tile = panel_width(dtype, k.target), tile_heights(k.target)[-1]
 
-    def result_of(some_rows: Span, some_columns: Span) -> Result:
-        return Result(
+    def result_of(some_rows: Span, some_columns: Span) -> ProductResult:
+        return ProductResult(
             out=out + (some_rows.first * out_stride + some_columns.first),
             out_stride=out_stride,
             start=bias.unless_null(some_columns.first),
@@ -172,7 +172,7 @@ def product(
                 )
             else:
                 parts.emit(left + top * left_stride, result)
-            remainder.apply(k, Region.of(top, result.rows, own_columns))
+            remainder.apply(k, OutputRegion.of(top, result.rows, own_columns))
 
     if panels.dtype != dtype:
         emit_blocks()
@@ -183,6 +183,6 @@ def product(
             zero = k.constant(0)
             result = result_of(Span(zero, rows), Span(zero, columns))
             emit_packed_product(k, left, left_stride, depth, panels, result)
-            remainder.apply(k, Region.of(zero, rows, Span(zero, columns)))
+            remainder.apply(k, OutputRegion.of(zero, rows, Span(zero, columns)))
         else:
             emit_blocks()

@@ -90,7 +90,7 @@ def _narrowest(parameters: list[Array]) -> DType:
     return FLOAT32
 
 
-class Block:
+class QuantizedBlock:
     """Inside a kernel: one block of a panel. Each method gives the panel's two vectors."""
 
     def __init__(self, k: Builder, first_word: Pointer, blocks: Blocks) -> None:

@@ -17,10 +17,10 @@ from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import ROUNDER, across, multiply_add
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.matmul.blocks import Block, Blocks
+from dataflow.native.kernels.matmul.blocks import Blocks, QuantizedBlock
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Place, Result, emit_tiles
-from dataflow.native.kernels.tiling.tile import Tile
+from dataflow.native.kernels.matmul.tiling import ProductResult, TilePlace, emit_tiles
+from dataflow.native.kernels.tiling.tile import RegisterTile
 from tensor_map.dimensions import round_up
 from tensor_map.dtypes import FLOAT32, INT8, INT16, INT32, DType
 
@@ -98,7 +98,7 @@ def multiply_bytes(
     left_stride: Int,
     depth: Int,
     panels: Annotated[In, INT32],
-    result: Result,
+    result: ProductResult,
     *,
     dtype: DType,
     blocks: Blocks,
@@ -109,12 +109,14 @@ def multiply_bytes(
     groups_per_block, code_rows = blocks.size // size, size // blocks.codes_per_word
     groups = round_up(depth, blocks.size) // size
 
-    def sum_tile(place: Place) -> Tile:
+    def sum_tile(place: TilePlace) -> RegisterTile:
         first_word = panels + place.panel * blocks.words_for(depth, width)
         lines = [left.apart(row * left_stride) for row in place.rows]
-        tile = Tile.of_zeros(k, len(lines), 2, dtype)
+        tile = RegisterTile.of_zeros(k, len(lines), 2, dtype)
         with k.loop(groups) as group:
-            block = Block(k, first_word + group // groups_per_block * blocks.words(width), blocks)
+            block = QuantizedBlock(
+                k, first_word + group // groups_per_block * blocks.words(width), blocks
+            )
             first_row = group % groups_per_block * code_rows
             starts = [line + group * words for line in lines]
             sums = _integer_sums(k, blocks, block, first_row, starts)
@@ -137,7 +139,7 @@ def multiply_bytes(
 
 
 def _integer_sums(
-    k: Builder, blocks: Blocks, block: Block, first_row: Value, groups: list[Pointer]
+    k: Builder, blocks: Blocks, block: QuantizedBlock, first_row: Value, groups: list[Pointer]
 ) -> list[list[Value]]:
     """For each group of activations, its products with the panel's codes from `first_row` on."""
     target, lanes, fields = k.target, k.target.lanes(FLOAT32), 8 // blocks.bits
@@ -160,7 +162,7 @@ def _integer_sums(
         else:
             yield from range(count)
 
-    tile = Tile.of_zeros(k, len(groups), 2, INT32, add)
+    tile = RegisterTile.of_zeros(k, len(groups), 2, INT32, add)
     for row in code_rows():
         words = block.words(first_row + row)
         for field in range(fields):

@@ -22,7 +22,7 @@ from dataflow.native.kernels.matmul.multiply import (
     widen_panel,
 )
 from dataflow.native.kernels.matmul.panels import panel_width
-from dataflow.native.kernels.matmul.tiling import Result, changed
+from dataflow.native.kernels.matmul.tiling import ProductResult, changed
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
@@ -60,7 +60,7 @@ class DepthBlocks:
     spare: Pointer
     wide_tiles: Value
 
-    def emit(self, left: Pointer, result: Result) -> None:
+    def emit(self, left: Pointer, result: ProductResult) -> None:
         """Each block of the depth adds its product to what the ones before it left in `out`."""
         k, blocks, depth = self.k, self.blocks, self.depth
         width = panel_width(left.dtype, k.target)
@@ -87,7 +87,7 @@ class DepthBlocks:
         left: Pointer,
         count: Value,
         right: Panels,
-        result: Result,
+        result: ProductResult,
         upcoming: Upcoming,
         blocks: Blocks | None = None,
         code: Value | None = None,
@@ -102,7 +102,7 @@ class DepthBlocks:
             self.k.call_address(code, words_for(self.k, multiply_tiles, **named, **variant), 0, 1)
 
     def _multiply_floats(
-        self, left: Pointer, count: Value, right: Panels, result: Result, upcoming: Upcoming
+        self, left: Pointer, count: Value, right: Panels, result: ProductResult, upcoming: Upcoming
     ) -> None:
         """Whole pairs of panels are left to the wide tiles."""
         k, width = self.k, panel_width(left.dtype, self.k.target)
@@ -121,7 +121,7 @@ class DepthBlocks:
             )
 
     def _widen_and_multiply(
-        self, left: Pointer, count: Value, stored: Pointer, result: Result
+        self, left: Pointer, count: Value, stored: Pointer, result: ProductResult
     ) -> None:
         """For `count` terms, and as many panels at a time as a tile is wide."""
         k, blocks, width = self.k, self.blocks, panel_width(left.dtype, self.k.target)

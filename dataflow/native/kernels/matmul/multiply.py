@@ -10,10 +10,10 @@ from dataflow.native.codegen.parameters import AnyIn, In, Int, Out, Record
 from dataflow.native.codegen.target import CACHE_LINE, Target
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.matmul.blocks import Block, Blocks, decode
+from dataflow.native.kernels.matmul.blocks import Blocks, QuantizedBlock, decode
 from dataflow.native.kernels.matmul.panels import load_row, panel_width
-from dataflow.native.kernels.matmul.tiling import Place, Result, emit_tiles
-from dataflow.native.kernels.tiling.tile import LONGEST_SUM, Tile, elements_at, tallest_tile
+from dataflow.native.kernels.matmul.tiling import ProductResult, TilePlace, emit_tiles
+from dataflow.native.kernels.tiling.tile import LONGEST_SUM, RegisterTile, elements_at, tallest_tile
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT32, UINT8, DType
 
@@ -64,7 +64,7 @@ def multiply_tiles(
     left_stride: Int,
     depth: Int,
     right: Panels,
-    result: Result,
+    result: ProductResult,
     upcoming: Upcoming,
     *,
     dtype: DType,
@@ -83,12 +83,12 @@ def multiply_tiles(
     with k.when(result.rows > heights[-1]):
         share.value //= ceiling_divide(result.rows, heights[-1])
 
-    def sum_tile(place: Place) -> Tile:
+    def sum_tile(place: TilePlace) -> RegisterTile:
         rows, panel, (begin, stop) = place
         is_one_row, is_first_tile = len(rows) == 1, (rows[0] == 0) & (begin == 0)
         ahead.value = is_first_tile.where(upcoming.panel(panel + panels), ahead.value)
         turns = _SUMS_IN_FLIGHT if is_one_row else 1
-        in_flight = [Tile.of_zeros(k, len(rows), 2 * panels, dtype) for _ in range(turns)]
+        in_flight = [RegisterTile.of_zeros(k, len(rows), 2 * panels, dtype) for _ in range(turns)]
         # Each row's end gets a register, and one index counts up to zero: the fewest instructions.
         ends = [left.apart(row * left_stride + stop) for row in rows]
         skipped = blocks.words_for(begin, width) if blocks else begin * width
@@ -169,7 +169,7 @@ def _decoded_rows(k: Builder, panel: Pointer, depth: Value, blocks: Blocks) -> _
     width = panel_width(FLOAT32, k.target)
     with k.loop(depth // blocks.size) as number:
         first_word = panel + number * blocks.words(width)
-        block = Block(k, first_word, blocks)
+        block = QuantizedBlock(k, first_word, blocks)
         parameters = list(zip(block.scales(), block.zeros(), strict=True))
         with k.loop(blocks.code_words) as row:
             words = list(zip(block.words(row), parameters, strict=True))
@@ -179,7 +179,12 @@ def _decoded_rows(k: Builder, panel: Pointer, depth: Value, blocks: Blocks) -> _
 
 
 def emit_packed_product(
-    k: Builder, left: Pointer, left_stride: Value, depth: Value, panels: Pointer, result: Result
+    k: Builder,
+    left: Pointer,
+    left_stride: Value,
+    depth: Value,
+    panels: Pointer,
+    result: ProductResult,
 ) -> None:
     """The `result` of `left` times a whole packed matrix of its own type, on one thread."""
     dtype, width = left.dtype, panel_width(left.dtype, k.target)

@@ -13,7 +13,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tiling.tile import (
     FEWEST_SUMS,
     LONGEST_SUM,
-    Tile,
+    RegisterTile,
     elements_at,
     tallest_tile,
 )
@@ -55,9 +55,9 @@ def multiply_along_depth(
         # A tile that would pass the last line repeats it.
         rows = [(top + i).at_most(many.count - 1) for i in range(height)]
         columns = [(left + j).at_most(few.count - 1) for j in range(breadth)]
-        totals = Tile(k, height, [k.constant(0, dtype)] * breadth)
+        totals = RegisterTile(k, height, [k.constant(0, dtype)] * breadth)
         with k.loop(0, depth, LONGEST_SUM * lanes) as first:
-            tile = Tile.of_zeros(k, height, breadth, dtype)
+            tile = RegisterTile.of_zeros(k, height, breadth, dtype)
             lefts = [many.elements.apart(row * depth) for row in rows]
             rights = [few.elements.apart(column * depth) for column in columns]
             for chunk in k.chunks((first + LONGEST_SUM * lanes).at_most(depth), lanes, first):
@@ -84,7 +84,7 @@ def multiply_in_place(
     with k.loop(0, depth, at_once) as begin:
 
         def emit_tile(chunks: list[Chunk]) -> None:
-            tile = Tile.of_zeros(k, rows, len(chunks), dtype)
+            tile = RegisterTile.of_zeros(k, rows, len(chunks), dtype)
             with k.loop(begin, (begin + at_once).at_most(depth)) as term:
                 line = right + term * columns
                 tile.add(elements_at(lefts, term), [chunk.load(line) for chunk in chunks])

@@ -11,12 +11,12 @@ from dataflow.native.codegen.parameters import Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.tiling.finish import Bounds
-from dataflow.native.kernels.tiling.tile import Tile
+from dataflow.native.kernels.tiling.tile import RegisterTile
 
 Kind = TypeVar("Kind", bound=Record)
 
 
-class Result(Record):
+class ProductResult(Record):
     """`out = clamp(start + product)`. Strides are those of rows.
 
     `start` may be `out`, or a bias with a stride of zero.
@@ -30,11 +30,11 @@ class Result(Record):
     rows: Int
     columns: Int
 
-    def of_columns(self, first: Operand, count: Value) -> Result:
+    def of_columns(self, first: Operand, count: Value) -> ProductResult:
         start = self.start.unless_null(first)
         return changed(self, out=self.out + first, start=start, columns=count)
 
-    def of_terms(self, terms: Span, depth: Value) -> Result:
+    def of_terms(self, terms: Span, depth: Value) -> ProductResult:
         """What some of the `depth` terms do: add their sum to what those before left in `out`."""
         is_first = terms.first == 0
         return changed(
@@ -45,7 +45,7 @@ class Result(Record):
         )
 
 
-class Place(NamedTuple):
+class TilePlace(NamedTuple):
     """Of a tile: the numbers of its rows and its first panel, and the terms to be summed."""
 
     rows: list[Value]
@@ -59,9 +59,9 @@ def changed(record: Kind, **changes: object) -> Kind:
 
 def emit_tiles(
     k: Builder,
-    result: Result,
+    result: ProductResult,
     heights: Sequence[int],
-    sum_tile: Callable[[Place], Tile],
+    sum_tile: Callable[[TilePlace], RegisterTile],
     depth: Value,
     longest_sum: Value,
     panels: int = 1,
@@ -90,13 +90,19 @@ def emit_tiles(
                     with k.when((height > shorter) & (height <= each)):
                         rows = [top + row for row in range(shorter + 1)]
                         rows += [top + (height - 1).at_most(row) for row in range(len(rows), each)]
-                        tile = sum_tile(Place(rows, column // width * panels, terms))
+                        tile = sum_tile(TilePlace(rows, column // width * panels, terms))
                         tile.store(sums + row * width for row in range(each))
                 _finish_tile(k, result.of_terms(terms, depth), sums, top, column, height, width)
 
 
 def _finish_tile(
-    k: Builder, result: Result, sums: Pointer, top: Value, column: Value, height: Value, width: int
+    k: Builder,
+    result: ProductResult,
+    sums: Pointer,
+    top: Value,
+    column: Value,
+    height: Value,
+    width: int,
 ) -> None:
     count = result.columns - column
     out = result.out + (top * result.out_stride + column)

@@ -59,7 +59,7 @@ class Tally(NamedTuple):
         return (beats | (total != total)).where(weight, total)
 
 
-class Trees(Record):
+class ForestTables(Record):
     """A `Forest`'s tables."""
 
     records: AnyIn
@@ -82,7 +82,7 @@ def walk_forest(
     raw: AnyOut,
     rows: Int,
     features: Int,
-    trees: Trees,
+    trees: ForestTables,
     keys: AnyOut,
     totals: Annotated[Out, FLOAT64],
     block: Int,
@@ -204,7 +204,7 @@ def forest_calls(
             forest, ("schedule", x.dtype), lambda: schedule_of(forest, x.dtype, host())
         )
     places, bounds = schedule or (records[:0], forest.depths[:0])
-    trees = Trees(
+    trees = ForestTables(
         records=records,
         depths=forest.depths,
         sweep_places=places,

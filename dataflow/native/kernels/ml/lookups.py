@@ -50,7 +50,7 @@ def keys_of(index: KeyIndex) -> Keys:
     return Keys(codes=index.codes, positions=index.positions, count=len(index.codes))
 
 
-def find(k: Builder, code: Value, keys: Keys) -> Value:
+def find_key(k: Builder, code: Value, keys: Keys) -> Value:
     """What `KeyIndex` finds, by a binary search without branches."""
     low, span = k.variable(0), k.variable(keys.count)
     with k.while_(lambda: span.value > 1):
@@ -69,7 +69,7 @@ def find_numbers(
         code = order_key(x[index].astype(FLOAT64)) if kind == "floats" else x[index].astype(INT64)
         if kind != "floats" and dtype.kind == "f":
             code = (abs(x[index]) < 2.0**63).where(code, missing_key(INT64))
-        out[index] = find(k, code, keys)
+        out[index] = find_key(k, code, keys)
 
 
 @python_kernel

@@ -20,7 +20,7 @@ from dataflow.native.kernels.objects import (
     as_objects,
     fail_if_raised,
     object_at,
-    release,
+    release_objects,
 )
 from nodes.ml.maps import ZipMap
 from tensor_map.dtypes import FLOAT64, INT32, INT64, Array, DType
@@ -62,10 +62,10 @@ def zip_rows(
             score = _new_float(k, x[row * width + columns[which]])
             fail_if_raised(k, score == 0, maps)
             status = k.call_python("PyDict_SetItem", one, object_at(keys, which), score)
-            release(k, score)
+            release_objects(k, score)
             fail_if_raised(k, status.astype(INT32) != 0, maps)
     replaced, out.view(INT64)[0] = object_at(out), maps
-    release(k, replaced)
+    release_objects(k, replaced)
 
 
 def _tables_of(node: ZipMap) -> tuple[Array, Array, Array]:

@@ -22,7 +22,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.multiply import emit_packed_product
 from dataflow.native.kernels.matmul.panels import pack, padded, panel_width
-from dataflow.native.kernels.matmul.tiling import Result
+from dataflow.native.kernels.matmul.tiling import ProductResult
 from dataflow.native.kernels.nn.cells import ADVANCES, FUNCTIONS, CellForm, Lanes, reset_gru
 from dataflow.native.kernels.tiling.finish import UNBOUNDED
 from dataflow.native.runtime.threads import dispatch
@@ -95,7 +95,7 @@ class GateProduct(Record):
         """Some columns of each gate. Odd steps go in reverse, to start on what is in cache."""
         with k.loop(self.gates) as turn:
             column = self.span * (self.time % 2 == 0).where(turn, self.gates - 1 - turn) + first
-            result = Result(
+            result = ProductResult(
                 out=self.sums + column,
                 out_stride=self.width,
                 start=self.bias.unless_null(column),
@@ -162,7 +162,7 @@ def recur(
                     target[unit] = 0
 
     def project(time: Value) -> None:
-        result = Result(
+        result = ProductResult(
             out=sequences.inputs + first * width,
             out_stride=width,
             start=projection.bias,

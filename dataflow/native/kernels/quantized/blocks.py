@@ -21,20 +21,20 @@ from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.jit.running import run_now
 from dataflow.native.kernels.quantized.images import Images, in_place, padded_copy, shift_between
 from dataflow.native.kernels.quantized.methods import GROUP, Method
-from dataflow.native.kernels.quantized.panels import EXCESS, HEADER, TOTAL, Panels
+from dataflow.native.kernels.quantized.panels import EXCESS, HEADER, TOTAL, BytePanels
 from dataflow.native.kernels.quantized.tiles import (
     MOST_ROWS,
     ROW_EXCESS,
     ROW_SUM,
     ROW_TERMS,
     ROW_ZERO_POINT,
+    ByteRows,
     Corrections,
-    Rows,
-    multiply_tiles,
+    multiply_byte_tiles,
     sum_rows,
 )
 from dataflow.native.kernels.tensor.bits import Elements, seen_as
-from dataflow.native.kernels.tiling.epilogues import Region, Remainder, plan_integer_epilogue
+from dataflow.native.kernels.tiling.epilogues import OutputRegion, Remainder, plan_integer_epilogue
 from dataflow.native.kernels.variants import words_for
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT32, INT64, UINT8, Array
@@ -48,7 +48,7 @@ _TALLEST_TILE = 6
 class Right(NamedTuple):
     """Packed matrices. Either they are a convolution's groups, or each has rows of its own."""
 
-    panels: Panels
+    panels: BytePanels
     words: Elements
     has_zero_points: bool  # other than those of signed codes that are centred on zero
     is_constant: bool
@@ -99,7 +99,7 @@ class Matrices(Record):
 
 def packed_constant(
     context: LoweringContext,
-    panels: Panels,
+    panels: BytePanels,
     codes: Array,
     zero_points: Array,
     as_matrices: Callable[[Array], Array],
@@ -168,10 +168,10 @@ def block_calls(
     width = method.panel_width(target)
     unit = math.gcd(panels.columns, width) if right.is_constant else 1
     planned = plan_integer_epilogue(context, epilogue, out, unit)
-    narrow = multiply_tiles.compiled(method=method, vectors=panels.last_vectors)
+    narrow = multiply_byte_tiles.compiled(method=method, vectors=panels.last_vectors)
     wide = narrow
     if not right.is_constant or panels.columns > width:
-        wide = multiply_tiles.compiled(method=method, vectors=method.tile_vectors(target))
+        wide = multiply_byte_tiles.compiled(method=method, vectors=method.tile_vectors(target))
     table_words = round_up(MOST_ROWS + _TALLEST_TILE + panels.runs, 8)
     block_words = round_up(MOST_ROWS * (width + ROW_TERMS), 16)
     depth = panels.groups * GROUP
@@ -216,7 +216,7 @@ def multiply_blocks(
     """Gives `remainder` the sums of (window - its zero point) @ (matrix - its zero points).
 
     Each thread has its own part of `tables` and `blocks`. The codes are variants of
-    `multiply_tiles` and `sum_rows`.
+    `multiply_byte_tiles` and `sum_rows`.
     """
     width, tile_rows = method.panel_width(k.target), method.tile_rows(k.target)
     starts, sums = tables + k.seat * table_words, blocks + k.seat * block_words
@@ -242,7 +242,7 @@ def multiply_blocks(
     with k.loop(matrices.count) as matrix, k.loop(*own_rows, height) as top:
         count, first_row = (own_rows.stop - top).at_most(height), matrix * matrices.row_step + top
         _find_starts(k, windows, matrix * matrices.codes_step, first_row, count, starts)
-        rows = Rows(starts=starts, count=count, offsets=offsets, runs=runs, run=windows.run)
+        rows = ByteRows(starts=starts, count=count, offsets=offsets, runs=runs, run=windows.run)
         with k.when(needs_row_sums != 0):
             row_sums = row_terms + ROW_SUM * MOST_ROWS
             row_excesses = row_terms + ROW_EXCESS * MOST_ROWS
@@ -261,7 +261,7 @@ def multiply_blocks(
             code = (following < matrices.columns).where(multiply, multiply_last)
             words = words_for(
                 k,
-                multiply_tiles,
+                multiply_byte_tiles,
                 rows=rows,
                 corrections=corrections,
                 panel=panel,
@@ -272,7 +272,7 @@ def multiply_blocks(
             k.call_address(code, words, 0, 1)
             first = matrix * matrices.column_step + column
             columns = Span(first, first + (matrices.columns - column).at_most(width))
-            remainder.apply(k, Region.of(first_row, count, columns), sums, width)
+            remainder.apply(k, OutputRegion.of(first_row, count, columns), sums, width)
 
 
 def _zero_point(zero_points: ZeroPoints, row: Value) -> Value:

@@ -21,7 +21,7 @@ from dataflow.native.kernels.quantized.depthwise import (
 )
 from dataflow.native.kernels.quantized.images import Images, zero_point_or_zero
 from dataflow.native.kernels.quantized.methods import choose_method
-from dataflow.native.kernels.quantized.panels import Panels
+from dataflow.native.kernels.quantized.panels import BytePanels
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from nodes.fused.channels_last import channels_last
 from nodes.fused.quantized import ChannelsLastCodes
@@ -43,7 +43,7 @@ _REQUANTIZE = (
 
 
 @lowers(ChannelsLastCodes)
-def lower_channels_last(
+def lower_channels_last_codes(
     node: ChannelsLastCodes, context: LoweringContext, x: Entry, *others: Entry | None
 ) -> Lowered:
     if isinstance(node.planar, ConvInteger):
@@ -139,6 +139,6 @@ def _convolution(
     in_run = across if node.group == images.across.dilation == 1 else 1
     method = choose_method(host(), codes, context.weights)
     runs, columns = down * across // in_run, filters // node.group
-    panels = Panels.of(method, node.group, runs, depth * in_run, columns, fixed=True)
+    panels = BytePanels.of(method, node.group, runs, depth * in_run, columns, fixed=True)
     right = packed_constant(context, panels, codes, zeros, as_matrices, is_grouped=True)
     return block_calls(context, images, right, out, epilogue)

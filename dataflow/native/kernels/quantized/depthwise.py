@@ -27,9 +27,9 @@ from dataflow.native.kernels.quantized.images import (
 )
 from dataflow.native.kernels.quantized.methods import GROUP, Method, dot_method
 from dataflow.native.kernels.tensor.bits import seen_as
-from dataflow.native.kernels.tiling.epilogues import Region, Remainder, plan_integer_epilogue
+from dataflow.native.kernels.tiling.epilogues import OutputRegion, Remainder, plan_integer_epilogue
 from dataflow.native.kernels.tiling.runs import cover
-from dataflow.native.kernels.tiling.tile import Tile
+from dataflow.native.kernels.tiling.tile import RegisterTile
 from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType
 from tensor_map.entries import Entry
@@ -55,7 +55,7 @@ class Slides(Record):
     tap_down_step: Int
 
 
-class Filters(NamedTuple):
+class DepthwiseFilters(NamedTuple):
     """For each vector of channels: the filters' totals, then [stacks, taps across] of words.
 
     A word holds the centred weights of `stacked` rows: as bytes for a `method`, else as int16.
@@ -66,7 +66,7 @@ class Filters(NamedTuple):
     stacked: int
 
 
-def pack_filters(codes: Array, zero_points: Array) -> Filters:
+def pack_filters(codes: Array, zero_points: Array) -> DepthwiseFilters:
     """`codes` is [channels, taps down, taps across]."""
     centred = codes.astype(INT16) - zero_points.reshape(-1, 1, 1)
     channels, down, across = centred.shape
@@ -80,11 +80,15 @@ def pack_filters(codes: Array, zero_points: Array) -> Filters:
     words[:, 0] = padded.sum((1, 2)).reshape(-1, lanes)
     by_lane = padded.reshape(-1, lanes, stacks, in_word, across).transpose(0, 2, 4, 1, 3)
     words[:, 1:] = np.ascontiguousarray(by_lane).view(INT32).reshape(len(words), -1, lanes)
-    return Filters(freeze(words), method, min(down, in_word))
+    return DepthwiseFilters(freeze(words), method, min(down, in_word))
 
 
 def depthwise_calls(
-    context: LoweringContext, images: Images, filters: Filters, out: Entry, epilogue: Epilogue
+    context: LoweringContext,
+    images: Images,
+    filters: DepthwiseFilters,
+    out: Entry,
+    epilogue: Epilogue,
 ) -> list[Call]:
     across, channels = images.across, int(images.channels)
     dtype = UINT8 if filters.method is None else filters.method.left_dtype
@@ -163,7 +167,7 @@ def convolve_channels(
         return method.add_products(k.target, [stack], weights, total)
 
     def emit_tile(corner: Pointer, words: Pointer, to: Pointer) -> None:
-        tile = Tile(k, _PIXELS, [-(words.load(lanes) * zero)], add_products)
+        tile = RegisterTile(k, _PIXELS, [-(words.load(lanes) * zero)], add_products)
         with k.loop(stacks) as which:
             # A row past the window's last has no weight, so the last stands in for it.
             downs = [
@@ -192,7 +196,9 @@ def convolve_channels(
                 corner = start + ((left + pixel) * stride * channels + channel)
                 words = filters + channel * (stacks * taps + 1)
                 emit_tile(corner, words, sums + (pixel * block_width + channel))
-            region = Region.of(line * slides.width + left, count, Span(k.constant(0), channels))
+            region = OutputRegion.of(
+                line * slides.width + left, count, Span(k.constant(0), channels)
+            )
             remainder.apply(k, region, sums, block_width)
 
 

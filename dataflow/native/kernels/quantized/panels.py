@@ -25,7 +25,7 @@ from tensor_map.dtypes import INT8, INT16, INT32, UINT8
 ZERO_POINT, TOTAL, EXCESS, HEADER = 0, 1, 2, 3
 
 
-class Panels(NamedTuple):
+class BytePanels(NamedTuple):
     """The sizes of `matrices` packed matrices.
 
     Their depth is made of `runs` runs of `run` codes. Zeros fill each run's last group.
@@ -39,12 +39,14 @@ class Panels(NamedTuple):
     last_vectors: int
 
     @staticmethod
-    def of(method: Method, matrices: int, runs: int, run: int, columns: int, fixed: bool) -> Panels:
+    def of(
+        method: Method, matrices: int, runs: int, run: int, columns: int, fixed: bool
+    ) -> BytePanels:
         """Unless the count of columns is `fixed`, it must not choose a kernel's variant."""
         vectors = method.tile_vectors(host())
         if fixed:
             vectors = (ceiling_divide(columns, host().lanes(INT32)) - 1) % vectors + 1
-        return Panels(method, matrices, runs, run, columns, vectors)
+        return BytePanels(method, matrices, runs, run, columns, vectors)
 
     @property
     def groups(self) -> int:
@@ -66,7 +68,7 @@ class Panels(NamedTuple):
         out: Elements,
     ) -> Call:
         """`codes` is [matrices, depth, columns]. The steps lead from zero point to zero point."""
-        return pack_panels(
+        return pack_byte_panels(
             codes=seen_as(codes, UINT8),
             zero_points=seen_as(zero_points, UINT8),
             out=out,
@@ -85,7 +87,7 @@ class Panels(NamedTuple):
 
 
 @kernel
-def pack_panels(
+def pack_byte_panels(
     k: Builder,
     codes: Annotated[In, UINT8],
     zero_points: Annotated[In, UINT8],

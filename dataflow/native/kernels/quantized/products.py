@@ -16,7 +16,7 @@ from dataflow.native.kernels.fused.members import formula_after
 from dataflow.native.kernels.quantized.blocks import Right, block_calls, packed_constant
 from dataflow.native.kernels.quantized.images import Images, zero_point_or_zero
 from dataflow.native.kernels.quantized.methods import choose_method
-from dataflow.native.kernels.quantized.panels import Panels
+from dataflow.native.kernels.quantized.panels import BytePanels
 from dataflow.native.kernels.strides import broadcast_strides
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.overwriting import overwriting
@@ -105,7 +105,7 @@ def _packed(context: LoweringContext, b: Entry, zero: Entry, calls: list[Call]) 
     *batch, depth, columns = b.shape
     method, codes = choose_method(host(), b.value, context.weights), b.value
     is_constant = codes is not None and zero.value is not None
-    panels = Panels.of(method, math.prod(batch), 1, depth, columns, is_constant)
+    panels = BytePanels.of(method, math.prod(batch), 1, depth, columns, is_constant)
     if codes is not None and zero.value is not None:
         return packed_constant(context, panels, codes, zero.value, np.asarray)
     words = context.scratch((panels.matrices, panels.matrix_words), INT32)

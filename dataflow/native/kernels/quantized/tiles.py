@@ -18,7 +18,7 @@ from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.methods import GROUP, Method
 from dataflow.native.kernels.quantized.panels import HEADER
-from dataflow.native.kernels.tiling.tile import Tile, elements_at, load_vectors
+from dataflow.native.kernels.tiling.tile import RegisterTile, elements_at, load_vectors
 from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT16, INT32, INT64, UINT8
 
@@ -35,7 +35,7 @@ class Corrections(Record):
     stop: Int
 
 
-class Rows(Record):
+class ByteRows(Record):
     """`starts` has each row's address, and repeats the last to fill a tile.
 
     `offsets` has each run's, in bytes. `run` counts codes.
@@ -49,9 +49,9 @@ class Rows(Record):
 
 
 @kernel
-def multiply_tiles(
+def multiply_byte_tiles(
     k: Builder,
-    rows: Rows,
+    rows: ByteRows,
     corrections: Corrections,
     panel: Annotated[In, INT32],
     initial: Annotated[In, INT32],
@@ -78,7 +78,7 @@ def multiply_tiles(
     def emit_tile(first: Value, height: int) -> None:
         starts = [Pointer.at(rows.starts[first + row], UINT8) for row in range(height)]
         firsts = load_vectors(initial, vectors, lanes)
-        tile = Tile(k, height, firsts, partial(method.add_products, target))
+        tile = RegisterTile(k, height, firsts, partial(method.add_products, target))
         fetches = ceiling_divide(line_bytes, CACHE_LINE * (2 if height == tallest else 1))
         step, line = ceiling_divide(share, fetches).at_most(CACHE_LINE), k.variable(0)
         with k.loop(rows.runs) as which:
@@ -114,7 +114,7 @@ def _subtract_product(left: Value, right: Value, total: Value) -> Value:
 @kernel
 def sum_rows(
     k: Builder,
-    rows: Rows,
+    rows: ByteRows,
     sums: Annotated[Out, INT32],
     excesses: Annotated[Out, INT32],
     *,

@@ -24,7 +24,7 @@ from dataflow.native.kernels.objects import (
     as_objects,
     fail_if_raised,
     object_at,
-    release,
+    release_objects,
 )
 from dataflow.native.kernels.shapes import around
 from nodes.tensor.randomness import (
@@ -56,7 +56,7 @@ def draw(k: Builder, source: ObjectsIn, out: Annotated[Out, FLOAT64], count: Int
         fail_if_raised(k, status != 0, boxed, array)
         k.copy(out + first, Pointer.at(buffer[0], FLOAT64), size)
         k.call_python("PyBuffer_Release", buffer)
-        release(k, boxed, array)
+        release_objects(k, boxed, array)
 
 
 def _drawing(node: Random, context: LoweringContext, method: str) -> tuple[Call, Entry]:

@@ -15,13 +15,13 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import python_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from dataflow.native.kernels.ml.lookups import Keys, find, keys_of
+from dataflow.native.kernels.ml.lookups import Keys, find_key, keys_of
 from dataflow.native.kernels.objects import (
     ObjectsIn,
     as_objects,
     fail_if_raised,
     object_at,
-    release,
+    release_objects,
 )
 from dataflow.native.kernels.text.vocabulary import (
     UNKNOWN,
@@ -157,7 +157,7 @@ def _code_points(
             block.value = grown
         place = Pointer.at(block.value, INT32) + starts[row]
         k.call_python("PyUnicode_AsUCS4", text, place, length + 1, 1)
-        release(k, changed.value)
+        release_objects(k, changed.value)
     return Pointer.at(block.value, INT32)
 
 
@@ -200,7 +200,7 @@ def _count_grams(k: Builder, words: Pointer, count: Value, grams: Grams, counts:
             with k.while_(lambda: (place.value < stop) & (node.value != no_node)):
                 word = words[place.value].astype(INT64)
                 key = (word == _NONE).where(_NONE, node.value * grams.word_count + word)
-                node.value = grams.word_count + find(k, key, grams.steps)
+                node.value = grams.word_count + find_key(k, key, grams.steps)
                 tally(node.value)
                 place.value += stride
 

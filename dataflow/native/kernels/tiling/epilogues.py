@@ -30,7 +30,7 @@ _SIZE_WORDS = 3  # the columns, the rows of an image, and whether every operand 
 _OPERAND_WORDS = 3  # its address, and its steps between images and between rows
 
 
-class Region(Record):
+class OutputRegion(Record):
     """Rows that follow each other, and some of their columns. Rows count through the output."""
 
     row: Int
@@ -39,8 +39,10 @@ class Region(Record):
     stop_column: Int
 
     @staticmethod
-    def of(row: Value, rows: Value, columns: Span) -> Region:
-        return Region(row=row, rows=rows, first_column=columns.first, stop_column=columns.stop)
+    def of(row: Value, rows: Value, columns: Span) -> OutputRegion:
+        return OutputRegion(
+            row=row, rows=rows, first_column=columns.first, stop_column=columns.stop
+        )
 
 
 class Remainder(Record):
@@ -53,11 +55,11 @@ class Remainder(Record):
     described: Words
 
     def apply(
-        self, k: Builder, region: Region, sums: Pointer | None = None, stride: Value | int = 0
+        self, k: Builder, region: OutputRegion, sums: Pointer | None = None, stride: Value | int = 0
     ) -> None:
         """Floats are in the output. Integer `sums` are apart, in rows of that `stride`."""
         with k.when(self.code != 0):
-            fields = [getattr(region, name) for name in Region.__annotations__]
+            fields = [getattr(region, name) for name in OutputRegion.__annotations__]
             k.call_address(self.code, k.as_words([*fields, sums, stride, self.described]), 0, 1)
 
     def apply_to_pixels(
@@ -67,7 +69,7 @@ class Remainder(Record):
         is_whole = wide == width
         with k.loop(is_whole.where(1, high)) as line:
             pixels = is_whole.where(high * width, wide)
-            self.apply(k, Region.of(corner + line * width, pixels, channels))
+            self.apply(k, OutputRegion.of(corner + line * width, pixels, channels))
 
 
 NO_REMAINDER = Remainder(code=None, described=())
@@ -83,7 +85,7 @@ class PlannedEpilogue(NamedTuple):
     may_span_images: bool = True  # said of a region
 
 
-class Operand(NamedTuple):
+class EpilogueOperand(NamedTuple):
     dtype: DType
     by_column: bool
     by_row: bool = True
@@ -99,7 +101,7 @@ class Strips(NamedTuple):
 class _Rows(NamedTuple):
     """Inside the kernel: an operand's first row of the region, and the step to the next."""
 
-    operand: Operand
+    operand: EpilogueOperand
     start: Pointer
     step: Value
 
@@ -110,13 +112,13 @@ class _Rows(NamedTuple):
 @kernel
 def finish_region(
     k: Builder,
-    region: Region,
+    region: OutputRegion,
     sums: Annotated[MaybeIn, INT32],
     sums_stride: Int,
     described: Annotated[In, INT64],
     *,
     formula: Formula,
-    operands: tuple[Operand, ...],
+    operands: tuple[EpilogueOperand, ...],
     strips: Strips | None,
 ) -> None:
     """out = formula(sums, *inputs), in a region of one image. The first operand is `out`.
@@ -141,7 +143,12 @@ def finish_region(
 
 
 def _along_rows(
-    k: Builder, region: Region, formula: Formula, found: list[_Rows], columns: Value, is_flat: Value
+    k: Builder,
+    region: OutputRegion,
+    formula: Formula,
+    found: list[_Rows],
+    columns: Value,
+    is_flat: Value,
 ) -> None:
     """Floats lie in the output, whose rows may be long: narrow strips of them miss the cache."""
     first, stop = region.first_column, region.stop_column
@@ -155,7 +162,7 @@ def _along_rows(
 
 def _down_strips(
     k: Builder,
-    region: Region,
+    region: OutputRegion,
     formula: Formula,
     found: list[_Rows],
     sums: Pointer,
@@ -248,7 +255,7 @@ def _remainder(
     shape = out.shape or (1,)
     rows, columns, is_flat = shape[int(has_images) : -1], shape[-1], True
     area = math.prod(rows)
-    operands = [Operand(out.dtype, True)]
+    operands = [EpilogueOperand(out.dtype, True)]
     words: list[Argument] = [out, area * columns, columns]
     for entry in epilogue.inputs:
         *strides, column_step = _strides_in(entry, shape)
@@ -259,7 +266,7 @@ def _remainder(
         row_step = axes[0].strides[0] if axes else by_column * columns
         is_flat &= allows_shortcut(row_step, by_column * columns)
         is_one_row = not any(entry.varies[:-1]) and math.prod(entry.shape[:-1]) == 1
-        operands.append(Operand(entry.dtype, by_column, strips is None or not is_one_row))
+        operands.append(EpilogueOperand(entry.dtype, by_column, strips is None or not is_one_row))
         words += (entry, image_step, row_step)
     code = finish_region.compiled(formula=epilogue.formula, operands=(*operands,), strips=strips)
     return Remainder(code=code, described=(columns, area, int(is_flat), *words))

@@ -28,7 +28,7 @@ def tallest_tile(target: Target, vectors: int) -> int:
     return min((target.registers - vectors - 1) // vectors, TALLEST)
 
 
-class Tile:
+class RegisterTile:
     """Each of `height` rows starts as the vectors `starts`."""
 
     def __init__(
@@ -45,9 +45,9 @@ class Tile:
     @staticmethod
     def of_zeros(
         k: Builder, height: int, vectors: int, dtype: DType, arithmetic: Arithmetic = multiply_add
-    ) -> Tile:
+    ) -> RegisterTile:
         zero = k.constant(0, dtype, k.target.lanes(dtype))
-        return Tile(k, height, [zero] * vectors, arithmetic)
+        return RegisterTile(k, height, [zero] * vectors, arithmetic)
 
     @property
     def sums(self) -> list[Variable]:

@@ -13,8 +13,8 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import (
-    Images,
-    Sampler,
+    PointSampler,
+    SampledImages,
     Tap,
     as_index,
     crossed,
@@ -41,7 +41,7 @@ class Style(NamedTuple):
 @kernel
 def grid_sample(
     k: Builder,
-    images: Images,
+    images: SampledImages,
     grid: In,
     out: Out,
     batch: Int,
@@ -53,7 +53,7 @@ def grid_sample(
     channels_last: bool,
 ) -> None:
     """out[image, channel, point] is read at grid[image, point], whose last axis comes first."""
-    sampler, rank = Sampler(k, images, channels_last), len(sizes)
+    sampler, rank = PointSampler(k, images, channels_last), len(sizes)
     lanes = sampler.lanes
     vectors = ceiling_divide(points, lanes)
     with k.loop(*k.share(batch * vectors)) as job:

@@ -14,8 +14,8 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import (
-    Images,
-    Sampler,
+    PointSampler,
+    SampledImages,
     Tap,
     as_index,
     crossed,
@@ -40,7 +40,7 @@ class Regions(Record):
     sampling_ratio: Int
 
 
-class Axis(NamedTuple):
+class RegionAxis(NamedTuple):
     """How a region is cut up along the height or the width."""
 
     start: Value
@@ -65,7 +65,7 @@ class Axis(NamedTuple):
 @kernel
 def roi_align(
     k: Builder,
-    images: Images,
+    images: SampledImages,
     regions: Regions,
     out: Out,
     batch: Int,
@@ -78,7 +78,7 @@ def roi_align(
     channels_last: bool,
 ) -> None:
     """out[region, channel, row, column] is the mean or the maximum of that bin's samples."""
-    sampler, all_bins = Sampler(k, images, channels_last), bins[0] * bins[1]
+    sampler, all_bins = PointSampler(k, images, channels_last), bins[0] * bins[1]
     lanes, zero = sampler.lanes, k.constant(0, dtype)
     with k.loop(*k.share(regions.count)) as region:
         image = regions.images[region].astype(INT64)
@@ -111,14 +111,14 @@ def roi_align(
 
 def _axis(
     k: Builder, regions: Regions, corners: Pointer, bins: Value, size: Value, is_centred: bool
-) -> Axis:
+) -> RegionAxis:
     start, end = (corners[at] * regions.scale - (0.5 if is_centred else 0) for at in (0, 2))
     extent = end - start
     k.fail_if(~(abs(extent) < math.inf))
     step = (extent if is_centred else extent.at_least(1)) / bins.astype(extent.dtype)
     ratio = regions.sampling_ratio
     samples = (ratio > 0).where(ratio.astype(step.dtype), step.apply("ceil").at_least(0))
-    return Axis(start, step, samples, size)
+    return RegionAxis(start, step, samples, size)
 
 
 @lowers(RoiAlign, UncentredRoiAlign)

@@ -30,7 +30,7 @@ _LARGEST_PLANE = 1 << 31  # offsets in one are int32
 _LEAST_CHANNELS_LAST = 6  # fewer fill too little of a vector
 
 
-class Images(Record):
+class SampledImages(Record):
     """`tiles` has room for `MOST_LANES` points' channels, in whole vectors, for each thread."""
 
     pixels: In
@@ -51,10 +51,10 @@ class Tap(NamedTuple):
 Combine = Callable[[list[Value], Pointer], Value]
 
 
-class Sampler:
+class PointSampler:
     """Fills a tile with the channels of `lanes` points, and stores it as the model's planes."""
 
-    def __init__(self, k: Builder, images: Images, channels_last: bool) -> None:
+    def __init__(self, k: Builder, images: SampledImages, channels_last: bool) -> None:
         self.k = k
         self.images = images
         self.channels_last = channels_last
@@ -164,7 +164,7 @@ def prepare_images(
         pixels = context.scratch((x.size + MOST_LANES,), x.dtype)
         calls.append(transposition_call(x, pixels, batch, channels, plane))
     tiles = context.scratch((context.threads, round_up(channels, MOST_LANES), MOST_LANES), x.dtype)
-    images = Images(pixels=pixels, tiles=tiles, channels=channels, plane=plane)
+    images = SampledImages(pixels=pixels, tiles=tiles, channels=channels, plane=plane)
     return calls, {"images": images, "channels_last": channels_last}
 
 

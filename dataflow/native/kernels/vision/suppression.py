@@ -40,7 +40,7 @@ class Limits(Record):
     score: MaybeIn
 
 
-class Workspace(Record):
+class SuppressionScratch(Record):
     keys: Annotated[Out, INT64]  # one for each box, and a spare one
     survivors: Out  # a row for each field of `Box`
     row: Int  # a multiple of the lanes
@@ -59,7 +59,7 @@ def suppress_boxes(
     k: Builder,
     detections: Detections,
     limits: Limits,
-    space: Workspace,
+    space: SuppressionScratch,
     table: Annotated[Out, INT64],
     total: Annotated[Out, INT64],
     *,
@@ -143,7 +143,9 @@ def _read_box(numbers: Pointer, is_centred: bool) -> Box:
     return Box(top, left, bottom, right, (bottom - top) * (right - left))
 
 
-def _is_covered(k: Builder, box: Box, space: Workspace, kept: Value, threshold: Value) -> Value:
+def _is_covered(
+    k: Builder, box: Box, space: SuppressionScratch, kept: Value, threshold: Value
+) -> Value:
     """Whether its intersection over union with any of the `kept` survivors is above `threshold`."""
     lanes = k.target.lanes(box.area.dtype)
     first, is_covered = k.variable(0), k.variable(k.constant(False, BOOL))
@@ -174,7 +176,7 @@ def lower_surviving_boxes(
     if count >= 1 << (_INDEX_BITS - 1):
         decline("it has more boxes than its kernel can number")
     row = round_up(count, MOST_LANES)
-    space = Workspace(
+    space = SuppressionScratch(
         keys=context.scratch((count + 1,), INT64),
         survivors=context.scratch((len(Box._fields), row), FLOAT32),
         row=row,

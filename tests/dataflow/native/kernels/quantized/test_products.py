@@ -9,7 +9,7 @@ from dataflow.native.codegen.target import AARCH64, Target
 from dataflow.native.jit import compiler
 from dataflow.native.kernels.quantized import methods
 from dataflow.native.kernels.quantized.methods import Method
-from dataflow.native.kernels.quantized.tiles import multiply_tiles
+from dataflow.native.kernels.quantized.tiles import multiply_byte_tiles
 from tensor_map.weights import WeightStore
 from tests.nodes.quantized.test_quantized import codes, scales
 from tests.support import check, check_node, check_sizes, model, node, normal, op_types
@@ -86,7 +86,9 @@ def test_instructions_of_other_processors(target, method, instruction):
     variant = {"method": method, "vectors": 1}
 
     def generate(k):
-        multiply_tiles.generate(k, **multiply_tiles.signature.receive(k, variant, ()), **variant)
+        multiply_byte_tiles.generate(
+            k, **multiply_byte_tiles.signature.receive(k, variant, ()), **variant
+        )
 
     assert instruction in compiler.assembly(generate, target)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import dataflow.shadowing  # isort: skip
 import dataflow.installation  # noqa: F401
-from tensor_map.sheltering import imported as _imported
+from tensor_map.process.uninterrupted import imported as _imported
 
 if TYPE_CHECKING:
     from dataflow import bert, generation

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tensor_map.interruptions import reraise_interruption, suppress_own
-from tensor_map.sheltering import imported
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.uninterrupted import imported
 
 BLOCK_BYTES = 4096  # the least that a file takes of a disk
 _PREFIX = "dataflow."  # the folder may also hold files of others

@@ -10,9 +10,9 @@ from dataflow.execution.numpy_engine import NumpyEngine
 from dataflow.planning.engine import Engine
 from dataflow.settings import Settings
 from dataflow.steady_state import NotSteadyError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.sheltering import imported
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import imported
 
 
 def make_engine(settings: Settings, weights: WeightStore | None = None) -> Engine:

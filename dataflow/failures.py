@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 
 class CompileError(ExecutionError):

@@ -23,9 +23,16 @@ from tensor_map.dtypes import (
     is_integer,
 )
 from tensor_map.errors import FeedError, MemoryLimitError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.sheltering import LazyModule
-from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import LazyModule
+from tensor_map.sizes.specs import (
+    MapSpec,
+    OptionalSpec,
+    SequenceSpec,
+    Spec,
+    TensorSpec,
+    UnknownSpec,
+)
 
 _EXACT_IN_FLOAT64 = 1 << 53
 _TEXT = frozenset({str})

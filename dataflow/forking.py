@@ -13,8 +13,8 @@ from typing import Protocol
 
 from dataflow.execution.variants import ExecutorVariants
 from tensor_map.errors import DataflowError
-from tensor_map.sheltering import before_a_fork
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.process.uninterrupted import before_a_fork
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 _LEAST_SHARED = 1 << 20  # bytes of weights; fewer are not worth delaying a fork for
 _USUAL_SIDE = 256  # of an image

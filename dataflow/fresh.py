@@ -11,8 +11,8 @@ from dataflow.loading.outline import filled_in
 from dataflow.planning.planner import Planner
 from dataflow.settings import Settings
 from nodes.support.input_types import InputTypeError
-from tensor_map.deferred import Deferred
 from tensor_map.errors import ModelError
+from tensor_map.process.deferred import Deferred
 
 __all__ = ["Planner", "Simplifier", "executors_for", "filled_in", "load_model", "make_engine"]
 

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _IMPORTED_AT = time.time_ns()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensor_map.specs import Spec
+from tensor_map.sizes.specs import Spec
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 
 def suggestion(name: object, names: Collection[str]) -> str:

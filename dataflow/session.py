@@ -40,7 +40,7 @@ from dataflow.stand_in.reading_options import (
     threads_in,
     with_supplied_data,
 )
-from tensor_map.sheltering import LazyModule, imported
+from tensor_map.process.uninterrupted import LazyModule, imported
 
 if TYPE_CHECKING:
     from dataflow import fresh

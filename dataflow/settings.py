@@ -8,9 +8,9 @@ import os
 import sys
 from dataclasses import dataclass
 
-from tensor_map.control_groups import core_limits
 from tensor_map.errors import FeedError
-from tensor_map.memory import process_memory
+from tensor_map.memory.allocation import process_memory
+from tensor_map.process.control_groups import core_limits
 
 ENGINES = ("native", "numpy")
 

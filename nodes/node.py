@@ -11,8 +11,8 @@ from nodes.support.input_types import InputType
 from nodes.support.signature import convert_attribute, signature_of
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, MemoryLimitError, ModelError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.mapping import read, write
+from tensor_map.memory.mapping import read, write
+from tensor_map.process.interruptions import reraise_interruption
 
 Step: TypeAlias = Callable[[], object]
 

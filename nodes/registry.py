@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from nodes.node import NEWEST_OPSET, Node
-from tensor_map.families import Families
+from tensor_map.process.families import Families
 
 NodeClass = TypeVar("NodeClass", bound=type[Node])
 

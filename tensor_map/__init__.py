@@ -8,12 +8,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tensor_map.assumptions import broadcast_shapes, same_size
-    from tensor_map.dimensions import size_from_data
     from tensor_map.dtypes import Array
-    from tensor_map.mapping import TensorMap
-    from tensor_map.scratch import Scratch
-    from tensor_map.specs import TensorSpec
+    from tensor_map.memory.mapping import TensorMap
+    from tensor_map.memory.scratch import Scratch
+    from tensor_map.sizes.assumptions import broadcast_shapes, same_size
+    from tensor_map.sizes.dimensions import size_from_data
+    from tensor_map.sizes.specs import TensorSpec
 else:
 
     def __getattr__(name):
@@ -24,12 +24,12 @@ else:
 
 _HOMES = {
     "Array": "dtypes",
-    "Scratch": "scratch",
-    "TensorMap": "mapping",
-    "TensorSpec": "specs",
-    "broadcast_shapes": "assumptions",
-    "same_size": "assumptions",
-    "size_from_data": "dimensions",
+    "Scratch": "memory.scratch",
+    "TensorMap": "memory.mapping",
+    "TensorSpec": "sizes.specs",
+    "broadcast_shapes": "sizes.assumptions",
+    "same_size": "sizes.assumptions",
+    "size_from_data": "sizes.dimensions",
 }
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_map.errors import ModelError
-from tensor_map.sheltering import LazyModule
+from tensor_map.process.uninterrupted import LazyModule
 
 onnx = LazyModule("onnx")
 

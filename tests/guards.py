@@ -18,11 +18,11 @@ from dataflow.machine.words import State
 from dataflow.native.runtime import threads
 from dataflow.planning import arena
 from dataflow.planning.boundary import Boundary
-from tensor_map import memory
-from tensor_map.dimensions import round_up
-from tensor_map.layout import Layout
-from tensor_map.recording import Replayed
-from tensor_map.working_memory import WorkingMemory
+from tensor_map.memory import allocation
+from tensor_map.memory.layout import Layout
+from tensor_map.memory.working_memory import WorkingMemory
+from tensor_map.sizes.dimensions import round_up
+from tensor_map.sizes.recording import Replayed
 
 SIDES = ("start", "end")
 PAGE = mmap.PAGESIZE
@@ -38,7 +38,7 @@ def poison(block):
 
 def poison_arenas(patch):
     """New arenas and scratch space hold poison where they would hold zeros."""
-    reserve = memory.Arena.reserve
+    reserve = allocation.Arena.reserve
     _copies.clear()  # the last test's sessions are gone
 
     def poisoned(arena, *arguments, **named):
@@ -47,7 +47,7 @@ def poison_arenas(patch):
             poison(arena.block)
         return grew
 
-    patch.setattr(memory.Arena, "reserve", poisoned)
+    patch.setattr(allocation.Arena, "reserve", poisoned)
 
 
 class GuardedLayout(Layout):
@@ -71,7 +71,7 @@ class GuardedLayout(Layout):
             return poison(np.empty(nbytes, np.uint8))
         block = poison(np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8))
         for offset in guards:
-            page = ctypes.c_void_p(memory.address_of(block) + offset)
+            page = ctypes.c_void_p(allocation.address_of(block) + offset)
             if _LIBC.mprotect(page, ctypes.c_size_t(PAGE), 0):
                 raise OSError(ctypes.get_errno(), "cannot make a guard page")
         return block
@@ -116,12 +116,12 @@ def guard_buffers(patch, side):
 
     def guarded_address(array):
         if array is threads.pool:  # workers read it for as long as the process lives
-            return memory.address_of(array)
+            return allocation.address_of(array)
         start, end = _byte_bounds(array)
         if (start, end) not in copies:
             copies[start, end] = (array, _guarded_copy(start, end - start, side))
         copy = copies[start, end][1]
-        return memory.address_of(copy) + memory.address_of(array) - start
+        return allocation.address_of(copy) + allocation.address_of(array) - start
 
     # Every stage gets a new arena, and what enters and leaves it is copied between guard pages too.
     patch.setattr(arena, "lay_out_for_any_sizes", guarded_layout)
@@ -135,5 +135,5 @@ def guard_buffers(patch, side):
 def _guarded_copy(address, nbytes, side):
     layout = GuardedLayout.of([nbytes], side)
     copy = layout.allocate()[layout.offsets[0] :]
-    ctypes.memmove(memory.address_of(copy), address, nbytes)
+    ctypes.memmove(allocation.address_of(copy), address, nbytes)
     return copy

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensor_map.memory import address_of
-from tensor_map.paging import Pager, disk_of, is_paged
+from tensor_map.memory.allocation import address_of
+from tensor_map.memory.paging import Pager, disk_of, is_paged
 
 
 def temporary_disk():

@@ -15,8 +15,8 @@ from dataflow.prepared.identity import LOCK_SUFFIX, MODEL_SUFFIX, SEEN_SUFFIX
 from dataflow.prepared.writing import cap
 from dataflow.session import InferenceSession
 from tensor_map.errors import FeedError
-from tensor_map.interruptions import suppress_own
-from tensor_map.memory import format_bytes
+from tensor_map.memory.allocation import format_bytes
+from tensor_map.process.interruptions import suppress_own
 
 
 def compile(options: Namespace) -> None:

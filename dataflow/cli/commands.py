@@ -22,9 +22,9 @@ from dataflow.debug.trace.summary import format_values
 from dataflow.loading.model import load_model
 from dataflow.session import InferenceSession
 from tensor_map.errors import DataflowError, FeedError
-from tensor_map.memory import process_memory
-from tensor_map.sheltering import imported
-from tensor_map.specs import spec_of
+from tensor_map.memory.allocation import process_memory
+from tensor_map.process.uninterrupted import imported
+from tensor_map.sizes.specs import spec_of
 
 _TABLES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
 _WORTH_KEEPING = (".npy", ".npz", ".pb", ".json", ".onnx", ".csv")

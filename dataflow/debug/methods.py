@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
 from tensor_map.errors import FeedError
-from tensor_map.sheltering import LazyModule
-from tensor_map.specs import is_plannable, spec_of
+from tensor_map.process.uninterrupted import LazyModule
+from tensor_map.sizes.specs import is_plannable, spec_of
 
 if TYPE_CHECKING:
     from dataflow.debug import tools
@@ -160,7 +160,7 @@ class DebuggingCalls:
             pool = tools.as_pool({} if input_feed is None else input_feed)
             cases = [
                 tools.Case([self.random_feeds(sizes, seed, given=one) for one in pool], sizes)
-                for sizes in tools.sweep(dims or {})
+                for sizes in tools.size_combinations(dims or {})
             ]
         else:
             cases = [tools.Case(tools.as_pool(input_feed))]

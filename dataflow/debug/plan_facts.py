@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dataflow.debug.show.rows import layout_of
 from dataflow.planning.stage import Stage
-from tensor_map.entries import Home
+from tensor_map.memory.entries import Home
 
 
 class ArenaRange(NamedTuple):

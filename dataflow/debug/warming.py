@@ -10,8 +10,8 @@ from typing import Any
 from dataflow.debug.feeds.random_feeds import choose_sizes
 from dataflow.planning.matching import replay
 from tensor_map.errors import FeedError
-from tensor_map.recording import Replayed
-from tensor_map.specs import Spec, spec_of
+from tensor_map.sizes.recording import Replayed
+from tensor_map.sizes.specs import Spec, spec_of
 
 _MOST_COMBINATIONS = 256  # that are all looked at; of more, those near where methods change are
 

@@ -14,8 +14,8 @@ from dataflow.planning.planner import Planner
 from dataflow.planning.request import Purpose, Request
 from dataflow.planning.stage import Stage
 from nodes.node import Node
-from tensor_map.mapping import TensorMap
-from tensor_map.specs import Spec
+from tensor_map.memory.mapping import TensorMap
+from tensor_map.sizes.specs import Spec
 from tensor_map.values import detach
 
 

@@ -14,16 +14,16 @@ from dataflow.planning.own_nodes import Barrier, Callback, Refusal, Transfer
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step, blame, evaluate
 from nodes.support.subgraphs import Runner, Subgraph, SubgraphNode
-from tensor_map.entries import Entry, Home
 from tensor_map.errors import ExecutionError
-from tensor_map.layout import ArenaPlan
-from tensor_map.mapping import Region, TensorMap, read, write
-from tensor_map.recording import Replayed
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
-from tensor_map.stopping import check_not_stopped
+from tensor_map.memory.entries import Entry, Home
+from tensor_map.memory.layout import ArenaPlan
+from tensor_map.memory.mapping import Region, TensorMap, read, write
+from tensor_map.memory.scratch import Scratch
+from tensor_map.memory.working_memory import WorkingMemory
+from tensor_map.process.stopping import check_not_stopped
+from tensor_map.sizes.recording import Replayed
+from tensor_map.sizes.specs import TensorSpec
 from tensor_map.values import detach
-from tensor_map.working_memory import WorkingMemory
 
 MakeRunner: TypeAlias = Callable[[Subgraph], Runner]
 #: A step, with the node to name if it fails; None where the step does that itself.

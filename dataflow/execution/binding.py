@@ -9,7 +9,7 @@ from dataflow.execution.variants import ExecutorVariants
 from dataflow.feeds import convert_feeds
 from dataflow.misspellings import suggestion
 from tensor_map.errors import FeedError
-from tensor_map.sheltering import LazyModule
+from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
     from dataflow.execution import bound_step, growing_step

@@ -16,10 +16,10 @@ from dataflow.planning.bound_stage import check_carry
 from dataflow.planning.planner import Planner
 from dataflow.planning.request import Purpose
 from dataflow.planning.stage import Stage
-from tensor_map.entries import Holder
 from tensor_map.errors import ExecutionError, MemoryLimitError, ShapeError
-from tensor_map.mapping import TensorMap, read, write
-from tensor_map.specs import spec_of
+from tensor_map.memory.entries import Holder
+from tensor_map.memory.mapping import TensorMap, read, write
+from tensor_map.sizes.specs import spec_of
 from tensor_map.values import detach
 
 

@@ -13,9 +13,9 @@ from dataflow.execution.plans import Plans
 from dataflow.execution.workspace import Workspace
 from dataflow.machine.c_interface import make_builtin
 from dataflow.machine.feed_table import FeedTable
-from tensor_map.deferred import Deferred
 from tensor_map.dtypes import DType
-from tensor_map.sheltering import LazyModule
+from tensor_map.process.deferred import Deferred
+from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
     from dataflow.execution import numpy_workspace

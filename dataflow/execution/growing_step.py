@@ -15,8 +15,8 @@ from dataflow.passes.attention.caches import InPlace, with_caches_in_place
 from dataflow.planning.request import Request
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import FeedError, ShapeError
-from tensor_map.memory import aligned_zeros, check_memory
-from tensor_map.specs import Spec
+from tensor_map.memory.allocation import aligned_zeros, check_memory
+from tensor_map.sizes.specs import Spec
 from tensor_map.values import detach
 
 

@@ -15,7 +15,7 @@ from dataflow.graph.graph import Arm, Graph
 from dataflow.passes.cleanup.inlining import inline_subgraphs
 from dataflow.passes.editor import Editor
 from nodes.control_flow.conditional import If
-from tensor_map.assumptions import Assumptions
+from tensor_map.sizes.assumptions import Assumptions
 
 
 def with_arm_taken(graph: Graph, arm: Arm, memory_limit: int) -> Graph:

@@ -21,20 +21,20 @@ from dataflow.machine.feed_table import FeedTable
 from dataflow.machine.frame import NativeFrame
 from dataflow.machine.table import LinkedTable, Steps, Table
 from dataflow.machine.words import Header, State, WorkspaceRequest
-from tensor_map import stopping
-from tensor_map.caching import BoundedCache
 from tensor_map.dtypes import INT64
 from tensor_map.errors import ExecutionError, MemoryLimitError
-from tensor_map.memory import address_of, check_memory, format_bytes
-from tensor_map.sheltering import LazyModule
-from tensor_map.working_memory import WorkingMemory
+from tensor_map.memory.allocation import address_of, check_memory, format_bytes
+from tensor_map.memory.working_memory import WorkingMemory
+from tensor_map.process import stopping
+from tensor_map.process.caching import BoundedCache
+from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
     from dataflow.execution import binder
     from dataflow.execution.binder import Binder, Binders, MakeRunner
     from dataflow.planning.stage import Stage
     from nodes.node import Step
-    from tensor_map.mapping import TensorMap
+    from tensor_map.memory.mapping import TensorMap
 else:
     binder = LazyModule("dataflow.execution.binder")  # which a model without NumPy steps is spared
 

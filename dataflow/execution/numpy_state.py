@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nodes.node import Step
-from tensor_map.sheltering import imported, sheltered
+from tensor_map.process.uninterrupted import imported, run_uninterrupted
 
 Argument = TypeVar("Argument")
 
@@ -88,7 +88,7 @@ def _run_within(threads: int, step: Step) -> None:
 @functools.cache
 def _blas_libraries() -> list[Any]:
     try:
-        controller = sheltered(imported("threadpoolctl").ThreadpoolController)
+        controller = run_uninterrupted(imported("threadpoolctl").ThreadpoolController)
     except ImportError:
         return []
     return list(controller.select(user_api="blas").lib_controllers)

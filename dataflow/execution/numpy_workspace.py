@@ -17,13 +17,13 @@ from dataflow.planning.planner import Planner
 from dataflow.planning.stage import Result, Stage, Storage
 from nodes.node import Node, Step
 from nodes.support.steps import in_order
-from tensor_map.caching import BoundedCache
 from tensor_map.dtypes import Array, DType
 from tensor_map.errors import ExecutionError, MemoryLimitError
-from tensor_map.mapping import TensorMap
-from tensor_map.memory import check_memory, format_bytes
-from tensor_map.recording import Guard, Replayed
-from tensor_map.working_memory import PATIENCE, SHARE, WORTH_GIVING_BACK, WorkingMemory
+from tensor_map.memory.allocation import check_memory, format_bytes
+from tensor_map.memory.mapping import TensorMap
+from tensor_map.memory.working_memory import PATIENCE, SHARE, WORTH_GIVING_BACK, WorkingMemory
+from tensor_map.process.caching import BoundedCache
+from tensor_map.sizes.recording import Guard, Replayed
 
 
 class _Needs(NamedTuple):

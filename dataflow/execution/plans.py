@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dataflow.settings import Settings
-from tensor_map.deferred import Deferred
-from tensor_map.specs import Spec
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
+from tensor_map.process.deferred import Deferred
+from tensor_map.sizes.specs import Spec
 
 if TYPE_CHECKING:
     from dataflow.machine.table import Table

@@ -12,11 +12,11 @@ from dataflow.loading.model import Model
 from dataflow.passes.pipeline import assuming_nothing, simplify
 from dataflow.planning.engine import Engine
 from dataflow.planning.request import Request
-from tensor_map.constant_pool import ConstantPool
-from tensor_map.deferred import Deferred
 from tensor_map.dtypes import onnx_name
 from tensor_map.errors import ModelError
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.memory.constant_pool import ConstantPool
+from tensor_map.process.deferred import Deferred
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 class Simplifier:

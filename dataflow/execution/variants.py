@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dataflow.execution.executor import Executor
 from dataflow.interface import Interface
 from dataflow.misspellings import suggestion
-from tensor_map.caching import BoundedCache
-from tensor_map.deferred import Deferred
 from tensor_map.errors import FeedError
-from tensor_map.specs import Spec
-from tensor_map.weights import owner_of
+from tensor_map.memory.weights import owner_of
+from tensor_map.process.caching import BoundedCache
+from tensor_map.process.deferred import Deferred
+from tensor_map.sizes.specs import Spec
 
 if TYPE_CHECKING:
     from dataflow.execution.simplifier import Simplifier

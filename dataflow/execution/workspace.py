@@ -12,7 +12,7 @@ from tensor_map.errors import ExecutionError, MemoryLimitError
 if TYPE_CHECKING:
     from dataflow.planning.stage import Stage
     from nodes.node import Node, Step
-    from tensor_map.mapping import TensorMap
+    from tensor_map.memory.mapping import TensorMap
 
 #: How many sets of sizes a stage's NumPy steps stay bound for.
 RECENT_SIZES = 8

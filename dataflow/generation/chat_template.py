@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from dataflow.pretrained import Pretrained, import_extra, special_tokens
 from tensor_map.errors import FeedError, ModelError
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 _FILE = "chat_template.jinja"
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from dataflow.generation.padding import takes_padded_mask
 from dataflow.graph.graph import Graph
-from tensor_map.dimensions import Size, is_number, round_up
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, is_number, round_up
+from tensor_map.sizes.specs import TensorSpec
 
 IDS, MASK, LOGITS = "input_ids", "attention_mask", "logits"
 _POSITIONS, _BRANCH = "position_ids", "use_cache_branch"

@@ -11,7 +11,7 @@ from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
 from nodes.node import Node
 from nodes.registry import make
-from tensor_map.assumptions import Assumptions
+from tensor_map.sizes.assumptions import Assumptions
 
 _PRODUCTS = frozenset(
     {"MatMul", "MatMulNBits", "MatMulBnb4", "FusedMatMul"}

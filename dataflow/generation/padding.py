@@ -9,7 +9,7 @@ from dataflow.passes.patterns import is_standard
 from nodes.microsoft.group_query_attention import GroupQueryAttention, GroupQueryInputs
 from nodes.node import Node
 from nodes.tensor.generators import Sizes
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 def takes_padded_mask(graph: Graph, mask: str, carry: Mapping[str, str]) -> bool:

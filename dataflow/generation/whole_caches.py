@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataflow.graph.graph import Graph
 from dataflow.passes.editor import Editor
 from nodes.microsoft.group_query_attention import GroupQueryAttention
-from tensor_map.assumptions import Assumptions
+from tensor_map.sizes.assumptions import Assumptions
 
 
 def with_whole_caches(graph: Graph, memory_limit: int) -> Graph:

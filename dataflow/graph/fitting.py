@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from dataflow.graph.graph import Graph
-from tensor_map.dimensions import Size, Symbol, as_symbol
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.dimensions import Size, Symbol, as_symbol
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 def fits(

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from dataflow.graph.shapes import determine_specs
 from nodes.node import Node
 from nodes.support.subgraphs import Subgraph
-from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import Array
-from tensor_map.entries import Entry
 from tensor_map.errors import ModelError
-from tensor_map.sheltering import LazyModule
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.process.uninterrupted import LazyModule
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -9,11 +9,11 @@ from typing import Any
 from nodes.node import Node
 from nodes.support.evaluation import evaluate, output_specs
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.dimensions import UndecidedError
 from tensor_map.dtypes import BOOL, INT32, INT64, Array
 from tensor_map.errors import DataflowError, ShapeError
-from tensor_map.recording import is_recorded
-from tensor_map.specs import SMALL, Spec, TensorSpec, UnknownSpec, freeze
+from tensor_map.sizes.dimensions import UndecidedError
+from tensor_map.sizes.recording import is_recorded
+from tensor_map.sizes.specs import SMALL, Spec, TensorSpec, UnknownSpec, freeze
 
 _SMALL_MEMORY = 1 << 24
 

@@ -12,7 +12,7 @@ from dataflow.loading.declarations import declared_spec
 from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import FLOAT32, INT64, STRING
 from tensor_map.errors import ModelError
-from tensor_map.specs import freeze
+from tensor_map.sizes.specs import freeze
 
 
 def attributes_of(

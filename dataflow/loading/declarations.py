@@ -5,10 +5,17 @@ from __future__ import annotations
 from onnx import TypeProto, ValueInfoProto
 
 from dataflow.interface import NodeArg
-from tensor_map.dimensions import symbol
 from tensor_map.dtypes import dtype_from_code, onnx_name
 from tensor_map.errors import ModelError
-from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.dimensions import symbol
+from tensor_map.sizes.specs import (
+    MapSpec,
+    OptionalSpec,
+    SequenceSpec,
+    Spec,
+    TensorSpec,
+    UnknownSpec,
+)
 
 
 def describe(proto: ValueInfoProto) -> NodeArg:

@@ -11,10 +11,10 @@ from dataflow.graph.graph import Graph
 from dataflow.loading.schemas import schema_of
 from nodes.support.evaluation import output_specs
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import dtype_code
 from tensor_map.errors import DataflowError, ModelError, ShapeError
-from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec, spec_of
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec, spec_of
 
 ReadBody: TypeAlias = Callable[[NodeProto, FunctionProto], Graph]
 Types: TypeAlias = tuple[bytes, ...]  # serialised TypeProtos, one for each input

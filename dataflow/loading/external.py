@@ -13,8 +13,8 @@ from onnx import TensorProto
 from dataflow.sources import Bytes
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.paging import Pager, disk_of
+from tensor_map.memory.paging import Pager, disk_of
+from tensor_map.process.interruptions import reraise_interruption
 
 
 class DataFile(NamedTuple):

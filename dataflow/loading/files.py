@@ -17,9 +17,9 @@ from dataflow.loading.weights import read_apart
 from dataflow.sources import Source, SuppliedModel
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.memory import format_bytes
-from tensor_map.paging import Pager, disk_of
+from tensor_map.memory.allocation import format_bytes
+from tensor_map.memory.paging import Pager, disk_of
+from tensor_map.process.interruptions import reraise_interruption
 
 _LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
 _SMALL_FILE = 1 << 20

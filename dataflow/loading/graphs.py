@@ -24,7 +24,7 @@ from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import FLOAT32, Array
 from tensor_map.errors import DataflowError, ModelError
-from tensor_map.specs import Spec, UnknownSpec, freeze
+from tensor_map.sizes.specs import Spec, UnknownSpec, freeze
 
 DEEPEST_NESTING = 32  # of subgraphs and function calls together
 MOST_INLINED_NODES = 1_000_000

@@ -19,11 +19,11 @@ from dataflow.loading.schemas import read_opsets
 from dataflow.loading.supplied import with_supplied
 from dataflow.loading.tensors import TensorReader
 from dataflow.sources import Source, SuppliedModel
-from tensor_map.collection import collector_paused
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
-from tensor_map.paging import Pager
-from tensor_map.specs import Spec
+from tensor_map.memory.paging import Pager
+from tensor_map.process.collection import collector_paused
+from tensor_map.sizes.specs import Spec
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataflow.loading.files import Parsed
 from dataflow.loading.nesting import inner_tensors
 from dataflow.loading.tensors import TensorReader
 from tensor_map.dtypes import STRING, Array
-from tensor_map.paging import Pager
+from tensor_map.memory.paging import Pager
 
 LARGEST_MESSAGE = 2_000_000_000  # bytes, near protobuf's limit
 _LEAST_APART = 1 << 10  # bytes; a smaller tensor may be a shape, which loaders want to see

@@ -11,7 +11,6 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from dataflow.loading.external import ExternalData
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import (
     BOOL,
     INT64,
@@ -24,10 +23,11 @@ from tensor_map.dtypes import (
     is_float,
 )
 from tensor_map.errors import DataflowError, ModelError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.memory import check_memory
-from tensor_map.paging import Pager, release
-from tensor_map.specs import freeze
+from tensor_map.memory.allocation import check_memory
+from tensor_map.memory.paging import Pager, release
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.dimensions import ceiling_divide
+from tensor_map.sizes.specs import freeze
 
 
 def read_tensor(proto: TensorProto, folder: Path | None, memory_limit: int) -> Array:

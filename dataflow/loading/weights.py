@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from tensor_map.dtypes import Array
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.paging import LEAST_PAGED, Pager
+from tensor_map.memory.paging import LEAST_PAGED, Pager
+from tensor_map.process.interruptions import reraise_interruption
 
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 _TAGS_TO_WEIGHTS = tuple(

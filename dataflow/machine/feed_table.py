@@ -10,8 +10,8 @@ from dataflow.machine import kinds
 from dataflow.machine.symbols import addresses
 from dataflow.machine.words import FeedWord
 from tensor_map.dtypes import INT64, STRING
-from tensor_map.memory import address_of
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+from tensor_map.memory.allocation import address_of
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec
 
 PYTHON_TYPES = (list, tuple, float, int, bool, str)
 _MOST_CONVERTERS = 6  # for an input; each is tried in turn

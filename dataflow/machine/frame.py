@@ -11,8 +11,8 @@ from dataflow.machine import kinds
 from dataflow.machine.c_interface import as_free
 from dataflow.machine.words import SLOT_WORDS, Owner, Slot, State
 from tensor_map.dtypes import INT64, STRING, Array
-from tensor_map.memory import address_of
-from tensor_map.specs import spec_of
+from tensor_map.memory.allocation import address_of
+from tensor_map.sizes.specs import spec_of
 
 
 class NativeFrame:

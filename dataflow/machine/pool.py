@@ -6,7 +6,7 @@ import ctypes
 import os
 
 from tensor_map.dtypes import INT64
-from tensor_map.memory import aligned_zeros
+from tensor_map.memory.allocation import aligned_zeros
 
 MOST_THREADS = 256
 WORKERS, WORKER_WORDS = 24, 8  # where the workers' own words start, and how many each has

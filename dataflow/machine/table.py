@@ -11,13 +11,13 @@ import numpy as np
 from dataflow.machine import kinds
 from dataflow.machine.symbols import addresses
 from dataflow.machine.words import Header
-from tensor_map.deferred import Deferred
 from tensor_map.dtypes import INT64, Array
-from tensor_map.memory import address_of
+from tensor_map.memory.allocation import address_of
+from tensor_map.process.deferred import Deferred
 
 if TYPE_CHECKING:
     from dataflow.planning.actions import Operation
-    from tensor_map.layout import ArenaPlan
+    from tensor_map.memory.layout import ArenaPlan
 
 
 class KindOf(NamedTuple):

@@ -12,10 +12,10 @@ from dataflow.settings import Settings
 from nodes.custom import is_custom
 from nodes.node import Node
 from tensor_map.dtypes import STRING, Array, DType
-from tensor_map.entries import Entry
-from tensor_map.families import Families
-from tensor_map.specs import TensorSpec, freeze
-from tensor_map.weights import WeightStore
+from tensor_map.memory.entries import Entry
+from tensor_map.memory.weights import WeightStore
+from tensor_map.process.families import Families
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 Lowered: TypeAlias = Call | list[Call]
 Lowering = TypeVar("Lowering", bound=Callable[..., Lowered])

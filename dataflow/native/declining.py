@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from dataflow.planning.actions import Reason
 from tensor_map.dtypes import FLOAT32, INT64, DType, dtype_name, is_integer
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _USUAL_ADVICE = "`dataflow show --node` prints its form; the defaults are likelier to be native."
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from dataflow.native.jit.calls import Argument, Call, Inside
-from tensor_map.entries import Buffer, Entry
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Buffer, Entry
+from tensor_map.sizes.recording import allows_shortcut
 
 
 def overwritable_inputs(

@@ -10,10 +10,10 @@ from dataflow.graph.graph import Arm, Graph
 from dataflow.graph.shapes import determine_specs
 from dataflow.passes.spec_finder import SpecFinder
 from nodes.node import Node
-from tensor_map.assumptions import Assumptions
-from tensor_map.constant_pool import ConstantPool
 from tensor_map.dtypes import Array
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, freeze
+from tensor_map.memory.constant_pool import ConstantPool
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, freeze
 
 Kind = TypeVar("Kind", bound=Node)
 

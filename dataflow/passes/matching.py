@@ -21,7 +21,7 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import constant_number
 from nodes.node import Node
 from tensor_map.dtypes import Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 Kind = TypeVar("Kind", bound=Node)
 

@@ -9,7 +9,7 @@ from nodes.node import Node
 from nodes.reduction.reductions import Reduce
 from tensor_map.dtypes import FLOAT32, FLOAT64
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 def is_standard(node: Node | None, *op_types: str) -> bool:

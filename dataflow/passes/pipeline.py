@@ -16,13 +16,13 @@ from dataflow.passes.symbols import assuming_nothing, merged_symbols, with_symbo
 from nodes.control_flow.conditional import If
 from nodes.support.input_types import InputTypeError
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.assumptions import Assumptions
-from tensor_map.collection import collector_paused
-from tensor_map.constant_pool import ConstantPool
-from tensor_map.dimensions import Expression
 from tensor_map.dtypes import BOOL
 from tensor_map.errors import ShapeError
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.memory.constant_pool import ConstantPool
+from tensor_map.process.collection import collector_paused
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.dimensions import Expression
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 __all__ = ["assuming_nothing", "simplify"]
 

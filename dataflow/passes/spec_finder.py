@@ -18,11 +18,11 @@ from nodes.control_flow.conditional import If
 from nodes.node import Node
 from nodes.support.evaluation import output_specs
 from nodes.support.partial_specs import either, unvalued
-from tensor_map.assumptions import Assumptions
-from tensor_map.dimensions import Symbol, symbols_in
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError, ShapeError
-from tensor_map.specs import SMALL, Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.dimensions import Symbol, symbols_in
+from tensor_map.sizes.specs import SMALL, Spec, TensorSpec, UnknownSpec
 
 
 class SpecFinder:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tensor_map.dimensions import Expression, Size, Symbol, as_symbol, substitute, symbol
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.dimensions import Expression, Size, Symbol, as_symbol, substitute, symbol
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 def assuming_nothing(inputs: Mapping[str, Spec]) -> dict[str, Spec]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from nodes.node import Node
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 class Reason(NamedTuple):

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from dataflow.planning.actions import Action, Branch, Operation, Repeat
-from tensor_map.entries import Buffer, Entry, Home
-from tensor_map.layout import ArenaPlan, Lifetime, lay_out_for_any_sizes
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Buffer, Entry, Home
+from tensor_map.memory.layout import ArenaPlan, Lifetime, lay_out_for_any_sizes
+from tensor_map.sizes.recording import allows_shortcut
 
 
 def plan_arena(

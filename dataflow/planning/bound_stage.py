@@ -8,9 +8,9 @@ from typing import NamedTuple
 from dataflow.planning.arena import plan_arena
 from dataflow.planning.drafting import Draft
 from dataflow.planning.stage import Stage
-from tensor_map.entries import Entry
 from tensor_map.errors import FeedError
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 class BoundStage(NamedTuple):

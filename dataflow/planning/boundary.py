@@ -11,8 +11,8 @@ from dataflow.planning.stage import Result, Storage
 from nodes.custom import is_custom
 from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import STRING
-from tensor_map.entries import Buffer, Entry, Home
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Buffer, Entry, Home
+from tensor_map.sizes.specs import TensorSpec
 
 #: From this many bytes on, binding a NumPy step anew on each run costs less than a copy.
 LARGE = 1 << 19

@@ -24,10 +24,10 @@ from nodes.support.axes import normalize_axis
 from nodes.support.evaluation import check_size, output_specs
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import BOOL, INT64, STRING
-from tensor_map.entries import Entry, Home
 from tensor_map.errors import DataflowError
-from tensor_map.recording import allows_shortcut
-from tensor_map.specs import TensorSpec, freeze, is_plannable
+from tensor_map.memory.entries import Entry, Home
+from tensor_map.sizes.recording import allows_shortcut
+from tensor_map.sizes.specs import TensorSpec, freeze, is_plannable
 
 TRUE = Entry(TensorSpec.of(freeze(np.array(True))))
 NO_LIMIT = Entry(TensorSpec.of_sizes(sys.maxsize))

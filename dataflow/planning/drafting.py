@@ -23,8 +23,8 @@ from nodes.control_flow.conditional import If
 from nodes.control_flow.loop import Loop
 from nodes.node import Node
 from nodes.support.evaluation import blame
-from tensor_map.entries import Entry
 from tensor_map.errors import DataflowError
+from tensor_map.memory.entries import Entry
 
 Origins: TypeAlias = Callable[[Graph], dict[str, Node]]
 

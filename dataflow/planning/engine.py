@@ -12,7 +12,7 @@ from dataflow.planning.actions import Operation
 from dataflow.planning.stage import Stage
 from dataflow.settings import Settings
 from tensor_map.dtypes import Array, DType
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
 
 #: The kernels through which Python enters native code.
 EntryPoint: TypeAlias = Literal["repeat", "run", "walk", "checksum"]

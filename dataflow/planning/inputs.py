@@ -8,11 +8,11 @@ from collections.abc import Hashable
 import numpy as np
 
 from dataflow.planning.stage import Frame, Input
-from tensor_map.dimensions import Expression, depends_on_data
 from tensor_map.dtypes import BOOL, INT32, INT64, Array
-from tensor_map.entries import Buffer, Entry
-from tensor_map.recording import Recording
-from tensor_map.specs import SMALL, MapSpec, Spec, TensorSpec, spec_of
+from tensor_map.memory.entries import Buffer, Entry
+from tensor_map.sizes.dimensions import Expression, depends_on_data
+from tensor_map.sizes.recording import Recording
+from tensor_map.sizes.specs import SMALL, MapSpec, Spec, TensorSpec, spec_of
 
 #: Plans read the elements of small tensors of these dtypes, and of no others.
 READABLE = (INT64, INT32, BOOL)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from numpy import dtype, ndarray
 
 from dataflow.planning.stage import Frame, Stage
-from tensor_map.recording import Guard, Replayed
-from tensor_map.specs import TensorSpec, spec_of
+from tensor_map.sizes.recording import Guard, Replayed
+from tensor_map.sizes.specs import TensorSpec, spec_of
 
 
 def given_sizes(stage: Stage, frame: Frame) -> dict[int, int] | None:

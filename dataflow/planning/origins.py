@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataflow.graph.graph import Graph
 from dataflow.planning.inputs import READABLE
 from nodes.node import Node
-from tensor_map.dimensions import Symbol, symbols_in
-from tensor_map.specs import SMALL, Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.dimensions import Symbol, symbols_in
+from tensor_map.sizes.specs import SMALL, Spec, TensorSpec, UnknownSpec
 
 
 def origins_in(graph: Graph) -> dict[str, Node]:

@@ -10,8 +10,8 @@ from nodes.node import Node, Step
 from nodes.support.subgraphs import Subgraph
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError
-from tensor_map.mapping import TensorMap
-from tensor_map.specs import Spec
+from tensor_map.memory.mapping import TensorMap
+from tensor_map.sizes.specs import Spec
 
 
 class Transfer(Node):

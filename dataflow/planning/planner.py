@@ -23,10 +23,10 @@ from dataflow.planning.stage import Frame, Stage
 from dataflow.planning.stage_builder import StageBuilder
 from dataflow.steady_state import NotSteadyError, announce, is_forbidden
 from nodes.node import Node
-from tensor_map.collection import collector_paused
 from tensor_map.errors import ExecutionError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.recording import Guard, Recording
+from tensor_map.process.collection import collector_paused
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.recording import Guard, Recording
 
 PLAN_BUDGET = 32 << 20  # bytes of plans kept for each graph
 _MOST_AT_A_PLACE = 128  # each is tried in turn

@@ -9,7 +9,7 @@ from dataflow.graph.graph import Graph
 from dataflow.planning.inputs import Inputs
 from dataflow.planning.places import Name, Numbering, Scope
 from nodes.node import Node
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 class Entries(dict[Name, Entry]):

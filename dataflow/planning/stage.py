@@ -11,10 +11,10 @@ from dataflow.planning.actions import Action
 from dataflow.planning.own_nodes import Barrier
 from nodes.node import Node
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.layout import ArenaPlan
-from tensor_map.recording import Recording
-from tensor_map.specs import Spec
+from tensor_map.memory.entries import Entry
+from tensor_map.memory.layout import ArenaPlan
+from tensor_map.sizes.recording import Recording
+from tensor_map.sizes.specs import Spec
 
 #: A tensor's dtype, or any other value's spec.
 Kind: TypeAlias = DType | Spec

@@ -19,11 +19,11 @@ from nodes.node import Node
 from nodes.support.evaluation import are_empty, as_shown_to, check_size, is_wanted, output_specs
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from nodes.tensor.views import Copy, View
-from tensor_map.dimensions import Expression, depends_on_data
 from tensor_map.dtypes import STRING
-from tensor_map.entries import Entry, Home
-from tensor_map.recording import Recording
-from tensor_map.specs import Spec, TensorSpec, is_plannable
+from tensor_map.memory.entries import Entry, Home
+from tensor_map.sizes.dimensions import Expression, depends_on_data
+from tensor_map.sizes.recording import Recording
+from tensor_map.sizes.specs import Spec, TensorSpec, is_plannable
 
 
 class StageBuilder:

@@ -19,9 +19,9 @@ from dataflow.planning.scoped_entries import ScopedEntries
 from dataflow.planning.stage_builder import StageBuilder
 from nodes.control_flow.loop import Loop
 from tensor_map.dtypes import BOOL, INT64
-from tensor_map.entries import Entry
 from tensor_map.errors import ExecutionError
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 _LIMIT, _GOES_ON = ("limit", 0), ("goes on", 0)
 #: What a scan output holds before the first iteration. Any later value has an axis.

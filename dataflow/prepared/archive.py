@@ -22,12 +22,12 @@ import numpy as np
 from dataflow.machine.pool import pool
 from dataflow.machine.symbols import ObjectCode
 from dataflow.prepared.hashing import digest_of
-from tensor_map.collection import making_lasting_objects
-from tensor_map.deferred import Deferred
 from tensor_map.dtypes import UINT8, Array
-from tensor_map.interruptions import suppress_own
-from tensor_map.memory import address_of
-from tensor_map.sheltering import sheltered
+from tensor_map.memory.allocation import address_of
+from tensor_map.process.collection import making_lasting_objects
+from tensor_map.process.deferred import Deferred
+from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.uninterrupted import run_uninterrupted
 
 PAGE = 4096
 HEADER = struct.Struct("<8sQQ32s")  # the mark, the sizes of the data and the index, and its digest
@@ -98,7 +98,7 @@ class Archive:
         self.mapping, self.spans = mapping, [StoredSpan(start, start + len(mapping), 0, mapping)]
 
     def load(self, number: int) -> Any:
-        """Unpickling imports modules, so it is a sheltered job."""
+        """Unpickling imports modules, so it is a run_uninterrupted job."""
 
         def unpickle() -> Any:
             start, stop = self.index.parts[number]
@@ -106,7 +106,7 @@ class Archive:
                 arrays, payload = pickle.loads(self.mapping[start:stop].data)
                 return _Unpickler(payload, self, arrays).load()
 
-        return sheltered(unpickle)
+        return run_uninterrupted(unpickle)
 
 
 def read_index(file: IO[bytes], key: str) -> Archive | None:

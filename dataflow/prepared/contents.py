@@ -1,4 +1,4 @@
-"""What a prepared model holds. Each `StoredPickle` is loaded only by a process that must plan or look."""
+"""What a prepared model holds. A pickle is loaded only by a process that must plan or look."""
 
 from __future__ import annotations
 

@@ -15,9 +15,9 @@ from dataflow.machine.symbols import addresses
 from dataflow.machine.words import CHECKSUM_BLOCK, CHECKSUM_KEYS
 from dataflow.prepared.hashing import digest_of
 from tensor_map.dtypes import INT64, UINT8, Array
-from tensor_map.interruptions import suppress_own
-from tensor_map.memory import address_of
-from tensor_map.pages import give_back
+from tensor_map.memory.allocation import address_of
+from tensor_map.memory.pages import give_back
+from tensor_map.process.interruptions import suppress_own
 
 #: Gives the digest of one piece of a file.
 Piece: TypeAlias = Callable[[], bytes]

@@ -14,8 +14,8 @@ from dataflow.cache_folder import CacheFolder, chosen_folder
 from dataflow.prepared.hashing import digest_of
 from dataflow.settings import Settings
 from dataflow.sources import SuppliedModel
-from tensor_map.interruptions import suppress_own
-from tensor_map.sheltering import imported
+from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.uninterrupted import imported
 
 MODEL_SUFFIX, SEEN_SUFFIX, LOCK_SUFFIX = ".model", ".seen", ".lock"
 _MOST_SEEN_BYTES = 16 << 20

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.prepared.record import Progress, TooSlowError
-from tensor_map.interruptions import reraise_interruption, suppress_own
-from tensor_map.sheltering import LazyModule
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
     from dataflow.prepared import writing

@@ -11,8 +11,8 @@ from dataflow.prepared.identity import ModelIdentity
 from dataflow.prepared.keeping import Keeper
 from dataflow.prepared.record import Progress
 from tensor_map.errors import DataflowError, ExecutionError
-from tensor_map.interruptions import reraise_interruption, suppress_own
-from tensor_map.sheltering import imported
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.uninterrupted import imported
 
 
 class PreparingCalls:

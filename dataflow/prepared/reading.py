@@ -19,12 +19,12 @@ from dataflow.prepared.identity import ModelIdentity
 from dataflow.prepared.keeping import Keeper, wake
 from dataflow.prepared.record import Progress
 from dataflow.settings import Settings
-from tensor_map.deferred import Deferred
 from tensor_map.errors import ExecutionError
-from tensor_map.interruptions import suppress_own
-from tensor_map.pages import map_privately
-from tensor_map.sheltering import LazyModule, sheltered
-from tensor_map.weights import WeightStore
+from tensor_map.memory.pages import map_privately
+from tensor_map.memory.weights import WeightStore
+from tensor_map.process.deferred import Deferred
+from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.uninterrupted import LazyModule, run_uninterrupted
 
 if TYPE_CHECKING:
     from dataflow import fresh
@@ -55,7 +55,9 @@ def _open(identity: ModelIdentity) -> Archive | None:
             return None
         archive.use(map_privately(file.fileno(), archive.index.data[-1].stop))
     kernels = archive.index.kernels
-    if not sheltered(lambda: all(linker.link_from(kernels.get, symbol) for symbol in kernels)):
+    if not run_uninterrupted(
+        lambda: all(linker.link_from(kernels.get, symbol) for symbol in kernels)
+    ):
         raise OSError("its kernels cannot be linked here")
     return archive if _is_unchanged(archive) else None
 

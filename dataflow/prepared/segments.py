@@ -15,10 +15,10 @@ from dataflow.planning.actions import Operation
 from dataflow.prepared.archive import PAGE, Archive, StoredPickle, StoredSpan, in_pages, stored
 from nodes.tensor.randomness import Random, seeded_stream
 from tensor_map.dtypes import Array
-from tensor_map.memory import ALIGNMENT, address_of, memory_at
-from tensor_map.paging import release
-from tensor_map.recording import RecordedSize
-from tensor_map.weights import owner_of
+from tensor_map.memory.allocation import ALIGNMENT, address_of, memory_at
+from tensor_map.memory.paging import release
+from tensor_map.memory.weights import owner_of
+from tensor_map.sizes.recording import RecordedSize
 
 _WRITE_BYTES = 4 << 20  # at a time
 

@@ -26,10 +26,10 @@ from dataflow.prepared.digests import Digester, digests_of
 from dataflow.prepared.identity import LOCK_SUFFIX, MODEL_SUFFIX, stamp_of
 from dataflow.prepared.record import Progress, TooSlowError
 from dataflow.prepared.segments import Segment
-from tensor_map.deferred import Deferred
 from tensor_map.errors import FeedError
-from tensor_map.pages import map_privately
-from tensor_map.weights import arrays_in
+from tensor_map.memory.pages import map_privately
+from tensor_map.memory.weights import arrays_in
+from tensor_map.process.deferred import Deferred
 
 DEFAULT_GIBIBYTES = 8
 _ROOM_LEFT = 1 << 30  # on the disk, for whatever else is written there

@@ -14,8 +14,8 @@ from typing import Any
 from dataflow.loading.files import advice_for_folder, read_proto
 from dataflow.loading.nesting import tensors_in
 from tensor_map.errors import DataflowError, ModelError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.paging import Pager, disk_of
+from tensor_map.memory.paging import Pager, disk_of
+from tensor_map.process.interruptions import reraise_interruption
 
 _EXPORTS = "onnx"
 _MODEL_FILES = (f"{_EXPORTS}/model.onnx", "model.onnx")

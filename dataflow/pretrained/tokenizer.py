@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dataflow.pretrained.files import Pretrained, import_extra
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 SETTINGS = "tokenizer_config.json"
 

@@ -17,7 +17,7 @@ from dataflow.feeds import convert_feeds
 from dataflow.scoring.rows import ABSENT, Rows, as_cells
 from tensor_map.dtypes import FLOAT64, STRING, Array, DType, dtype_name, is_float
 from tensor_map.errors import FeedError
-from tensor_map.specs import UnknownSpec
+from tensor_map.sizes.specs import UnknownSpec
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
 _TRUTHS = {"true": 1, "false": 0}

@@ -15,7 +15,7 @@ from dataflow.scoring.rows import Rows, find_column, require_column
 from dataflow.scoring.sources import Categories, Columns, EmptyPast, Features, Lists, Source
 from tensor_map.dtypes import STRING
 from tensor_map.errors import FeedError
-from tensor_map.specs import MapSpec, OptionalSpec, Spec, TensorSpec
+from tensor_map.sizes.specs import MapSpec, OptionalSpec, Spec, TensorSpec
 
 
 def choose_sources(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensor_map.dtypes import Array
-from tensor_map.sheltering import LazyModule
+from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
     from dataflow.scoring import scorer

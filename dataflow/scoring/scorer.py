@@ -16,7 +16,7 @@ from dataflow.scoring.rows import Rows, batches_of
 from dataflow.scoring.sources import PerRow, Source
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError
-from tensor_map.specs import MapSpec, Spec, TensorSpec
+from tensor_map.sizes.specs import MapSpec, Spec, TensorSpec
 
 _MOST_ROWS, _MOST_ELEMENTS = 1024, 1 << 17  # of input, in a batch whose size is not given
 _MOST_LIST_ELEMENTS = 1 << 9  # tokens, most likely, each of which the model turns into thousands

@@ -14,7 +14,7 @@ import numpy as np
 from dataflow.scoring import cells
 from dataflow.scoring.rows import ABSENT, Rows, as_cells, find_column
 from tensor_map.dtypes import FLOAT64, Array, DType
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 #: An item for each row. It is a list where the items may differ in shape, or are no tensors.
 PerRow: TypeAlias = Array | list[Any]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensor_map.errors import FeedError
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 CPU = "CPUExecutionProvider"
 VERSION = "1.32.0"  # the release that the stand-in is tested beside

@@ -15,7 +15,7 @@ from dataflow.stand_in.options import GraphOptimizationLevel, SessionOptions, ch
 from dataflow.stand_in.reading_options import options_from
 from dataflow.stand_in.values import OrtValue, held_by
 from tensor_map.dtypes import Array
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 if TYPE_CHECKING:
     from dataflow.stand_in.profiling import Recorder

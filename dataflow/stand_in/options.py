@@ -13,7 +13,7 @@ from dataflow.pickles import options_state
 from dataflow.stand_in.values import OrtValue
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError, FeedError, ModelError
-from tensor_map.stopping import alert_runs, stopped_by
+from tensor_map.process.stopping import alert_runs, stopped_by
 
 _SHRINKING_ENTRY = "memory.enable_memory_arena_shrinkage"
 

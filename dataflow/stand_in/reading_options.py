@@ -15,7 +15,7 @@ from dataflow.sources import Source, SuppliedModel
 from dataflow.stand_in.environment import global_threads
 from dataflow.stand_in.options import SessionOptions
 from tensor_map.errors import FeedError, ModelError
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 _FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")

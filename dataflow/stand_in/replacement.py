@@ -23,7 +23,7 @@ from dataflow.stand_in.options import (
 from dataflow.stand_in.type_helper import TypeHelper
 from dataflow.stand_in.values import OrtValue, copy_tensors
 from tensor_map.errors import DataflowError, ExecutionError, InvalidArgumentError, ModelError
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 _ERRORS = {
     **dict.fromkeys(("Fail", "EngineError", "EPFail", "DeviceReset", "NotFound"), DataflowError),

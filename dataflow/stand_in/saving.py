@@ -19,7 +19,7 @@ from dataflow.loading.model import Model
 from dataflow.loading.outline import LARGEST_MESSAGE, filled_in
 from dataflow.stand_in.options import SessionOptions
 from tensor_map.errors import FeedError
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 _DATA_ENTRY = "session.optimized_model_external_initializers_file_name"
 _LEAST_ENTRY = "session.optimized_model_external_initializers_min_size_in_bytes"

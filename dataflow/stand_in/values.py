@@ -13,8 +13,8 @@ from dataflow.stand_in.devices import OrtMemoryInfo
 from dataflow.stand_in.environment import check_device
 from tensor_map.dtypes import STRING, Array, DType, dtype_code, dtype_from_code, onnx_name
 from tensor_map.errors import FeedError, ModelError
-from tensor_map.memory import address_of, aligned_zeros, memory_at
-from tensor_map.sheltering import LazyModule
+from tensor_map.memory.allocation import address_of, aligned_zeros, memory_at
+from tensor_map.process.uninterrupted import LazyModule
 
 conversion = LazyModule("nodes.elementwise.conversion")  # for the types of ml_dtypes
 

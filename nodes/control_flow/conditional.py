@@ -10,7 +10,7 @@ from nodes.support.partial_specs import either, require_scalar, unvalued
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import DataflowError, ModelError
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 @implements("If")

@@ -13,11 +13,11 @@ from nodes.support.axes import normalize_axis
 from nodes.support.partial_specs import either, tensor_dtype, unvalued
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from nodes.tensor.sequences import bytes_held
-from tensor_map.dimensions import Size, depends_on_data, is_number, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError, ExecutionError
-from tensor_map.memory import check_memory
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
+from tensor_map.memory.allocation import check_memory
+from tensor_map.sizes.dimensions import Size, depends_on_data, is_number, size_from_data
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, spec_of
 
 #: How often a shape pass may go through a body, by how many bodies it is inside; then once.
 #: Without the limit, its time would be exponential in the nesting.

@@ -21,13 +21,13 @@ from nodes.registry import implements
 from nodes.support.partial_specs import require_scalar
 from nodes.support.subgraphs import Subgraph
 from nodes.tensor.sequences import bytes_held
-from tensor_map.assumptions import assume_at_least
-from tensor_map.dimensions import Size, UndecidedError, size_from_data
 from tensor_map.dtypes import BOOL, INT64, Array
 from tensor_map.errors import ExecutionError, ModelError
-from tensor_map.memory import check_memory
-from tensor_map.specs import Spec, TensorSpec, freeze, spec_of
-from tensor_map.stopping import check_not_stopped
+from tensor_map.memory.allocation import check_memory
+from tensor_map.process.stopping import check_not_stopped
+from tensor_map.sizes.assumptions import assume_at_least
+from tensor_map.sizes.dimensions import Size, UndecidedError, size_from_data
+from tensor_map.sizes.specs import Spec, TensorSpec, freeze, spec_of
 
 _CHECKS_PER_DOUBLING = 16  # of a carried sequence's length; each check walks the whole sequence
 

@@ -20,13 +20,13 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import tensor_dtype
 from nodes.support.subgraphs import Subgraph
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError, ExecutionError, ModelError
-from tensor_map.memory import check_memory
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
-from tensor_map.stopping import check_not_stopped
+from tensor_map.memory.allocation import check_memory
+from tensor_map.process.stopping import check_not_stopped
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size, size_from_data
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, spec_of
 
 
 class Scanning(Iteration):

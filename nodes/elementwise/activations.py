@@ -14,8 +14,8 @@ from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from nodes.support.steps import assign, call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Activation(Elementwise):

@@ -14,12 +14,12 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import assume_at_least, assume_fits, broadcast_shapes
-from tensor_map.dimensions import Expression, Size, is_number, maximum, minimum
 from tensor_map.dtypes import BOOL, FLOAT64, Array, is_float, is_integer
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import assume_at_least, assume_fits, broadcast_shapes
+from tensor_map.sizes.dimensions import Expression, Size, is_number, maximum, minimum
+from tensor_map.sizes.specs import TensorSpec
 
 UNARY: dict[str, np.ufunc] = {
     "Abs": np.absolute,

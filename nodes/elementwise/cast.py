@@ -11,11 +11,11 @@ from nodes.elementwise.conversion import RoundMode, bit_width, convert
 from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.steps import copy
-from tensor_map.assumptions import assume_at_least
 from tensor_map.dtypes import INT32, INT64, STRING, Array, DType, dtype_from_code, dtype_name
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import assume_at_least
+from tensor_map.sizes.specs import TensorSpec
 
 _CODES = dict(TensorProto.DataType.items())
 

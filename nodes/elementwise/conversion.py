@@ -22,7 +22,7 @@ from tensor_map.dtypes import (
     is_integer,
 )
 from tensor_map.errors import ExecutionError
-from tensor_map.scratch import Scratch
+from tensor_map.memory.scratch import Scratch
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 

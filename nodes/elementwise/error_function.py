@@ -10,7 +10,7 @@ import numpy as np
 from nodes.node import Step
 from nodes.support.steps import call
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array
-from tensor_map.scratch import Scratch
+from tensor_map.memory.scratch import Scratch
 
 # erf(x) = x P(x²) / Q(x²) within 4e-7, relatively, on [-ERF_LIMIT, ERF_LIMIT]; lowest power first.
 ERF_LIMIT = 4.0

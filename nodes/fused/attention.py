@@ -10,10 +10,10 @@ import numpy as np
 from nodes.fused.members import Fused
 from nodes.node import Node, Step
 from nodes.support.steps import call, copy, in_order
-from tensor_map.assumptions import broadcast_shapes
 from tensor_map.dtypes import Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import broadcast_shapes
+from tensor_map.sizes.specs import TensorSpec
 
 
 class AttentionParts(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step
 from nodes.support.steps import copy, in_order
-from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 def length_marker(length: Size) -> TensorSpec:

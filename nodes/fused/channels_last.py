@@ -22,8 +22,8 @@ from nodes.support.windows import Windowed
 from nodes.tensor.views import View
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import FLOAT32, FLOAT64, Array, DType
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 Item = TypeVar("Item")
 

@@ -14,9 +14,9 @@ from nodes.node import Node, Step
 from nodes.support.axes import normalize_axis, one_size
 from nodes.tensor.generators import range_length
 from nodes.tensor.selection import Unique
-from tensor_map.dimensions import Size, maximum, minimum
 from tensor_map.dtypes import INT64, Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, maximum, minimum
+from tensor_map.sizes.specs import TensorSpec
 
 _COUNT = TensorSpec(INT64, ())
 

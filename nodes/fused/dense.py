@@ -8,8 +8,8 @@ from nodes.linalg.products import multiply_step, product_shape
 from nodes.node import Node, Step
 from nodes.support.steps import call, in_order
 from tensor_map.dtypes import Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Dense(Node):

@@ -6,10 +6,10 @@ import numpy as np
 
 from nodes.node import Node, Step
 from nodes.support.axes import require_rank
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 _BLOCK = 1 << 16  # differences that are held at once
 

@@ -8,8 +8,8 @@ from typing import Any
 from nodes.node import Node, Step
 from nodes.support.evaluation import are_empty, bind_step, blame, output_specs
 from tensor_map.dtypes import INT32, INT64, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, is_plannable
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import Spec, TensorSpec, is_plannable
 
 
 class Fused(Node):

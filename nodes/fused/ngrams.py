@@ -10,8 +10,8 @@ from nodes.text.ngrams import TfIdfVectorizer
 from nodes.text.strings import StringNormalizer
 from nodes.text.tokenizer import Tokenizer
 from tensor_map.dtypes import FLOAT32, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 class CountNgrams(Fused):

@@ -11,10 +11,10 @@ from nodes.fused.channels_last import ChannelsLast
 from nodes.node import Node, Step
 from nodes.support.evaluation import bind_step
 from nodes.support.steps import call, in_order
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 MOST_PARTS = 4
 

@@ -10,9 +10,9 @@ import math
 from nodes.nn.convolution import Conv
 from nodes.support.windows import Windowed
 from nodes.vision.conv_transpose import ConvTranspose
-from tensor_map.dimensions import Shape
 from tensor_map.dtypes import FLOAT32, FLOAT64
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Shape
+from tensor_map.sizes.specs import TensorSpec
 
 HIGHEST_RANK = 4
 

@@ -15,8 +15,8 @@ from nodes.support.evaluation import bind_step, output_specs
 from nodes.support.steps import call, copy, in_order
 from nodes.support.windows import Windowed
 from tensor_map.dtypes import FLOAT64, UINT8, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Encode(Elementwise):

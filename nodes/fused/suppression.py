@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from nodes.node import Node, Step
 from nodes.vision.regions import NonMaxSuppression
-from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import INT64, Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import maximum, minimum
+from tensor_map.sizes.specs import TensorSpec
 
 
 class SurvivingBoxes(Node):

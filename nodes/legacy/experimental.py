@@ -8,11 +8,11 @@ from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import INT64, dtype_code, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 _TO_THE_END = np.iinfo(np.int64).max
 

@@ -12,7 +12,7 @@ from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, INDICES, taking
 from tensor_map.dtypes import FLOAT32, INT64, dtype_code
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor")

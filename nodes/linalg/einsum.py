@@ -12,11 +12,11 @@ import numpy as np
 from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.steps import assign, call, in_float32
-from tensor_map.assumptions import broadcast_shapes, same_size
-from tensor_map.dimensions import Size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import broadcast_shapes, same_size
+from tensor_map.sizes.dimensions import Size
+from tensor_map.sizes.specs import TensorSpec
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _LEAST_PLANNED_WORK = 1 << 14  # multiply-adds; below this, NumPy's plain loop beats its BLAS route

@@ -14,10 +14,10 @@ from nodes.support.axes import (
     require_rank,
 )
 from nodes.support.steps import assign, copy, in_float32, in_order, zero_of
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, Array, dtype_from_code
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("Trilu")

@@ -8,12 +8,12 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_rank, same_shape
 from nodes.support.steps import call, in_float32, in_order
-from tensor_map.assumptions import broadcast_shapes, same_size
-from tensor_map.dimensions import Shape
 from tensor_map.dtypes import Array, is_integer
 from tensor_map.errors import OutOfRangeError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import broadcast_shapes, same_size
+from tensor_map.sizes.dimensions import Shape
+from tensor_map.sizes.specs import TensorSpec
 
 _DEEPEST_SUM = 8192
 

@@ -16,11 +16,11 @@ from nodes.support.axes import (
     require_rank,
 )
 from nodes.support.steps import assign, in_float32
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, is_number, size_from_data
 from tensor_map.dtypes import FLOAT64, Array, dtype_from_code
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size, is_number, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 
 def _check_signal(signal: TensorSpec, must_be_real: bool) -> None:

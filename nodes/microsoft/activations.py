@@ -9,7 +9,7 @@ import numpy as np
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("Gelu", "BiasGelu", domain=MICROSOFT_DOMAIN)

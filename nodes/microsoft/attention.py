@@ -12,11 +12,11 @@ from nodes.support.axes import require_rank
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, INDICES, taking
 from nodes.support.partial_specs import require_shape
-from tensor_map.assumptions import assume_equal
-from tensor_map.dimensions import Size
 from tensor_map.dtypes import INT64, DType, dtype_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import assume_equal
+from tensor_map.sizes.dimensions import Size
+from tensor_map.sizes.specs import TensorSpec
 
 _SCORES_WITH_MASK = 2  # as the standard's `qk_matmul_output_mode`
 _SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)

@@ -13,11 +13,11 @@ from nodes.support.axes import normalize_axis, require_rank
 from nodes.support.input_types import INDICES, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import assign, copy
-from tensor_map.dimensions import Shape, ceiling_divide
 from tensor_map.dtypes import FLOAT32, UINT8, Array, DType, dtype_from_code, is_float
 from tensor_map.errors import ShapeError
 from tensor_map.narrow_dtypes import INT4, UINT4
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Shape, ceiling_divide
+from tensor_map.sizes.specs import TensorSpec
 
 #: The four float8 types, and float4e2m1.
 _FLOAT_CODES = tuple(map(dtype_from_code, (17, 18, 19, 20, 23)))

@@ -14,15 +14,15 @@ from nodes.support.derived import derived_from
 from nodes.support.input_types import taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT16, FLOAT32, INT32, UINT8, Array
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.memory import check_memory
+from tensor_map.memory.allocation import check_memory
+from tensor_map.memory.scratch import Scratch
+from tensor_map.memory.weights import is_constant
 from tensor_map.narrow_dtypes import BFLOAT16
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
-from tensor_map.weights import is_constant
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import ceiling_divide
+from tensor_map.sizes.specs import TensorSpec
 
 SCALE_TYPES = (FLOAT32, FLOAT16, BFLOAT16)
 SMALLEST_BLOCK = 16

@@ -13,11 +13,11 @@ from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import assume_at_least
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import assume_at_least
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("CausalConvWithState", domain=MICROSOFT_DOMAIN)

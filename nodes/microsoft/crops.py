@@ -12,10 +12,10 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import FLOATS, INDICES, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.dimensions import is_number, size_from_data
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import OutOfRangeError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import is_number, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("CropAndResize", domain=MICROSOFT_DOMAIN)

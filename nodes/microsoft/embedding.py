@@ -13,7 +13,7 @@ from nodes.support.input_types import FLOATS, INDICES, taking
 from nodes.support.partial_specs import require_shape
 from tensor_map.dtypes import INT32, dtype_code
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("EmbedLayerNormalization", domain=MICROSOFT_DOMAIN)

@@ -15,11 +15,11 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import assume_at_least
-from tensor_map.dimensions import Size, ceiling_divide, is_number, product_of
 from tensor_map.dtypes import FLOAT32, UINT8, Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import assume_at_least
+from tensor_map.sizes.dimensions import Size, ceiling_divide, is_number, product_of
+from tensor_map.sizes.specs import TensorSpec
 
 
 class ExpertLayer(NamedTuple):

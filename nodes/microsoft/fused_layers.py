@@ -16,7 +16,7 @@ from nodes.support.axes import require_least_rank, require_rank
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 #: The activations that may follow, each with the names of its parameters.
 _ACTIVATIONS = {

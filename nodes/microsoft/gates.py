@@ -9,10 +9,10 @@ from nodes.support.axes import require_least_rank, require_rank
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.partial_specs import require_shape
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import FLOAT32, DType, dtype_code
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("LinearAttentionGate", domain=MICROSOFT_DOMAIN)

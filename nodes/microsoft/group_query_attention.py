@@ -17,12 +17,19 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import BYTES, FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, maximum, size_from_data
 from tensor_map.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, Array, DType, dtype_name
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import (
+    Shape,
+    Size,
+    ceiling_divide,
+    is_number,
+    maximum,
+    size_from_data,
+)
+from tensor_map.sizes.specs import TensorSpec
 
 Quantization: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
@@ -114,8 +121,8 @@ class GroupQueryAttention(Node):
             raise ModelError("a local_window_size of 0 hides every key; -1 means no window")
         if self.local_window_size > 0 and not self.causal:
             raise ModelError("local_window_size needs causal attention")
-        if len(self.inputs) > len(GroupQueryInputs._fields):
-            raise ModelError(f"it has {len(self.inputs)} inputs; at most {len(Inputs._fields)} fit")
+        if len(self.inputs) > (most := len(GroupQueryInputs._fields)):
+            raise ModelError(f"it has {len(self.inputs)} inputs; at most {most} fit")
         given = {
             role for role, name in zip(GroupQueryInputs._fields, self.inputs, strict=False) if name
         }

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import INT8, UINT8, Array
+from tensor_map.sizes.dimensions import round_up
 
 _ZERO_OF_FOUR_BITS = 8
 

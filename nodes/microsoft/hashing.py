@@ -8,7 +8,7 @@ from nodes.node import Node
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.input_types import taking
 from tensor_map.dtypes import INT32, INT64, STRING, Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 _WORD = np.dtype("<u4")
 _NUMBERS = [np.dtype(code) for code in ("i4", "u4", "i8", "u8", "f4", "f8")]

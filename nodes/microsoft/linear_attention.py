@@ -13,11 +13,11 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, is_number
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 class LinearAttentionInputs(NamedTuple):

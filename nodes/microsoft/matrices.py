@@ -13,10 +13,10 @@ from nodes.support.axes import require_least_rank, require_rank
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ExecutionError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("Inverse", domain=MICROSOFT_DOMAIN)

@@ -10,7 +10,7 @@ from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from tensor_map.dtypes import FLOAT32, dtype_code
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("SkipLayerNormalization", domain=MICROSOFT_DOMAIN)

@@ -12,11 +12,11 @@ from nodes.support.axes import require_rank
 from nodes.support.input_types import FLOATS, taking
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import assume_at_least, same_size
-from tensor_map.dimensions import Shape, Size
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ModelError, OutOfRangeError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import assume_at_least, same_size
+from tensor_map.sizes.dimensions import Shape, Size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("RotaryEmbedding", domain=MICROSOFT_DOMAIN)

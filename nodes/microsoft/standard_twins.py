@@ -7,7 +7,7 @@ from typing import Literal
 from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import EVERY_DTYPE, FLOATS, InputType, taking
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("MemcpyToHost", "MemcpyFromHost")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nodes.nn.attention import Attention
-from tensor_map.dimensions import Shape, is_number, maximum
 from tensor_map.errors import ShapeError
+from tensor_map.sizes.dimensions import Shape, is_number, maximum
 
 
 class VendorAttention(Attention):

@@ -6,10 +6,10 @@ import numpy as np
 
 from nodes.node import Node
 from nodes.support.axes import require_rank
-from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_float, is_integer
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.sizes.dimensions import Size
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 
 def kind_of(dtype: DType) -> str:

@@ -12,12 +12,12 @@ from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, implements
 from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, copy, in_order
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
 from tensor_map.errors import ModelError, OutOfRangeError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec, freeze
-from tensor_map.weights import is_constant
+from tensor_map.memory.scratch import Scratch
+from tensor_map.memory.weights import is_constant
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 
 def working_type(dtype: DType) -> DType:

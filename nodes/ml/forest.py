@@ -9,12 +9,12 @@ import numpy as np
 from nodes.ml.branches import Branches, heights, key_ranges, with_fewer_modes
 from nodes.ml.order_keys import order_keys
 from nodes.node import Step
-from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from tensor_map.errors import ShapeError
-from tensor_map.memory import aligned_zeros, check_memory, process_memory
-from tensor_map.scratch import Scratch
-from tensor_map.specs import freeze
+from tensor_map.memory.allocation import aligned_zeros, check_memory, process_memory
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import freeze
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 

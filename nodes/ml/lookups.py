@@ -20,7 +20,7 @@ from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, implements
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, is_float
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 
 class KeyIndex:

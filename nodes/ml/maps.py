@@ -10,12 +10,12 @@ import numpy as np
 from nodes.ml.checks import kind_of, one_of, rows_and_features
 from nodes.node import Node, Step
 from nodes.registry import ML_DOMAIN, implements
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType
-from tensor_map.entries import Holder
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.specs import MapSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.memory.entries import Holder
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import size_from_data
+from tensor_map.sizes.specs import MapSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 
 def _require_map(x: Spec, key: DType) -> MapSpec:

@@ -10,11 +10,11 @@ from nodes.ml.checks import one_of, rows_and_features
 from nodes.ml.decision import Decision
 from nodes.node import Node, Step
 from nodes.support.steps import call, copy, in_order
-from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, STRING, Array, DType
 from tensor_map.errors import ModelError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import Size
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Scorer(Protocol):

@@ -13,12 +13,12 @@ from nodes.ml.linear import Hyperplanes
 from nodes.ml.predictor import Predictor
 from nodes.node import Step
 from nodes.registry import ML_DOMAIN, implements
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from tensor_map.errors import ModelError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import freeze
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size
+from tensor_map.sizes.specs import freeze
 
 # LIBSVM's own settings. Its probabilities are those of the round at which it stops.
 LEAST_PROBABILITY = 1e-7

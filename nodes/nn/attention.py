@@ -16,13 +16,13 @@ from nodes.support.axes import require_integers, require_rank
 from nodes.support.partial_specs import require_shape
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, is_number
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, dtype_from_code
 from tensor_map.errors import ExecutionError, ModelError, ShapeError
-from tensor_map.mapping import read
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, spec_of
+from tensor_map.memory.mapping import read
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, Size, is_number
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, spec_of
 
 
 @implements("Attention", since=23)

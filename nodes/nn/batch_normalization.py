@@ -15,11 +15,11 @@ from nodes.reduction.statistics import (
 )
 from nodes.registry import implements
 from nodes.support.steps import call, in_float32, in_order
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("BatchNormalization")

@@ -12,12 +12,12 @@ from nodes.node import Step
 from nodes.registry import implements
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed, bind_windows
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, ceiling_divide, is_number
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, ceiling_divide, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 _BAND_BYTES = 2 << 20  # of unfolded windows at a time
 

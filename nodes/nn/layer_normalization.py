@@ -14,11 +14,11 @@ from nodes.reduction.statistics import (
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import broadcast_shapes, same_size
 from tensor_map.dtypes import Array, dtype_from_code
 from tensor_map.errors import ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import broadcast_shapes, same_size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("LayerNormalization")

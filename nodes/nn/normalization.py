@@ -19,12 +19,12 @@ from nodes.reduction.statistics import (
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_rank
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import FLOAT64, Array, DType, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Stashing(Node):

@@ -11,10 +11,10 @@ from nodes.elementwise.arithmetic import require_floats
 from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import require_one_element
-from tensor_map.assumptions import broadcast_shapes
 from tensor_map.dtypes import Array
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import broadcast_shapes
+from tensor_map.sizes.specs import TensorSpec
 
 TRAINING_DOMAIN = "ai.onnx.preview.training"
 

@@ -16,8 +16,8 @@ from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed, bind_windows
 from tensor_map.dtypes import INT64, Array, DType, is_float
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Pool(Windowed):

@@ -16,8 +16,8 @@ from nodes.support.partial_specs import require_shape
 from nodes.support.steps import call, copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import ExecutionError, ModelError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 #: Moves the states on by one time step, given that step's inputs times W, which it may write over.
 Advance: TypeAlias = Callable[[Array], None]

@@ -12,8 +12,8 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, in_float32
 from tensor_map.dtypes import BOOL, FLOAT64, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 _SHORT = 64
 

@@ -16,10 +16,10 @@ import numpy as np
 
 from nodes.node import Node, Step
 from nodes.registry import implements
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import FLOAT32, INT8, UINT8, Array, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 _ELEMENTS_AT_ONCE = 1 << 18
 _NONLINEAR = np.array(

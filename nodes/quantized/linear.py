@@ -13,7 +13,6 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, copy, in_order
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -27,8 +26,9 @@ from tensor_map.dtypes import (
     is_integer,
 )
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 _Piece: TypeAlias = tuple[Array, Array, Array | None, Array]
 

@@ -9,11 +9,11 @@ import numpy as np
 from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_one_element
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Size, ceiling_divide, is_number, size_from_data
 from tensor_map.dtypes import UINT8, Array, DType, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Size, ceiling_divide, is_number, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 _WORDS = (UINT8, np.dtype(np.uint32))
 

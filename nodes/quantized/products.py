@@ -16,12 +16,12 @@ from nodes.quantized.linear import centre, encode
 from nodes.registry import implements
 from nodes.support.axes import require_one_element
 from nodes.support.steps import call, copy, in_order
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, is_float
 from tensor_map.errors import ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape
+from tensor_map.sizes.specs import TensorSpec
 
 _EXACT_TERMS = 256  # so many products of two differences of bytes stay under float32's 2**24
 

@@ -10,7 +10,7 @@ from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, in_float32, in_order
 from tensor_map.dtypes import INT64, STRING, Array
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("ArgMax", "ArgMin")

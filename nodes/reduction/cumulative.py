@@ -10,7 +10,7 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_one_element
 from nodes.support.steps import call, in_float32
 from tensor_map.dtypes import Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("CumSum", "CumProd")

@@ -15,10 +15,10 @@ from nodes.reduction.statistics import (
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis
 from nodes.support.steps import call, copy, in_float32, in_order, known
-from tensor_map.dimensions import product_of
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_float
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, sized_by_data
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import product_of
+from tensor_map.sizes.specs import Spec, TensorSpec, sized_by_data
 
 
 def _sum(x: Array, axes: Axes, out: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from nodes.node import Step
 from nodes.support.steps import call, in_order
 from tensor_map.dtypes import FLOAT64, Array
-from tensor_map.scratch import Scratch
+from tensor_map.memory.scratch import Scratch
 
 Axes = tuple[int, ...]
 

@@ -8,10 +8,10 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, one_size
 from nodes.support.steps import in_float32
-from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 _LONGEST_SORTED = 256  # longer rows are partitioned before they are sorted
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, size_from_data
 from tensor_map.dtypes import is_integer
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, Size, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 
 def normalize_axis(axis: int, rank: int) -> int:

@@ -12,11 +12,11 @@ from nodes.registry import make
 from nodes.support.evaluation import evaluate, output_specs
 from nodes.support.partial_specs import require_shape
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.assumptions import assume_equal
-from tensor_map.dimensions import Shape, UndecidedError
 from tensor_map.dtypes import FLOAT32, INT64, Array
 from tensor_map.errors import DataflowError, ShapeError
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, freeze, spec_of
+from tensor_map.sizes.assumptions import assume_equal
+from tensor_map.sizes.dimensions import Shape, UndecidedError
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, freeze, spec_of
 
 #: What a node of a definition reads: one of the specs that `define` was given, the name that an
 #: earlier node returned, a constant (a list is int64), or None for an omitted input.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from tensor_map.dtypes import Array
-from tensor_map.paging import release
-from tensor_map.specs import SMALL
-from tensor_map.weights import WeightStore
+from tensor_map.memory.paging import release
+from tensor_map.memory.weights import WeightStore
+from tensor_map.sizes.specs import SMALL
 
 Result = TypeVar("Result")
 

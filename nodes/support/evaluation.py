@@ -13,16 +13,16 @@ from nodes.custom import is_custom
 from nodes.node import Node, Step
 from nodes.support.input_types import check_types
 from nodes.support.signature import signature_of
-from tensor_map.dimensions import UndecidedError, is_number
 from tensor_map.dtypes import Array
-from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, MemoryLimitError, ShapeError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.mapping import read
-from tensor_map.memory import check_memory
-from tensor_map.recording import is_recorded
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, is_plannable, spec_of
+from tensor_map.memory.allocation import check_memory
+from tensor_map.memory.entries import Holder
+from tensor_map.memory.mapping import read
+from tensor_map.memory.scratch import Scratch
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.dimensions import UndecidedError, is_number
+from tensor_map.sizes.recording import is_recorded
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, is_plannable, spec_of
 
 _MOST_LISTED = 12
 _MOST_AXES = 64  # NumPy's limits

@@ -10,7 +10,7 @@ from onnx import helper
 
 from tensor_map.dtypes import DType, dtype_from_code, dtype_name
 from tensor_map.errors import ShapeError
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec
 
 #: float32, float16, float64 and bfloat16.
 FLOATS = tuple(map(dtype_from_code, (1, 10, 11, 16)))

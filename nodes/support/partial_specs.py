@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nodes.support.axes import require_one_element
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, size_from_data
 from tensor_map.dtypes import DType, dtype_name
 from tensor_map.errors import ShapeError
-from tensor_map.specs import OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, Size, size_from_data
+from tensor_map.sizes.specs import OptionalSpec, SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 
 def unvalued(spec: Spec) -> Spec:

@@ -11,9 +11,9 @@ import numpy as np
 
 from nodes.node import Node, Step
 from tensor_map.dtypes import FLOAT32, STRING, Array, DType, is_narrow_float
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec, freeze
-from tensor_map.weights import is_constant
+from tensor_map.memory.scratch import Scratch
+from tensor_map.memory.weights import is_constant
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 Bind = TypeVar("Bind", bound=Callable[..., Step])
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from nodes.node import Node
 from tensor_map.errors import ModelError
-from tensor_map.specs import Spec, UnknownSpec
+from tensor_map.sizes.specs import Spec, UnknownSpec
 
 #: Runs a subgraph on its inputs, and returns its outputs in new memory.
 Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]

@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from nodes.node import Node, Step
 from nodes.support.steps import copy
-from tensor_map.dimensions import Shape, Size, ceiling_divide, is_number, maximum, minimum
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.scratch import Scratch
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import Shape, Size, ceiling_divide, is_number, maximum, minimum
 
 _FARTHEST = (1 << 31) - 1  # so that a step times a stride in bytes fits in 64 bits
 

@@ -17,13 +17,13 @@ from nodes.support.axes import (
     require_rank,
 )
 from nodes.support.steps import call, in_order
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ExecutionError, OutOfRangeError, ShapeError
-from tensor_map.recording import allows_view
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.recording import allows_view
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec
 
 
 def check_indices(indices: Array, size: int) -> None:

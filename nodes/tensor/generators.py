@@ -12,8 +12,10 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_one_element
 from nodes.support.steps import call, copy, in_float32, in_order
-from tensor_map.assumptions import assume_at_least, assume_fits
-from tensor_map.dimensions import (
+from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
+from tensor_map.errors import ModelError, ShapeError
+from tensor_map.sizes.assumptions import assume_at_least, assume_fits
+from tensor_map.sizes.dimensions import (
     Shape,
     Size,
     Symbol,
@@ -23,9 +25,7 @@ from tensor_map.dimensions import (
     maximum,
     substitute,
 )
-from tensor_map.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer
-from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import Spec, TensorSpec, freeze, sized_by_data
+from tensor_map.sizes.specs import Spec, TensorSpec, freeze, sized_by_data
 
 
 @implements("Constant")

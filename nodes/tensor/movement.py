@@ -14,8 +14,10 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axes, normalize_axis, require_an_axis, require_integers
 from nodes.support.steps import copy, in_order, known
 from nodes.tensor.generators import shape_from
-from tensor_map.assumptions import assume_at_least, broadcast_shapes, same_size
-from tensor_map.dimensions import (
+from tensor_map.dtypes import Array
+from tensor_map.errors import ShapeError
+from tensor_map.sizes.assumptions import assume_at_least, broadcast_shapes, same_size
+from tensor_map.sizes.dimensions import (
     Expression,
     Shape,
     Size,
@@ -26,10 +28,8 @@ from tensor_map.dimensions import (
     minimum,
     size_from_data,
 )
-from tensor_map.dtypes import Array
-from tensor_map.errors import ShapeError
-from tensor_map.recording import allows_shortcut, allows_view, is_recorded
-from tensor_map.specs import Spec, TensorSpec, sized_by_data
+from tensor_map.sizes.recording import allows_shortcut, allows_view, is_recorded
+from tensor_map.sizes.specs import Spec, TensorSpec, sized_by_data
 
 _FAR = (1 << 31) - 1  # exporters write this, or more, for "to the end"
 _LARGEST_INTEGERS = (_FAR, (1 << 63) - 1)

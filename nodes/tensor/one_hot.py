@@ -7,10 +7,10 @@ import numpy as np
 from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, one_size
-from tensor_map.assumptions import same_size
 from tensor_map.dtypes import BOOL, INT64, Array
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("OneHot")

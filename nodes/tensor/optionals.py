@@ -12,7 +12,7 @@ from nodes.registry import implements
 from nodes.support.partial_specs import as_element
 from tensor_map.dtypes import BOOL, Array
 from tensor_map.errors import ExecutionError, ModelError
-from tensor_map.specs import OptionalSpec, Spec, TensorSpec, UnknownSpec, freeze
+from tensor_map.sizes.specs import OptionalSpec, Spec, TensorSpec, UnknownSpec, freeze
 
 
 class PassesValue(Node):

@@ -16,10 +16,10 @@ from nodes.support.axes import (
     require_one_element,
 )
 from nodes.support.steps import copy, in_order, known, zero_of
-from tensor_map.dimensions import Size, is_number, minimum
 from tensor_map.dtypes import Array, DType
 from tensor_map.errors import ShapeError
-from tensor_map.specs import Spec, TensorSpec, sized_by_data
+from tensor_map.sizes.dimensions import Size, is_number, minimum
+from tensor_map.sizes.specs import Spec, TensorSpec, sized_by_data
 
 
 class Run(NamedTuple):

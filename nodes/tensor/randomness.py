@@ -20,8 +20,8 @@ from nodes.support.axes import require_one_element, require_rank
 from nodes.support.steps import copy, in_float32, in_order
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType, dtype_from_code, is_float
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.specs import TensorSpec
 
 
 @functools.cache

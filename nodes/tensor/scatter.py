@@ -17,12 +17,12 @@ from nodes.tensor.gather import (
     tuple_length,
     tuple_positions,
 )
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import FLOAT64, INT64, Array, is_float, is_integer
 from tensor_map.errors import OutOfRangeError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 

@@ -9,10 +9,10 @@ import numpy as np
 from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_rank
-from tensor_map.dimensions import Size, size_from_data
 from tensor_map.dtypes import BOOL, FLOAT32, INT64, Array, is_narrow_float
 from tensor_map.errors import ExecutionError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("NonZero")

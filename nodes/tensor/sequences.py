@@ -13,13 +13,13 @@ from nodes.registry import implements
 from nodes.support.axes import normalize_axis, require_integers, require_rank
 from nodes.support.partial_specs import as_element, require_scalar, sequence_element, tensor_dtype
 from nodes.support.subgraphs import Subgraph, SubgraphNode
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, Array, dtype_from_code, dtype_name
-from tensor_map.entries import Holder
 from tensor_map.errors import DataflowError, ExecutionError, OutOfRangeError, ShapeError
-from tensor_map.memory import check_memory
-from tensor_map.scratch import Scratch
-from tensor_map.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.memory.allocation import check_memory
+from tensor_map.memory.entries import Holder
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import ceiling_divide
+from tensor_map.sizes.specs import SequenceSpec, Spec, TensorSpec, UnknownSpec
 
 ITEM_BYTES = 128  # what an array takes beside its elements
 

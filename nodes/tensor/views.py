@@ -9,8 +9,12 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import normalize_axes, normalize_axis, require_integers
 from nodes.support.steps import copy
-from tensor_map.assumptions import assume_at_least, same_size
-from tensor_map.dimensions import (
+from tensor_map.dtypes import Array
+from tensor_map.errors import ShapeError
+from tensor_map.memory.entries import Holder
+from tensor_map.memory.mapping import read
+from tensor_map.sizes.assumptions import assume_at_least, same_size
+from tensor_map.sizes.dimensions import (
     Expression,
     Size,
     UndecidedError,
@@ -18,11 +22,7 @@ from tensor_map.dimensions import (
     product_of,
     size_from_data,
 )
-from tensor_map.dtypes import Array
-from tensor_map.entries import Holder
-from tensor_map.errors import ShapeError
-from tensor_map.mapping import read
-from tensor_map.specs import Spec, TensorSpec, UnknownSpec, sized_by_data
+from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec, sized_by_data
 
 
 class Copy(Node):

@@ -16,7 +16,7 @@ from nodes.support.steps import call, in_order
 from nodes.text.strings import require_strings
 from tensor_map.dtypes import FLOAT32, INT64, Array
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("TfIdfVectorizer", since=9)

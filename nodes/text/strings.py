@@ -13,11 +13,11 @@ from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.support.steps import call
 from nodes.text.patterns import compile_re2
-from tensor_map.assumptions import broadcast_shapes, same_size
-from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import BOOL, INT64, STRING, Array
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.assumptions import broadcast_shapes, same_size
+from tensor_map.sizes.dimensions import size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 MICROSOFT_DOMAIN = "com.microsoft"
 

@@ -11,10 +11,10 @@ from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.text.patterns import CharacterRuns, Matches, Pieces
 from nodes.text.strings import MICROSOFT_DOMAIN, padded_rows, require_strings
-from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 

@@ -8,10 +8,10 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_rank
 from nodes.support.steps import copy
-from tensor_map.dimensions import Size, is_number
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 class BlockShuffle(Node):

@@ -17,12 +17,12 @@ from nodes.support.axes import require_integers, require_rank
 from nodes.support.steps import call, copy, in_float32, in_order
 from nodes.support.windows import Slide, Windowed
 from nodes.tensor.generators import shape_from
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, Size, is_number, maximum, product_of, size_from_data
 from tensor_map.dtypes import Array
 from tensor_map.errors import OutOfRangeError, ShapeError
-from tensor_map.scratch import Scratch
-from tensor_map.specs import Spec, TensorSpec, sized_by_data
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, Size, is_number, maximum, product_of, size_from_data
+from tensor_map.sizes.specs import Spec, TensorSpec, sized_by_data
 
 
 class Transposed(Windowed):

@@ -11,11 +11,11 @@ import numpy as np
 from nodes.node import Node
 from nodes.registry import implements
 from nodes.support.axes import require_rank
-from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError, ShapeError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.specs import TensorSpec
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.dimensions import size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 # The standard's own list. Some of Pillow's other formats run external programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

@@ -14,13 +14,13 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from nodes.support.axes import require_integers, require_one_element, require_rank
 from nodes.support.steps import in_float32
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import size_from_data
 from tensor_map.dtypes import INT64, Array
 from tensor_map.errors import ExecutionError, ModelError, OutOfRangeError, ShapeError
-from tensor_map.memory import check_memory
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.allocation import check_memory
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 _BATCH_BYTES = 1 << 20  # of samples at a time
 _BOXES_AT_A_TIME = 96  # compared with each other and with the survivors so far

@@ -10,7 +10,7 @@ import numpy as np
 from nodes.node import Step
 from nodes.support.steps import call
 from tensor_map.dtypes import FLOAT64, Array, DType
-from tensor_map.scratch import Scratch
+from tensor_map.memory.scratch import Scratch
 
 
 class Sampling(NamedTuple):

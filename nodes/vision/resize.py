@@ -15,7 +15,10 @@ from nodes.support.axes import normalize_axes, require_integers
 from nodes.support.steps import call, copy, in_order
 from nodes.vision.interpolation import cubic_filter, linear_filter
 from nodes.vision.resampling import Resampling, Sampling
-from tensor_map.dimensions import (
+from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
+from tensor_map.errors import ShapeError
+from tensor_map.memory.scratch import Scratch
+from tensor_map.sizes.dimensions import (
     Shape,
     Size,
     ceiling_divide,
@@ -24,11 +27,8 @@ from tensor_map.dimensions import (
     minimum,
     size_from_data,
 )
-from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
-from tensor_map.errors import ShapeError
-from tensor_map.recording import value_of
-from tensor_map.scratch import Scratch
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.recording import value_of
+from tensor_map.sizes.specs import TensorSpec
 
 _WHOLE = (0.0, 1.0)
 _FLOAT32_BITS = 24

@@ -16,11 +16,11 @@ from nodes.support.axes import require_rank
 from nodes.support.steps import call, in_float32
 from nodes.tensor.generators import shape_from
 from nodes.vision.interpolation import cubic_filter, linear_filter
-from tensor_map.assumptions import same_size
-from tensor_map.dimensions import Shape, is_number, product_of
 from tensor_map.dtypes import FLOAT32, INT64, Array, is_float, is_integer
 from tensor_map.errors import ShapeError
-from tensor_map.specs import Spec, TensorSpec, sized_by_data
+from tensor_map.sizes.assumptions import same_size
+from tensor_map.sizes.dimensions import Shape, is_number, product_of
+from tensor_map.sizes.specs import Spec, TensorSpec, sized_by_data
 
 #: On one axis, the indices and weights `[taps, images, points]`. One past the end reads zero.
 Taps: TypeAlias = tuple[Array, Array]

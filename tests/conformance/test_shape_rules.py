@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from dataflow.loading.model import load_model
-from tensor_map.assumptions import Assumptions
-from tensor_map.dimensions import as_symbol, depends_on_data, substitute, symbol
 from tensor_map.dtypes import is_float
-from tensor_map.specs import OptionalSpec, SequenceSpec, TensorSpec, UnknownSpec
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.dimensions import as_symbol, depends_on_data, substitute, symbol
+from tensor_map.sizes.specs import OptionalSpec, SequenceSpec, TensorSpec, UnknownSpec
 from tests.conformance import suite
 
 # These can give sizes that only their run tells, even where every input is a known tensor.

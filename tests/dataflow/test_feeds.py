@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 import dataflow
 from dataflow.feeds import convert_feeds
 from tensor_map.dtypes import FLOAT32, INT64, STRING
-from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, UnknownSpec
+from tensor_map.sizes.specs import MapSpec, OptionalSpec, SequenceSpec, UnknownSpec
 from tests.support import assert_same, model, node, normal
 
 ROWS = np.float32([[1, 0, 3], [4, 1, 6]])

@@ -9,8 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import dataflow
 from dataflow.loading.graphs import DEEPEST_NESTING
-from tensor_map import layout
-from tensor_map.memory import process_memory
+from tensor_map.memory import layout
+from tensor_map.memory.allocation import process_memory
 from tests.scaling import chain, fan
 from tests.support import OPSET, assert_same, graph, model, node, normal
 

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import dataflow
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 from tests.dataflow.test_interrupts import PACKAGES, ROOT
 from tests.support import model, node, normal
 
@@ -137,7 +137,7 @@ except TimeoutError:
 def test_a_handler_runs_a_first_model_while_a_lock_is_held(during):
     program = f"""
 import signal, sys
-from tensor_map.sheltering import between_jobs
+from tensor_map.process.uninterrupted import between_jobs
 from tests.dataflow.test_interrupts import weighted, weight_of
 
 def interrupt():

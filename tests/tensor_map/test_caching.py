@@ -1,4 +1,4 @@
-from tensor_map.caching import BoundedCache
+from tensor_map.process.caching import BoundedCache
 
 
 def test_it_drops_what_was_used_longest_ago():

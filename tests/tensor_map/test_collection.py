@@ -3,7 +3,7 @@ import gc
 import pytest
 
 import dataflow
-from tensor_map.collection import collector_paused
+from tensor_map.process.collection import collector_paused
 
 
 def test_the_collector_is_left_as_it_was_found():

@@ -1,8 +1,8 @@
 import pytest
 
 from dataflow.settings import usable_cores
-from tensor_map import control_groups
-from tensor_map.memory import process_memory
+from tensor_map.memory.allocation import process_memory
+from tensor_map.process import control_groups
 
 
 @pytest.fixture

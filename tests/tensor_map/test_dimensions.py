@@ -2,8 +2,8 @@ import pickle
 
 import pytest
 
-from tensor_map.assumptions import Assumptions, broadcast_shapes
-from tensor_map.dimensions import UndecidedError, as_symbol, minimum, substitute, symbol
+from tensor_map.sizes.assumptions import Assumptions, broadcast_shapes
+from tensor_map.sizes.dimensions import UndecidedError, as_symbol, minimum, substitute, symbol
 
 
 def test_sizes_simplify_and_print():

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensor_map.layout import Lifetime, lay_out
+from tensor_map.memory.layout import Lifetime, lay_out
 
 lifetimes = st.builds(
     lambda nbytes, first, length: Lifetime(nbytes, first, first + length),

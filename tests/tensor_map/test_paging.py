@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensor_map import paging
-from tensor_map.paging import Pager, is_paged, release
-from tensor_map.weights import WeightStore
+from tensor_map.memory import paging
+from tensor_map.memory.paging import Pager, is_paged, release
+from tensor_map.memory.weights import WeightStore
 from tests.paging import DISK, needs_paging, resident_bytes
 
 MEGABYTE = 1 << 20

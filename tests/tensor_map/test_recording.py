@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensor_map.dimensions import ceiling_divide, maximum, minimum
-from tensor_map.recording import Guard, Recording, allows_shortcut
+from tensor_map.sizes.dimensions import ceiling_divide, maximum, minimum
+from tensor_map.sizes.recording import Guard, Recording, allows_shortcut
 
 FUNCTIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
 FUNCTIONS += [minimum, maximum, min, max, lambda a, b: abs(a) + b, lambda a, b: a or b]

@@ -1,9 +1,9 @@
 import numpy as np
 
 from tensor_map.dtypes import INT32
-from tensor_map.memory import ALIGNMENT, address_of
-from tensor_map.slabs import zeros_for_weights
-from tensor_map.weights import WeightStore
+from tensor_map.memory.allocation import ALIGNMENT, address_of
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.memory.weights import WeightStore
 
 
 def test_arrays_are_aligned_zeros_that_never_overlap_and_outlive_their_store():

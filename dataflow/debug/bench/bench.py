@@ -25,8 +25,8 @@ from dataflow.debug.compare.rounding import LEAST_SNR_OF_A_MODEL
 from dataflow.debug.show.notation import brief
 from tensor_map.dtypes import is_float
 from tensor_map.errors import DataflowError, FeedError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.specs import spec_of
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.specs import spec_of
 from tensor_map.values import detach
 
 _MOST_FEEDS_CHECKED = 8

@@ -11,7 +11,7 @@ import numpy as np
 from dataflow.debug.text import count_of
 from tensor_map.dtypes import FLOAT16, FLOAT32, FLOAT64, STRING, Array, DType, is_float
 from tensor_map.errors import FeedError
-from tensor_map.specs import spec_of
+from tensor_map.sizes.specs import spec_of
 
 ALL_NAN = "every element is NaN, here and in the reference, so nothing is checked"
 

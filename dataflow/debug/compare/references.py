@@ -19,8 +19,8 @@ from dataflow.loading.model import Model
 from dataflow.loading.outline import LARGEST_MESSAGE, filled_in, take_weights_out
 from tensor_map.dtypes import Array, dtype_code
 from tensor_map.errors import DataflowError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.specs import spec_of
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.specs import spec_of
 
 _FED = " (as fed)"
 

@@ -13,8 +13,8 @@ from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
 from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import DType, is_integer, is_narrow_float
+from tensor_map.sizes.assumptions import Assumptions
 
 #: In dB. One node's rounding to 8 or 16 bits stays well above it.
 LEAST_SNR_OF_A_NODE = 30.0

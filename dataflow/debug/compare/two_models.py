@@ -29,7 +29,7 @@ from dataflow.debug.text import some_of
 from dataflow.graph.graph import Graph
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
-from tensor_map.interruptions import reraise_interruption
+from tensor_map.process.interruptions import reraise_interruption
 
 #: In dB: what 8 bits keep of a value. Noise below it is no loss worth pointing at.
 _CLEAN = 40.0

@@ -24,7 +24,7 @@ from dataflow.passes.near_misses import collecting_near_misses
 from dataflow.planning.actions import Reason
 from dataflow.planning.engine import Engine
 from tensor_map.dtypes import STRING, dtype_name
-from tensor_map.specs import Spec
+from tensor_map.sizes.specs import Spec
 
 _SECONDS = 0.05  # that each figure is measured for
 _FEWEST_CALLS, _MOST_CALLS = 3, 1000

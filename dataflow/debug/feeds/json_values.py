@@ -10,7 +10,7 @@ import numpy as np
 
 from tensor_map.dtypes import STRING, is_float, is_integer
 from tensor_map.errors import FeedError
-from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
+from tensor_map.sizes.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
 
 #: JSON has no such numbers, so they travel as text.
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

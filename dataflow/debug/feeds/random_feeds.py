@@ -13,11 +13,11 @@ from dataflow.debug.feeds.known_values import known_setting, known_values, known
 from dataflow.graph.graph import Graph
 from dataflow.graph.shapes import determine_specs
 from dataflow.misspellings import suggestion
-from tensor_map.assumptions import Assumptions
 from tensor_map.dtypes import BOOL, INT64, STRING, UINT8, is_float
 from tensor_map.errors import FeedError, ShapeError
-from tensor_map.memory import check_memory
-from tensor_map.specs import MapSpec, OptionalSpec, Spec, TensorSpec, UnknownSpec
+from tensor_map.memory.allocation import check_memory
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.specs import MapSpec, OptionalSpec, Spec, TensorSpec, UnknownSpec
 
 _USUAL_SIZES = (16, 32, 64, 224, 256, 512, 1)  # tried in turn for open axes after the first
 _HIGHEST_RANK, _LARGEST_SIZE, _MOST_GUESSES = 8, 100_000, 30

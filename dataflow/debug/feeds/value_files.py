@@ -19,8 +19,8 @@ from dataflow.loading.tensors import read_tensor
 from dataflow.misspellings import suggestion
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.sizes.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
 
 _SUFFIXES = (".npy", ".npz", ".pb", ".json")
 _FORMATS = ".npy, .npz, .pb or .json"

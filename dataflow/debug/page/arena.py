@@ -6,7 +6,7 @@ from dataflow.debug.page.markup import Markup, tag
 from dataflow.debug.plan_facts import ArenaMap, ArenaRange
 from dataflow.debug.show.rows import Section
 from dataflow.debug.text import count_of, some_of
-from tensor_map.memory import format_bytes
+from tensor_map.memory.allocation import format_bytes
 
 _WIDTH, _HEIGHT = 1000, 200
 _SHADES = 5

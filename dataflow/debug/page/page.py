@@ -23,8 +23,8 @@ from dataflow.debug.text import format_seconds
 from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.debug.watching import Collector
 from dataflow.planning.request import Request
-from tensor_map.memory import format_bytes
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.allocation import format_bytes
+from tensor_map.sizes.specs import TensorSpec
 
 _TITLES = ("#", "operator", "name", "output", "runs as", "time", "range", "memory")
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from nodes.fused.members import Fused
 from nodes.fused.parts import ConvOfParts
 from nodes.node import Node
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 Shape: TypeAlias = tuple[int, ...]
 Rule: TypeAlias = Callable[[Node, Sequence[Shape], Shape], int]

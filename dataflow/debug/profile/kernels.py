@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.planning.actions import Operation
-from tensor_map.sheltering import imported
+from tensor_map.process.uninterrupted import imported
 
 _WRAPPERS = ("dispatch", "repeat")  # they only call a kernel that they are given
 

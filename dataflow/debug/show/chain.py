@@ -24,7 +24,7 @@ from dataflow.graph.graph import Graph
 from dataflow.planning.stage import Stage
 from nodes.node import Node
 from tensor_map.errors import FeedError
-from tensor_map.memory import format_bytes
+from tensor_map.memory.allocation import format_bytes
 
 
 class Chain(Report):

@@ -12,7 +12,7 @@ from dataflow.debug.show.rows import Row, Section
 from dataflow.debug.text import BOLD, Page, Report, count_of, name_of
 from dataflow.graph.graph import Graph
 from nodes.node import Node
-from tensor_map.specs import spec_of
+from tensor_map.sizes.specs import spec_of
 
 _MOST_ELEMENTS = 12  # of an array that is printed in full
 

@@ -15,7 +15,7 @@ from dataflow.debug.show.rows import Row, Section
 from dataflow.debug.text import count_of
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 _LONGEST_UNFOLDED = 48  # rows: about a screen
 _FEWEST_HIDDEN = 6

@@ -35,7 +35,7 @@ from dataflow.debug.text import (
     spelled,
 )
 from tensor_map.dtypes import is_float, is_integer
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 _COLUMNS = (
     Column("#", right=True, style=DIM),

@@ -6,8 +6,8 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from tensor_map.dimensions import Expression
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.dimensions import Expression
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 _LONGEST_SIZE = 3  # characters
 _KINDS = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "string": "str"}

@@ -13,12 +13,12 @@ from dataflow.planning.actions import Action, flatten, operations_in
 from dataflow.planning.stage import Stage
 from nodes.node import Node
 from nodes.support.subgraphs import SubgraphNode
-from tensor_map.assumptions import Assumptions
-from tensor_map.entries import Buffer, Entry, Home
 from tensor_map.errors import DataflowError
-from tensor_map.layout import Layout
-from tensor_map.recording import value_of
-from tensor_map.specs import Spec, UnknownSpec
+from tensor_map.memory.entries import Buffer, Entry, Home
+from tensor_map.memory.layout import Layout
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.recording import value_of
+from tensor_map.sizes.specs import Spec, UnknownSpec
 
 NATIVE, NUMPY, VIEW, SIZED_BY_DATA = "native", "numpy", "view", "sized by data"
 KNOWN, INLINED, EMPTY, UNPLANNED = "known before the run", "inlined", "empty", "not planned yet"

@@ -20,9 +20,9 @@ from nodes.node import Node
 from nodes.support.evaluation import evaluate
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import Array, is_float
-from tensor_map.specs import UnknownSpec, freeze
+from tensor_map.memory.weights import WeightStore, is_constant
+from tensor_map.sizes.specs import UnknownSpec, freeze
 from tensor_map.values import detach
-from tensor_map.weights import WeightStore, is_constant
 
 _STATE_A_VALUE = ("Constant", "ConstantOfShape")  # an infinity from these is the author's choice
 _READ_NO_ELEMENTS = ("Shape", "Size")

@@ -11,7 +11,7 @@ import numpy as np
 
 from dataflow.debug.text import BOLD, Page, count_of, printable
 from tensor_map.dtypes import STRING, Array, is_float
-from tensor_map.specs import spec_of
+from tensor_map.sizes.specs import spec_of
 
 _MOST_ELEMENTS, _MOST_ITEMS = 120, 6  # that are printed whole
 

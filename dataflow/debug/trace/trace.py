@@ -27,7 +27,7 @@ from dataflow.debug.trace.summary import Summary, summarize
 from dataflow.graph.graph import Graph
 from dataflow.planning.engine import Engine
 from tensor_map.errors import DataflowError
-from tensor_map.specs import spec_of
+from tensor_map.sizes.specs import spec_of
 from tensor_map.values import detach
 
 _COLUMNS = (

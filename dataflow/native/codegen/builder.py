@@ -26,8 +26,8 @@ from dataflow.native.codegen.values import (
     type_of,
     word,
 )
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import BOOL, FLOAT64, INT32, INT64, DType
+from tensor_map.sizes.dimensions import ceiling_divide
 
 Option = TypeVar("Option", bound=int)
 

@@ -16,7 +16,7 @@ from nodes.elementwise.arithmetic import Elementwise
 from nodes.node import Node
 from tensor_map.dtypes import BOOL, DType
 from tensor_map.narrow_dtypes import HALVES
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 class Rule(NamedTuple):

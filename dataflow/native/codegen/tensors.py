@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.values import Operand, Pointer, Value
-from tensor_map.dimensions import ceiling_divide
+from tensor_map.sizes.dimensions import ceiling_divide
 
 AxisIndex: TypeAlias = "int | Value | Chunk | slice"
 Subscript: TypeAlias = "AxisIndex | tuple[AxisIndex, ...]"

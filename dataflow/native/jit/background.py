@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from tensor_map.interruptions import suppress_own
+from tensor_map.process.interruptions import suppress_own
 
 #: The thread asks for the GIL between calls of LLVM, some twenty times a kernel. At Python's usual
 #: interval it would wait longer than it works.

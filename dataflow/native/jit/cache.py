@@ -20,7 +20,7 @@ _CHECKSUM_BYTES = 32
 
 
 class KernelCache:
-    """It is used in `sheltered` jobs, where no signal's handler runs."""
+    """It is used in job of `run_uninterrupted`s, where no signal's handler runs."""
 
     def __init__(self, folder: CacheFolder, most_bytes: int = MOST_BYTES) -> None:
         self.folder = folder

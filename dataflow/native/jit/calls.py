@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tensor_map.dtypes import Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 class Inside(NamedTuple):

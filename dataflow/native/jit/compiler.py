@@ -18,8 +18,8 @@ from dataflow.native.jit import linker, mcjit
 from dataflow.native.jit.background import Background
 from dataflow.native.jit.cache import chosen_cache
 from dataflow.steady_state import announce
-from tensor_map.interruptions import reraise_interruption
-from tensor_map.sheltering import sheltered
+from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import run_uninterrupted
 
 Writer: TypeAlias = Callable[[Builder], None]
 
@@ -47,7 +47,7 @@ _overlap: ContextVar[_Overlap | None] = ContextVar("overlap", default=None)
 
 def start() -> None:
     """Raises if LLVM cannot make code that runs here."""
-    sheltered(mcjit.jit)
+    run_uninterrupted(mcjit.jit)
 
 
 def require(symbol: str, name: str, write: Writer) -> None:
@@ -103,11 +103,11 @@ def assembly(write: Writer, target: Target) -> str:
         machine = mcjit.machine_for(target)
         return str(machine.emit_assembly(_optimized(builder.finish(), machine)))
 
-    return sheltered(translate)
+    return run_uninterrupted(translate)
 
 
 def object_file(text: str) -> bytes:
-    """This processor's code for a module of LLVM's. Call it in a `sheltered` job."""
+    """This processor's code for a module of LLVM's. Call it in a job of `run_uninterrupted`."""
     _, machine = mcjit.jit()
     return bytes(machine.emit_object(_optimized(text, machine)))
 
@@ -122,7 +122,7 @@ def _link_from_cache(symbol: str, name: str) -> bool:
         return code if wanted == symbol else cache.read(wanted)
 
     with _noting_failure(symbol, name):
-        return sheltered(lambda: linker.link_from(find, symbol))
+        return run_uninterrupted(lambda: linker.link_from(find, symbol))
     return True
 
 
@@ -142,7 +142,7 @@ def _translate_next() -> bool:
             del _waiting[symbols[0]]
         return bool(symbols)
 
-    return sheltered(translate)
+    return run_uninterrupted(translate)
 
 
 def _translate(symbol: str, written: _Written) -> None:

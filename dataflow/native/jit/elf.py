@@ -11,8 +11,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensor_map.dimensions import round_up
-from tensor_map.pages import c_library
+from tensor_map.memory.pages import c_library
+from tensor_map.sizes.dimensions import round_up
 
 _X86_64_OBJECT = struct.pack("<4sBB10xHH", b"\x7fELF", 2, 1, 1, 62)
 _SECTION, _SYMBOL, _RELOCATION = map(struct.Struct, ("<IIQQQQIIQQ", "<IBBHQQ", "<QIIq"))

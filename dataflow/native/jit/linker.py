@@ -1,6 +1,6 @@
 """Gives a kernel's object code an address. It imports LLVM only where `elf.py` cannot do that.
 
-Everything here must be called in a `sheltered` job.
+Everything here must be called in a job of `run_uninterrupted`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """LLVM's linker, and its machine for this processor. Neither is freed: code may run until exit.
 
 MCJIT crashes on a damaged object file and accepts a symbol that it cannot resolve. So it is given
-only whole objects, whose imports it has. Everything here must be called in a `sheltered` job.
+only whole objects, whose imports it has. Call all of this through `run_uninterrupted`.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ import numpy as np
 from dataflow import installation
 from dataflow.native.codegen.symbols import LASTING, PASSING
 from dataflow.native.codegen.target import host
-from tensor_map.sheltering import sheltered
+from tensor_map.process.uninterrupted import run_uninterrupted
 
 _PLAIN = (type(None), bool, int, float, str, bytes, np.generic, enum.Enum)
 _FLOATS = (float, np.floating)
@@ -68,5 +68,7 @@ def spelling(value: object) -> str | None:
 
 @functools.cache
 def _surroundings() -> str | None:
-    source = sheltered(installation.source_digest)  # it would take a time-out for a missing file
+    source = run_uninterrupted(
+        installation.source_digest
+    )  # it would take a time-out for a missing file
     return source and repr((source, llvmlite.__version__, np.__version__, sys.version, host()))

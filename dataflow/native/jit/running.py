@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.native.jit import compiler
 from dataflow.native.jit.calls import Argument, Call, CompiledKernel
 from tensor_map.dtypes import INT64
-from tensor_map.memory import address_of
+from tensor_map.memory.allocation import address_of
 
 _KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 

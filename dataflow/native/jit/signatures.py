@@ -16,8 +16,8 @@ from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped
 from tensor_map.dtypes import FLOAT64, DType
-from tensor_map.entries import Entry
-from tensor_map.recording import RecordedSize
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import RecordedSize
 
 _ELEMENTS = (Entry, Inside, np.ndarray, Pointer)
 _TAKES: dict[Kind, tuple[type, ...]] = {

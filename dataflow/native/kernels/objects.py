@@ -21,8 +21,8 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import python_kernel
 from nodes.node import Node
 from tensor_map.dtypes import INT64, STRING, Array
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 ObjectsIn: TypeAlias = Annotated[In, STRING]
 ObjectsOut: TypeAlias = Annotated[Out, STRING]

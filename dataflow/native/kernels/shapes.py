@@ -11,8 +11,8 @@ from dataflow.native.codegen.tensors import FEW
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Inside, Shaped
 from tensor_map.dtypes import Array, DType
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 
 def shaped(elements: Entry | Inside | Array, *shape: int) -> Shaped:

@@ -11,7 +11,7 @@ from dataflow.native.codegen.parameters import Code, Int, Words
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from tensor_map.dtypes import INT64
-from tensor_map.recording import allows_shortcut
+from tensor_map.sizes.recording import allows_shortcut
 
 _MOST_ARGUMENTS = 128
 

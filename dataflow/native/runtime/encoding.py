@@ -15,11 +15,11 @@ from dataflow.native.jit.calls import Call, CompiledKernel, Inside
 from dataflow.native.runtime.walk import LONG
 from dataflow.planning.actions import Action, Branch, Operation, Repeat
 from dataflow.planning.stage import Input, Result, Stage, Storage
-from tensor_map.deferred import Deferred
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT64, STRING
-from tensor_map.entries import Buffer, Entry, Home
-from tensor_map.recording import value_of
+from tensor_map.memory.entries import Buffer, Entry, Home
+from tensor_map.process.deferred import Deferred
+from tensor_map.sizes.dimensions import minimum
+from tensor_map.sizes.recording import value_of
 
 _WORK_PER_ELEMENT, _WORK_PER_STEP = 8, 100
 _MOST_WORK = 100 * LONG  # more would change nothing, and sums of it might overflow

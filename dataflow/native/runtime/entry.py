@@ -27,7 +27,7 @@ from dataflow.native.runtime.state import (
 )
 from dataflow.native.runtime.walk import begin_run, walk
 from tensor_map.dtypes import INT64
-from tensor_map.working_memory import PATIENCE, SHARE, WORTH_GIVING_BACK
+from tensor_map.memory.working_memory import PATIENCE, SHARE, WORTH_GIVING_BACK
 
 _RAISED = 0
 _RUNS_BEFORE_DROPPING = 4096  # an idle workspace, which a burst of callers has left

@@ -1,7 +1,7 @@
 """Whether a table takes the values in a run's slots, and its sizes if it does.
 
 One fixed kernel interprets every table's instructions, so a model compiles nothing for its sizes.
-`tensor_map/size_program.py` says what they mean.
+`tensor_map/sizes/size_program.py` says what they mean.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from dataflow.native.codegen.values import WORD, Pointer, Value, intrinsic
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.runtime.state import WordsOut, slot_words
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.size_program import Instruction, Opcode
+from tensor_map.sizes.size_program import Instruction, Opcode
 
 _CHECKED = {Opcode.ADD: "sadd", Opcode.SUBTRACT: "ssub", Opcode.MULTIPLY: "smul"}
 _GUARDS = {

@@ -24,9 +24,9 @@ from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.planning.actions import Action, operations_in
-from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.recording import is_recorded, value_of
+from tensor_map.sizes.dimensions import maximum, minimum
+from tensor_map.sizes.recording import is_recorded, value_of
 
 WORK_PER_THREAD = 500_000  # multiply-adds; less does not repay waking a worker
 _WORK_PER_PART = 20_000  # once the workers are awake

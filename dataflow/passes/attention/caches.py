@@ -23,11 +23,11 @@ from nodes.nn.attention import Attention
 from nodes.node import Node
 from nodes.tensor.generators import Sizes
 from nodes.tensor.movement import Concat
-from tensor_map.assumptions import Assumptions
-from tensor_map.dimensions import Size, Symbol, as_symbol, substitute, symbol, symbols_in
 from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.narrow_dtypes import HALVES
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.assumptions import Assumptions
+from tensor_map.sizes.dimensions import Size, Symbol, as_symbol, substitute, symbol, symbols_in
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 #: For each kind of node that can append: the input that each such output continues.
 _PAST_OF_OUTPUT: dict[type[Node], dict[int, int]] = {

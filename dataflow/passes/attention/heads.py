@@ -9,7 +9,7 @@ from nodes.fused.attention import RepeatHeads
 from nodes.nn.attention import Attention
 from nodes.node import Node
 from nodes.registry import make
-from tensor_map.dimensions import is_number
+from tensor_map.sizes.dimensions import is_number
 
 _x = AnyValue("x")
 _widened = Op("Unsqueeze", _x, ..., name="widened") | Op("Reshape", _x, ..., name="widened")

@@ -10,8 +10,8 @@ from dataflow.passes.rewriting import rewrites
 from nodes.fused.attention import FusedRotary
 from nodes.node import Node
 from nodes.tensor.movement import Concat, Slice, Split
-from tensor_map.dimensions import is_number
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 _x, _cos, _sin = AnyValue("x"), AnyValue("cos"), AnyValue("sin")
 _low, _high = AnyValue("low"), AnyValue("high")

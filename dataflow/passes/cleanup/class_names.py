@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.passes.editor import Editor
 from nodes.ml.predictor import ClassNames, Predictor
 from tensor_map.dtypes import INT64, STRING
-from tensor_map.specs import freeze
+from tensor_map.sizes.specs import freeze
 
 
 def name_classes_last(editor: Editor) -> None:

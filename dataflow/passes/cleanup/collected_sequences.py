@@ -23,7 +23,7 @@ from nodes.tensor.sequences import (
     SequenceInsert,
 )
 from tensor_map.dtypes import INT64
-from tensor_map.specs import TensorSpec, UnknownSpec
+from tensor_map.sizes.specs import TensorSpec, UnknownSpec
 
 
 class _Collection(NamedTuple):

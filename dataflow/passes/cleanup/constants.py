@@ -20,9 +20,9 @@ from nodes.support.evaluation import evaluate, output_specs
 from nodes.tensor.generators import Constant
 from tensor_map.dtypes import Array
 from tensor_map.errors import DataflowError
-from tensor_map.paging import Pager, release
-from tensor_map.specs import SMALL, TensorSpec, freeze
-from tensor_map.weights import owner_of
+from tensor_map.memory.paging import Pager, release
+from tensor_map.memory.weights import owner_of
+from tensor_map.sizes.specs import SMALL, TensorSpec, freeze
 
 _MOST_GROWTH = 8  # times the inputs' bytes, which lets 4-bit weights become float32
 _ALWAYS_FOLDED = 1 << 20  # bytes

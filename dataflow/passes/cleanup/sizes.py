@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataflow.passes.editor import Editor
 from nodes.tensor.generators import Sizes
-from tensor_map.dimensions import Symbol, as_symbol, symbols_in
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Symbol, as_symbol, symbols_in
+from tensor_map.sizes.specs import TensorSpec
 
 
 def resolve_sizes(editor: Editor) -> None:

@@ -24,8 +24,8 @@ from dataflow.passes.patterns import floats, kept_axes
 from dataflow.passes.rewriting import rewrites
 from nodes.node import Node
 from nodes.registry import make
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import dtype_code
+from tensor_map.sizes.dimensions import is_number
 
 
 def _normalized(value: Pattern) -> Pattern:

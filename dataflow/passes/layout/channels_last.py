@@ -36,7 +36,7 @@ from nodes.tensor.padding import Pad
 from nodes.tensor.views import View
 from nodes.vision.resize import Resize
 from tensor_map.dtypes import INT64
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 _GLOBAL_POOLS: dict[type[Node], str] = {GlobalAveragePool: "ReduceMean", GlobalMaxPool: "ReduceMax"}
 

@@ -17,9 +17,9 @@ from nodes.nn.convolution import Conv
 from nodes.node import Node
 from nodes.tensor.movement import Concat
 from nodes.vision.resize import Resize
-from tensor_map.dimensions import Size, is_number, substitute, symbols_in
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import Size, is_number, substitute, symbols_in
+from tensor_map.sizes.specs import TensorSpec
 
 _FEWEST_CHANNELS = 32  # of a part; with fewer, one more sum costs what is saved
 _LEAST_GROWTH = 2

@@ -7,8 +7,8 @@ from nodes.fused.channels_last import ChannelsLast
 from nodes.fused.parts import MOST_PARTS, ConvOfParts, Part
 from nodes.nn.convolution import Conv
 from nodes.tensor.movement import Concat, Slice, Split
-from tensor_map.dimensions import is_number
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 def read_parts_in_place(editor: Editor) -> None:

@@ -26,7 +26,7 @@ from nodes.support.subgraphs import SubgraphNode
 from tensor_map.dtypes import FLOAT32, DType, dtype_code
 from tensor_map.errors import DataflowError
 from tensor_map.narrow_dtypes import HALVES
-from tensor_map.specs import SMALL, Spec, TensorSpec
+from tensor_map.sizes.specs import SMALL, Spec, TensorSpec
 
 #: Their result is the same at any width, so they take whichever form their inputs already have.
 _INDIFFERENT = ("Cast", "Shape", "Size", *MOVES)

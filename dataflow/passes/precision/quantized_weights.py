@@ -16,8 +16,8 @@ from nodes.elementwise.conversion import bit_width
 from nodes.microsoft.block_products import SCALE_TYPES, SMALLEST_BLOCK, MatMulNBits
 from nodes.quantized.linear import DequantizeLinear
 from nodes.registry import MICROSOFT_DOMAIN
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT16, UINT8, Array, is_integer
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _LARGEST_BLOCK = 128
 

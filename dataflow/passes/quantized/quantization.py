@@ -10,9 +10,9 @@ from dataflow.passes.patterns import is_standard
 from nodes.node import Node
 from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear
 from nodes.tensor.gather import Gather
-from tensor_map.dimensions import is_number
 from tensor_map.dtypes import Array
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.dimensions import is_number
+from tensor_map.sizes.specs import TensorSpec
 
 
 def make_elementwise(editor: Editor) -> None:

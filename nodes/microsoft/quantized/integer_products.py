@@ -12,7 +12,7 @@ from nodes.support.input_types import BYTES, taking
 from nodes.support.partial_specs import require_shape
 from tensor_map.dtypes import FLOAT32, INT16, INT32, dtype_code
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 def real_product(

@@ -17,7 +17,7 @@ from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import BYTES, FLOATS, taking
 from tensor_map.dtypes import BOOL, FLOAT32, INT32, DType, dtype_from_code
 from tensor_map.errors import ShapeError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 SCALES = (FLOAT32,)
 #: Integers of 8, 16 and 4 bits.

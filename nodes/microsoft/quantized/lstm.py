@@ -18,7 +18,7 @@ from nodes.support.input_types import BYTES, taking
 from nodes.support.subgraphs import Subgraph, SubgraphNode
 from tensor_map.dtypes import FLOAT32, INT32, INT64, dtype_code
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _UNKNOWN = TensorSpec(FLOAT32, ())  # a body's nodes need only the names of its inputs

@@ -14,7 +14,7 @@ from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import BYTES, INDICES, taking
 from nodes.support.partial_specs import require_shape
 from tensor_map.errors import ModelError
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 
 
 @implements("QAttention", domain=MICROSOFT_DOMAIN)

@@ -6,7 +6,7 @@ import pytest
 
 import dataflow
 from nodes import custom, registry
-from tensor_map.working_memory import PATIENCE
+from tensor_map.memory.working_memory import PATIENCE
 from tests.support import normal, parsed
 
 MIB = 1 << 20

@@ -7,7 +7,7 @@ import pytest
 
 import dataflow
 from dataflow.graph.fitting import fits
-from tensor_map.specs import spec_of
+from tensor_map.sizes.specs import spec_of
 from tests.support import ENGINES, assert_same, check, graph, model, node, normal, op_types
 
 

@@ -8,7 +8,7 @@ from onnx import helper
 
 import dataflow
 from dataflow.loading.files import read_proto
-from tensor_map.paging import Pager
+from tensor_map.memory.paging import Pager
 from tests.support import assert_same, check, model, node, normal, op_types, reference_session
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import dataflow
 from dataflow.debug.compare import references
-from tensor_map.constant_pool import ConstantPool
-from tensor_map.paging import Pager
-from tensor_map.weights import WeightStore
+from tensor_map.memory.constant_pool import ConstantPool
+from tensor_map.memory.paging import Pager
+from tensor_map.memory.weights import WeightStore
 from tests.paging import needs_paging, resident_bytes
 from tests.support import assert_same, model, node, normal
 

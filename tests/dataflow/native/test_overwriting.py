@@ -3,8 +3,8 @@ import pytest
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.overwriting import overwritable_inputs
 from tensor_map.dtypes import FLOAT32
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 from tests.support import check, model, node, normal, operations
 
 x, other, out = (Entry(TensorSpec(FLOAT32, (8,))) for _ in range(3))

@@ -3,7 +3,7 @@ import pytest
 
 import dataflow
 from dataflow.passes.symbols import merged_symbols
-from tensor_map.dimensions import substitute, symbol
+from tensor_map.sizes.dimensions import substitute, symbol
 from tests.support import check, graph, model, node, normal, op_types
 
 

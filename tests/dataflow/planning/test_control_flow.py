@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tensor_map.stopping import stopped_by
+from tensor_map.process.stopping import stopped_by
 from tests.support import check, check_sizes, graph, model, node, normal
 
 COUNT, FLAG = (np.int64, []), (bool, [])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensor_map.dimensions import ceiling_divide
+from tensor_map.sizes.dimensions import ceiling_divide
 from tests.support import normal
 
 

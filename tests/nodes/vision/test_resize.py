@@ -7,7 +7,7 @@ import pytest
 import dataflow
 from nodes.registry import make
 from tensor_map.dtypes import FLOAT32
-from tensor_map.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec
 from tests.support import check, check_node, model, node, normal
 
 TRANSFORMS = [

@@ -18,7 +18,7 @@ from dataflow.native.kernels.attention.operands import (
 )
 from dataflow.native.kernels.attention.softmax import clear
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 4
 

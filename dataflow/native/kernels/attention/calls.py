@@ -21,10 +21,10 @@ from dataflow.native.kernels.attention.heads import (
 )
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads, Strided
 from dataflow.native.kernels.matmul.panels import padded, panel_width
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import BOOL, DType
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import minimum
+from tensor_map.sizes.recording import allows_shortcut
 
 _SOFTMAX_WORK = 24
 _NO_LIMIT = 1 << 48  # more than any length, and far from overflowing

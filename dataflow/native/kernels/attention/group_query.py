@@ -23,9 +23,9 @@ from nodes.microsoft.group_query_attention import (
     GroupQueryInputs,
     room_for_keys,
 )
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, INT64
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import minimum
 
 
 @kernel

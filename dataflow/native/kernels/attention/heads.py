@@ -19,8 +19,8 @@ from dataflow.native.kernels.attention.many_queries import multiply_padded
 from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
 from dataflow.native.kernels.attention.softmax import clear, exponentiate, mask_scores
 from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT64, DType
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
 
 BLOCK_ROWS = 48  # whole tiles of every height
 _FEW_QUERIES = 3  # up to this many, keys and values are not packed

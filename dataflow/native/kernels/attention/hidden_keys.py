@@ -15,8 +15,8 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.kernels.attention.softmax import load_masks
 from dataflow.native.kernels.matmul.panels import panel_width
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import INT32, DType
+from tensor_map.sizes.dimensions import round_up
 
 _RULED_OUT = -1e30  # beside any key above this, one at or below it has a weight of zero
 _MOST_SQUARES = 1e18  # of queries, and of keys: it bounds a score, which `_RULED_OUT` then absorbs

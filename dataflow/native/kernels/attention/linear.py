@@ -15,7 +15,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.microsoft.linear_attention import LinearAttention, LinearAttentionInputs
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _VECTORS_IN_A_STRIP = 4  # as many sums hide the latency of a multiply-add
 _WORK_PER_ELEMENT = 8

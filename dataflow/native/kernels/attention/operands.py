@@ -10,9 +10,9 @@ from dataflow.native.codegen.values import Operand, Pointer
 from dataflow.native.jit.calls import Inside
 from dataflow.native.kernels.strides import merge_axes, strides_of
 from tensor_map.dtypes import Array
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
-from tensor_map.specs import Spec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
+from tensor_map.sizes.specs import Spec
 
 
 class Heads(Record):

@@ -24,7 +24,7 @@ from dataflow.native.kernels.shapes import grouped
 from nodes.fused.attention import FusedRotary
 from nodes.microsoft.rotary import RotaryEmbedding, SectionedRotaryEmbedding
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 6
 

@@ -12,9 +12,9 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import Heads, Strided
 from dataflow.native.kernels.attention.softmax import clear
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import round_up
 
 _WORK_PER_ELEMENT = 4
 

@@ -12,7 +12,7 @@ from dataflow.native.kernels.fused.members import formula_after, lower_members
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.attention import FusedAttention, RepeatHeads
 from nodes.tensor.movement import Transpose
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @lowers(FusedAttention)

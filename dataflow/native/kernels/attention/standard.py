@@ -17,7 +17,7 @@ from dataflow.native.kernels.attention.operands import Strided
 from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention, scale_for
 from tensor_map.dtypes import BOOL, INT64, dtype_code
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @kernel

@@ -15,7 +15,7 @@ from nodes.fused.attention import RepeatHeads
 from nodes.node import Node
 from nodes.tensor.gather import Gather
 from nodes.tensor.movement import Transpose
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 class Views:

@@ -14,7 +14,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import take_references
 from dataflow.planning.own_nodes import CopyItem, CountIteration, Refusal, Transfer
 from tensor_map.dtypes import BOOL, INT64, STRING, UINT8
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @kernel

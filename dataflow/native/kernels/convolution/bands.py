@@ -21,8 +21,8 @@ from dataflow.native.kernels.convolution.fetching import Prefetches
 from dataflow.native.kernels.convolution.geometry import Sliding, Volume
 from dataflow.native.kernels.tiling.runs import cover
 from nodes.support.windows import Slide
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
 
 _LARGEST_BAND = 1 << 28  # elements; terms have 32 bits
 _ALIGNMENT = 16  # elements

@@ -14,7 +14,7 @@ from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from nodes.microsoft.causal_convolution import CausalConvolution
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _LONGEST_REACH = 64  # positions. The code is written out for each, and models have 2 or 3
 _WORK_PER_TAP = 2

@@ -17,10 +17,10 @@ from dataflow.native.kernels.convolution.geometry import Sliding
 from nodes.registry import make
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import Col2Im, ConvTranspose
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 _WORK_PER_ELEMENT = 16
 

@@ -24,10 +24,10 @@ from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilog
 from dataflow.native.kernels.tiling.finish import Finish
 from dataflow.native.kernels.tiling.tile import Arithmetic, RegisterTile
 from dataflow.native.kernels.variants import words_for
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import UINT8, Array, DType
-from tensor_map.entries import Entry
-from tensor_map.memory import aligned_zeros
+from tensor_map.memory.allocation import aligned_zeros
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
 
 #: A `padded_mean` counts the taps that fall in the padding too.
 Combination: TypeAlias = Literal["weighted", "maximum", "mean", "padded_mean"]

@@ -22,11 +22,11 @@ from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tili
 from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Finish
 from nodes.support.windows import Slide
-from tensor_map.dimensions import ceiling_divide, maximum, minimum
 from tensor_map.dtypes import FLOAT32, Array, DType
-from tensor_map.entries import Entry
-from tensor_map.recording import is_recorded
-from tensor_map.slabs import zeros_for_weights
+from tensor_map.memory.entries import Entry
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.sizes.dimensions import ceiling_divide, maximum, minimum
+from tensor_map.sizes.recording import is_recorded
 
 _BLOCK_LINE = 2048  # elements; memory is read faster in long runs
 _FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256

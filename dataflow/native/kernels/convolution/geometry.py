@@ -10,8 +10,8 @@ import numpy as np
 from dataflow.native.codegen.parameters import Int, Record
 from dataflow.native.codegen.target import host
 from nodes.support.windows import Slide
-from tensor_map.dimensions import ceiling_divide, minimum
 from tensor_map.dtypes import Array, DType
+from tensor_map.sizes.dimensions import ceiling_divide, minimum
 
 STILL = Slide.pointwise(1)
 

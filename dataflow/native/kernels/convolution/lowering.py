@@ -29,8 +29,8 @@ from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, Pool
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import Array
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 _DEEP = 16  # channels, from which a transposed copy is read faster than as many planes
 

@@ -21,8 +21,8 @@ from dataflow.native.codegen.vector_math import across, any_lane, multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tiling.finish import Finish
 from tensor_map.dtypes import INT32, INT64, Array, DType
-from tensor_map.slabs import zeros_for_weights
-from tensor_map.weights import WeightStore
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.memory.weights import WeightStore
 
 _LEAST_OF_MEAN = 1 / 128  # a trusted output, over the mean magnitude of its patch's outputs
 _LEAST_OF_PEAK = 1 / 4096  # and over the largest input of its patch times its largest weight

@@ -26,10 +26,10 @@ from nodes.fused.planes import HIGHEST_RANK, prefers_planes
 from nodes.nn.convolution import Conv
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import ConvTranspose
-from tensor_map.dimensions import ceiling_divide, maximum, round_up, size_from_data
 from tensor_map.dtypes import INT32, INT64, Array
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide, maximum, round_up, size_from_data
+from tensor_map.sizes.specs import TensorSpec
 
 _FEWEST_POSITIONS, _MOST_POSITIONS = 512, 2048  # of a block
 _LONGEST_LINE = 256  # outputs, in a block of several rows

@@ -17,8 +17,8 @@ from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tiling.runs import cover
 from dataflow.native.kernels.tiling.tile import FEWEST_SUMS, RegisterTile, elements_at, load_vectors
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, DType
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _TERM_FIELDS = 4  # a term's plane of the band, its line and pixel there, and its weight
 _PHASE_FIELDS = 4  # its first term and the one after its last, and its row and column

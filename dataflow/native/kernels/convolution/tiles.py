@@ -28,8 +28,8 @@ from dataflow.native.kernels.tiling.tile import (
     tallest_tile,
 )
 from dataflow.native.kernels.variants import words_for
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT32, INT64, UINT8, Array, DType
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _MOST_UNORDERED_SUMS = 18  # with more, LLVM spills some unless the loads keep their order
 _WIDE = 4  # vectors of a wide panel

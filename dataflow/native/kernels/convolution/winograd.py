@@ -33,9 +33,9 @@ from dataflow.native.kernels.tiling.epilogues import Remainder
 from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish
 from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import Array, DType
-from tensor_map.slabs import zeros_for_weights
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _FEWEST_CHANNELS = 16
 _MOST_DILATION = 32

@@ -31,8 +31,8 @@ from dataflow.native.kernels.strides import (
 )
 from nodes.elementwise.arithmetic import Elementwise
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
 
 _LATENCY_BOUND = range(16, 100)  # the work of formulas that gain from several vectors at once
 _SIDE_BY_SIDE = 4

@@ -29,9 +29,9 @@ from dataflow.native.kernels.tiling.epilogues import Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
 from nodes.microsoft.experts import ExpertLayer, zeros_like_scales
 from nodes.support.derived import derived_from
-from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import FLOAT32, INT64, Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import maximum, minimum
 
 _LARGEST_BLOCK = 128  # of those that stand in for a row with one scale
 

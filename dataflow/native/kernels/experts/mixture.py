@@ -20,7 +20,7 @@ from dataflow.native.kernels.experts.routing import (
 from dataflow.native.kernels.matmul.block_products import BYTE_ACCURACY
 from nodes.microsoft.experts import MixtureOfExperts, QuantizedExperts
 from tensor_map.dtypes import FLOAT32, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _ACTIVATION_WORK = 20
 _COPYING_WORK = 4

@@ -10,7 +10,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import shaped
 from nodes.fused.distances import SquaredDistances
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _BLOCK = 64  # points that stay in cache while every row meets them
 

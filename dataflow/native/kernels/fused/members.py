@@ -11,7 +11,7 @@ from dataflow.native.declining import decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.fused.members import ElementwiseRun, Fused, WithEpilogue, operands_of
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 def formula_after(

@@ -13,8 +13,8 @@ from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.linalg.einsum import Einsum
 from nodes.registry import make
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec, freeze
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 
 def _reorder(source: Entry, labels: str, wanted: str, sizes: Mapping[str, int], out: Entry) -> Call:

@@ -15,7 +15,7 @@ from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import whole_copy
 from nodes.linalg.matrices import Trilu
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @kernel

@@ -16,10 +16,10 @@ from dataflow.native.kernels.shapes import shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.microsoft.block_gather import GatherBlockQuantized
 from nodes.microsoft.block_products import SMALLEST_BLOCK
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT32, INT32, INT64, UINT8, DType, is_float
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 from tensor_map.narrow_dtypes import INT4
+from tensor_map.sizes.dimensions import ceiling_divide
 
 
 @kernel

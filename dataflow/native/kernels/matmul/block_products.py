@@ -15,7 +15,7 @@ from dataflow.native.kernels.matmul.strategies import calls_for_rows
 from nodes.microsoft.block_products import MatMulBnb4, MatMulNBits
 from nodes.support.derived import derived_from
 from tensor_map.dtypes import FLOAT32, Array
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 BYTE_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to 8 bits
 _ROUNDING_WORK = 8

@@ -22,9 +22,9 @@ from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult
 from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
-from tensor_map.dimensions import ceiling_divide, maximum, minimum, round_up
 from tensor_map.dtypes import Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide, maximum, minimum, round_up
 
 _DEPTH_BLOCK = 1024  # rows of a panel that stay in cache while tile after tile reads them
 _ROWS_THAT_REPAY = 144

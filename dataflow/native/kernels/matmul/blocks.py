@@ -14,11 +14,11 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.kernels.matmul.panels import fits_exactly, load_row, panel_width
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT16, FLOAT32, INT32, Array, DType
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.memory.weights import WeightStore
 from tensor_map.narrow_dtypes import BFLOAT16
-from tensor_map.slabs import zeros_for_weights
-from tensor_map.weights import WeightStore
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _WORD_BITS = 32
 _TWO_TO_23 = 0x4B000000  # the float32 whose low bits count in ones

@@ -21,8 +21,8 @@ from dataflow.native.kernels.matmul.blocks import Blocks, QuantizedBlock
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult, TilePlace, emit_tiles
 from dataflow.native.kernels.tiling.tile import RegisterTile
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import FLOAT32, INT8, INT16, INT32, DType
+from tensor_map.sizes.dimensions import round_up
 
 _LARGEST_GROUP = 32  # whose products with 4-bit codes can still be summed in int16
 _LARGEST_CODE = 127

@@ -24,9 +24,9 @@ from dataflow.native.kernels.matmul.multiply import (
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult, changed
 from dataflow.native.kernels.variants import words_for
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import DType
-from tensor_map.recording import is_recorded
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
+from tensor_map.sizes.recording import is_recorded
 
 PANELS_IN_A_WIDE_TILE = 2
 _FEWEST_ROWS = 9  # fewer are one tile of a single panel, and wait for memory

@@ -14,8 +14,8 @@ from dataflow.native.kernels.matmul.blocks import Blocks, QuantizedBlock, decode
 from dataflow.native.kernels.matmul.panels import load_row, panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult, TilePlace, emit_tiles
 from dataflow.native.kernels.tiling.tile import LONGEST_SUM, RegisterTile, elements_at, tallest_tile
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT32, UINT8, DType
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
 
 #: Emits loops over a panel, and yields each row's index, from `-depth` on, with its vectors.
 _Rows: TypeAlias = Iterator[tuple[Value, list[Value]]]

@@ -20,11 +20,11 @@ from dataflow.native.codegen.vector_math import across
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.jit.running import run_now
 from dataflow.native.kernels.tensor.transposition import transposed
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import FLOAT16, FLOAT32, INT16, INT32, Array, DType
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.memory.weights import WeightStore
 from tensor_map.narrow_dtypes import BFLOAT16, HALVES
-from tensor_map.slabs import zeros_for_weights
-from tensor_map.weights import WeightStore
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
 
 _LARGE = 1 << 16  # elements: fewer stay in cache, and NumPy packs them sooner than LLVM compiles
 _SAMPLE = 16

@@ -15,8 +15,8 @@ from nodes.fused.dense import Dense
 from nodes.fused.narrow_product import NarrowProduct
 from nodes.linalg.products import Gemm, MatMul
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 
 def is_bias(entry: Entry, columns: int) -> bool:

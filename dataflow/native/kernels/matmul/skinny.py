@@ -17,8 +17,8 @@ from dataflow.native.kernels.tiling.tile import (
     elements_at,
     tallest_tile,
 )
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import DType
+from tensor_map.sizes.dimensions import ceiling_divide
 
 MOST_ROWS_IN_PLACE = 4  # of `multiply_in_place`, which has a variant for each count
 

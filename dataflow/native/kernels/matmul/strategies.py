@@ -32,9 +32,9 @@ from dataflow.native.kernels.strides import Axis, broadcast_strides, merge_axes,
 from dataflow.native.kernels.tensor.transposition import transposition_call
 from dataflow.native.kernels.tiling.epilogues import calls_apart, plan_epilogue
 from tensor_map.dtypes import Array
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
-from tensor_map.specs import freeze
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
+from tensor_map.sizes.specs import freeze
 
 _USUAL_DEPTH = 256  # where it can vary
 _FEWEST_TERMS = 4096  # of all rows; fewer, by constant weights, do not repay another kernel

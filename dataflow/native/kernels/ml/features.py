@@ -36,7 +36,7 @@ from nodes.ml.features import (
     working_type,
 )
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 def _cast(source: int, dtype: DType) -> Term:

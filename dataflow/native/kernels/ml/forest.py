@@ -31,7 +31,7 @@ from dataflow.native.kernels.ml.sweeps import rows_in_a_sweep, schedule_of, swee
 from dataflow.native.kernels.order_keys import order_key
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
 from tensor_map.dtypes import FLOAT64, INT32, INT64
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WALKS = TREES_AT_ONCE
 _BLOCK = 128  # rows that pass through a tree while it is in cache: whole groups

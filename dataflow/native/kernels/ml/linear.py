@@ -14,8 +14,8 @@ from dataflow.native.kernels.ml.sharing import work_by_rows
 from dataflow.native.kernels.shapes import grouped, shaped
 from nodes.ml.linear import Hyperplanes
 from tensor_map.dtypes import FLOAT32, DType
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 _MOST_DOT_PRODUCTS = 12  # for more scores, the matrix product's panels are full enough
 _AT_ONCE = 4

@@ -33,7 +33,7 @@ from nodes.ml.lookups import (
 from nodes.ml.order_keys import missing_key
 from nodes.ml.predictor import ClassNames
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, STRING, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_SEARCH = 300
 

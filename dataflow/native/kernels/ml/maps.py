@@ -24,7 +24,7 @@ from dataflow.native.kernels.objects import (
 )
 from nodes.ml.maps import ZipMap
 from tensor_map.dtypes import FLOAT64, INT32, INT64, Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 def _new_float(k: Builder, number: Value) -> Value:

@@ -36,7 +36,7 @@ from nodes.ml.predictor import Predictor
 from nodes.ml.support_vectors import SupportVectors, SVMClassifier, SVMRegressor
 from nodes.ml.trees import TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor
 from tensor_map.dtypes import FLOAT64, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_SCORE = 150
 

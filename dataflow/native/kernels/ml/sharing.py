@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensor_map.dimensions import maximum
+from tensor_map.sizes.dimensions import maximum
 
 
 def work_by_rows(rows: int, each: int, unit: int = 1) -> int:

@@ -31,8 +31,8 @@ from nodes.ml.support_vectors import (
     SupportVectors,
 )
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
-from tensor_map.entries import Entry
-from tensor_map.memory import aligned_zeros
+from tensor_map.memory.allocation import aligned_zeros
+from tensor_map.memory.entries import Entry
 
 _PANEL = 64  # support vectors that are stored, and compared with a row, side by side
 _REGISTERS = 8

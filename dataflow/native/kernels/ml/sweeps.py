@@ -15,7 +15,7 @@ from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, Forest
 from tensor_map.dtypes import INT64, Array, DType
-from tensor_map.specs import freeze
+from tensor_map.sizes.specs import freeze
 
 _SIDE_BY_SIDE = 4  # vectors, since each test waits for the one before
 _TESTS_PER_STEP = 0.75  # on a whole vector, that take as long as one step of one row's walk

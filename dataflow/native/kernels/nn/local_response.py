@@ -12,9 +12,9 @@ from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import around
 from nodes.nn.normalization import LocalResponseNormalization
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import minimum
 
 _WORK_PER_ELEMENT = 50
 

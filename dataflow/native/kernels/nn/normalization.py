@@ -40,7 +40,7 @@ from nodes.nn.normalization import (
     RMSNormalization,
 )
 from tensor_map.dtypes import FLOAT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 10
 

@@ -28,7 +28,7 @@ from nodes.nn.pooling import AveragePool, LpPool, MaxPool, Pool
 from nodes.reduction.reductions import extremes_of
 from nodes.support.windows import Slide
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_TAP = 3
 

@@ -27,9 +27,9 @@ from dataflow.native.kernels.nn.cells import ADVANCES, FUNCTIONS, CellForm, Lane
 from dataflow.native.kernels.tiling.finish import UNBOUNDED
 from dataflow.native.runtime.threads import dispatch
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT32, INT64, Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import minimum
 
 _GATE_WORK = 20
 _WEIGHTS_PER_THREAD = 48_000  # of R; with fewer, meeting on each step costs more than it saves

@@ -18,7 +18,7 @@ from dataflow.native.kernels.reduction.argmax import first_extreme
 from dataflow.native.kernels.shapes import lines_of
 from nodes.nn.softmax import FlatteningSoftmax, Softmax
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _ROWS_AT_ONCE = 4
 _WORK_PER_ELEMENT = 24

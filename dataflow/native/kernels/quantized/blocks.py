@@ -36,11 +36,11 @@ from dataflow.native.kernels.quantized.tiles import (
 from dataflow.native.kernels.tensor.bits import Elements, seen_as
 from dataflow.native.kernels.tiling.epilogues import OutputRegion, Remainder, plan_integer_epilogue
 from dataflow.native.kernels.variants import words_for
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT32, INT64, UINT8, Array
-from tensor_map.entries import Entry
-from tensor_map.slabs import zeros_for_weights
-from tensor_map.specs import freeze
+from tensor_map.memory.entries import Entry
+from tensor_map.memory.slabs import zeros_for_weights
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
+from tensor_map.sizes.specs import freeze
 
 _TALLEST_TILE = 6
 

@@ -28,8 +28,8 @@ from nodes.fused.quantized import ChannelsLastCodes
 from nodes.quantized.products import ConvInteger, IntegerConvolution, QLinearConv
 from nodes.support.windows import Slide, Windowed
 from tensor_map.dtypes import FLOAT32, INT32, Array
-from tensor_map.entries import Entry
-from tensor_map.specs import TensorSpec
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.specs import TensorSpec
 
 # Of the sums, the bias, the scales of the input, weights and output, and the output's zero point.
 _REQUANTIZE = (

@@ -30,11 +30,11 @@ from dataflow.native.kernels.tensor.bits import seen_as
 from dataflow.native.kernels.tiling.epilogues import OutputRegion, Remainder, plan_integer_epilogue
 from dataflow.native.kernels.tiling.runs import cover
 from dataflow.native.kernels.tiling.tile import RegisterTile
-from tensor_map.dimensions import ceiling_divide, round_up
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType
-from tensor_map.entries import Entry
-from tensor_map.memory import aligned_zeros
-from tensor_map.specs import freeze
+from tensor_map.memory.allocation import aligned_zeros
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide, round_up
+from tensor_map.sizes.specs import freeze
 
 MOST_TAPS_ACROSS = 64  # since their loop is unrolled
 _PIXELS = 7  # whose sums are in registers at once

@@ -17,9 +17,9 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.bits import seen_as
 from dataflow.native.kernels.tiling.runs import cover
 from nodes.support.windows import Slide
-from tensor_map.dimensions import maximum
 from tensor_map.dtypes import INT8, UINT8, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import maximum
 
 _FEW_PLANES = 4  # that shuffles can interleave
 _SHORT_VECTOR = 16  # bytes

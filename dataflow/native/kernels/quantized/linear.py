@@ -19,7 +19,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from nodes.quantized.linear import DequantizeLinear, DynamicQuantizeLinear, Linear, QuantizeLinear
 from tensor_map.dtypes import FLOAT32, UINT8
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _VECTORS_AT_ONCE = 4
 

@@ -21,7 +21,7 @@ from dataflow.native.codegen.byte_products import (
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Value
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8, Array, DType
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
 
 GROUP = 4
 

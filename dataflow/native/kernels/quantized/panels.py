@@ -18,8 +18,8 @@ from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.methods import GROUP, Method
 from dataflow.native.kernels.tensor.bits import Elements, seen_as
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT8, INT16, INT32, UINT8
+from tensor_map.sizes.dimensions import ceiling_divide
 
 #: The header's lines. A column's total is the sum of its codes, each less the zero point.
 ZERO_POINT, TOTAL, EXCESS, HEADER = 0, 1, 2, 3

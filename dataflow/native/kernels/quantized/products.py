@@ -24,7 +24,7 @@ from nodes.fused.quantized import ScaledProduct
 from nodes.quantized.products import MatMulInteger, QLinearMatMul
 from nodes.support.windows import Slide
 from tensor_map.dtypes import FLOAT32, INT32, UINT8
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 # Of the sums, then the scales of a, b and the output, then the output's zero point.
 _REQUANTIZE = (

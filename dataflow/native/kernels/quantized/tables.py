@@ -13,7 +13,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.fused.quantized import ByteTable
 from tensor_map.dtypes import UINT8
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _ENTRIES = 256
 _SCALARS_AT_ONCE = 8

@@ -19,8 +19,8 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.quantized.methods import GROUP, Method
 from dataflow.native.kernels.quantized.panels import HEADER
 from dataflow.native.kernels.tiling.tile import RegisterTile, elements_at, load_vectors
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import INT16, INT32, INT64, UINT8
+from tensor_map.sizes.dimensions import ceiling_divide
 
 MOST_ROWS = 60  # of a block, whose sums then take at most half of the nearest cache
 #: The lines of a block's `row_terms`. The first two multiply those lines of a panel's header.

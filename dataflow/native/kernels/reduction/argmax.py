@@ -18,7 +18,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import lines_of, reduced
 from nodes.reduction.argmax import ArgExtreme
 from tensor_map.dtypes import BOOL, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _LONG = 64  # elements of a row that is worth reading twice, in vectors
 

@@ -12,7 +12,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import around
 from nodes.reduction.cumulative import Cumulative
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @kernel

@@ -22,7 +22,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import is_always_one, lines_of, reduced
 from nodes.reduction.reductions import Reduce, extremes_of
 from tensor_map.dtypes import BOOL, FLOAT64, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 8
 

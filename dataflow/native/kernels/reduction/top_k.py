@@ -18,9 +18,9 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.order_keys import sorting_key
 from dataflow.native.kernels.shapes import around
 from nodes.reduction.top_k import TopK
-from tensor_map.dimensions import minimum
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import minimum
 
 _GAP = 8  # words after a heap, so that no two threads write to one cache line
 _POSITIONS = 1 << 32  # that fit in one word with the key of an element of up to 32 bits

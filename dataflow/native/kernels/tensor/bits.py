@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.native.declining import decline_dtype
 from dataflow.native.jit.calls import Inside
 from tensor_map.dtypes import Array, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 Elements: TypeAlias = Entry | Inside | Array
 

@@ -29,8 +29,8 @@ from nodes.tensor.generators import ConstantOfShape, Range, shape_from
 from nodes.tensor.movement import Concat, Expand, Slice, Split, Tile
 from nodes.tensor.views import Copy
 from tensor_map.dtypes import INT64, DType
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut, is_recorded, value_of
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut, is_recorded, value_of
 
 _WORK_PER_ELEMENT = 4
 _LEAST_BYTES_FOR_MEMCPY = 2048  # the C library moves long runs without reading the target first

@@ -17,7 +17,7 @@ from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from nodes.tensor.gather import Gather
 from tensor_map.dtypes import INT32, INT64, UINT8, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 def wrapped_index(given: Value, size: Value) -> Value:

@@ -32,7 +32,7 @@ from nodes.tensor.gather import GatherElements, GatherND
 from nodes.tensor.one_hot import OneHot
 from nodes.tensor.scatter import ScatterElements, ScatterND
 from tensor_map.dtypes import INT32, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 Either = TypeVar("Either")
 

@@ -14,10 +14,10 @@ from dataflow.native.declining import decline
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from nodes.tensor.padding import Pad
-from tensor_map.dimensions import maximum, minimum
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.recording import is_recorded
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import maximum, minimum
+from tensor_map.sizes.recording import is_recorded
 
 
 class PaddedAxis(Record):

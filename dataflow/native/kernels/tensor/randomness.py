@@ -36,7 +36,7 @@ from nodes.tensor.randomness import (
     RandomUniform,
 )
 from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _BLOCK = 4096  # numbers that are drawn at once, which stay in cache
 _BUFFER_WORDS = 16  # more than a Py_buffer has; its first is the address

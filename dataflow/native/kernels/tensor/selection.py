@@ -19,7 +19,7 @@ from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.tensor.copies import count_up
 from nodes.fused.counted import CountedRange, CountNonZero, FindNonZero, RangeLength, UniqueTables
 from tensor_map.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 Integers = Annotated[Out, INT64]
 

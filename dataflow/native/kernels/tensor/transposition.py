@@ -18,8 +18,8 @@ from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.tensor.movement import Transpose
 from tensor_map.dtypes import DType
-from tensor_map.entries import Entry
-from tensor_map.recording import is_recorded
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import is_recorded
 
 _LARGEST_SIDE, _SMALL_SIDE = 16, 4
 _FEW = (2, 3, 4)  # rows or columns, such as colours or coordinates, that fill no square

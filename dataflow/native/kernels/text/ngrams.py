@@ -35,7 +35,7 @@ from nodes.fused.ngrams import CountNgrams
 from nodes.ml.lookups import KeyIndex
 from nodes.text.ngrams import TfIdfVectorizer
 from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _NONE = UNKNOWN  # for a word, a node of the trie, or a column
 _LONG = 20_000  # code points; on fewer, handing the GIL over costs more than it is worth

@@ -23,8 +23,8 @@ from dataflow.native.kernels.elementwise import loops
 from dataflow.native.kernels.strides import broadcast_strides, merge_axes
 from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish, split_finish
 from tensor_map.dtypes import INT32, INT64, DType
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
 
 _SIZE_WORDS = 3  # the columns, the rows of an image, and whether every operand is flat
 _OPERAND_WORDS = 3  # its address, and its steps between images and between rows

@@ -12,8 +12,8 @@ from dataflow.native.codegen.builder import Builder, Variable
 from dataflow.native.codegen.parameters import Float, MaybeIn, Record
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Epilogue
-from tensor_map.entries import Entry
-from tensor_map.recording import allows_shortcut
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
 
 
 class Bounds(Record):

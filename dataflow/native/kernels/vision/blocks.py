@@ -6,7 +6,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.blocks import BlockShuffle, DepthToSpace, SpaceToDepth
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 
 @lowers(DepthToSpace, SpaceToDepth)

@@ -23,9 +23,9 @@ from dataflow.native.kernels.vision.sampler import (
 )
 from nodes.vision.interpolation import CUBIC_SLOPE
 from nodes.vision.sampling import FAR, GridSample
-from tensor_map.dimensions import ceiling_divide
 from tensor_map.dtypes import FLOAT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import ceiling_divide
 
 _TAPS_PER_AXIS = {"nearest": 1, "linear": 2, "cubic": 4}
 _MOST_TAPS = 16  # each is spelled out in the code

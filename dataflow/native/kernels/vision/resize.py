@@ -28,7 +28,7 @@ from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.resampling import Sampling
 from nodes.vision.resize import Resize, Upsample
 from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _WORK_PER_TAP = 4
 _SMALL_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 2)

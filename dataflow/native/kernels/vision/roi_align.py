@@ -24,7 +24,7 @@ from dataflow.native.kernels.vision.sampler import (
 )
 from nodes.vision.regions import RoiAlign, UncentredRoiAlign
 from tensor_map.dtypes import INT32, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
 
 _MOST_SAMPLES = 1 << 24  # in one region; a larger one is left to NumPy, which checks its memory
 _USUAL_RATIO = 2  # samples along a bin, where their number follows the region's size

@@ -20,9 +20,9 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.tensor.transposition import transposed, transposition_call
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import BOOL, INT32, INT64
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import round_up
 
 MOST_LANES = 16
 _LONGEST_AXIS = 1 << 24  # float32 counts no further

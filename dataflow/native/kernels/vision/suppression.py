@@ -15,9 +15,9 @@ from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.vision.sampler import MOST_LANES
 from nodes.fused.suppression import SurvivingBoxes
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, DType
-from tensor_map.entries import Entry
+from tensor_map.memory.entries import Entry
+from tensor_map.sizes.dimensions import round_up
 
 _INDEX_BITS = 32
 _INDEX_MASK = (1 << _INDEX_BITS) - 1

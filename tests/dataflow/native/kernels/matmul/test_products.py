@@ -3,7 +3,7 @@ import pytest
 
 import dataflow
 from dataflow.native.kernels.matmul.panels import pack_narrowest
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
 from tests.support import check, check_node, check_sizes, model, node, normal
 
 

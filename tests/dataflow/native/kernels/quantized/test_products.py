@@ -10,7 +10,7 @@ from dataflow.native.jit import compiler
 from dataflow.native.kernels.quantized import methods
 from dataflow.native.kernels.quantized.methods import Method
 from dataflow.native.kernels.quantized.tiles import multiply_byte_tiles
-from tensor_map.weights import WeightStore
+from tensor_map.memory.weights import WeightStore
 from tests.nodes.quantized.test_quantized import codes, scales
 from tests.support import check, check_node, check_sizes, model, node, normal, op_types
 

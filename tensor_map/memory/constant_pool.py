@@ -8,8 +8,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from tensor_map.dtypes import UINT8, Array
-from tensor_map.paging import Pager, release
-from tensor_map.specs import freeze
+from tensor_map.memory.paging import Pager, release
+from tensor_map.sizes.specs import freeze
 
 _SAMPLES = 256  # elements that tell most arrays apart
 _CHUNK = 1 << 20  # bytes compared at a time

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import UINT8, Array, DType
-from tensor_map.interruptions import reraise_interruption, suppress_own
-from tensor_map.memory import ALIGNMENT, address_of, aligned_zeros
-from tensor_map.weights import WeightStore
+from tensor_map.memory.allocation import ALIGNMENT, address_of, aligned_zeros
+from tensor_map.memory.weights import WeightStore
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.sizes.dimensions import round_up
 
 _HUGE_PAGE = 2 << 20
 _LARGEST_SLAB = 64 << 20

@@ -12,9 +12,9 @@ import numpy as np
 
 from tensor_map.dtypes import Array
 from tensor_map.errors import MemoryLimitError
-from tensor_map.memory import address_of, check_memory
-from tensor_map.paging import release
-from tensor_map.specs import SMALL
+from tensor_map.memory.allocation import address_of, check_memory
+from tensor_map.memory.paging import release
+from tensor_map.sizes.specs import SMALL
 
 Result = TypeVar("Result")
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from tensor_map.control_groups import memory_limits
-from tensor_map.dimensions import round_up
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
+from tensor_map.process.control_groups import memory_limits
+from tensor_map.sizes.dimensions import round_up
 
 ALIGNMENT = 64
 _WRITABLE = 0x200

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensor_map.dtypes import STRING, Array
-from tensor_map.entries import Buffer, Entry, Holder, Home
-from tensor_map.recording import Replayed
-from tensor_map.specs import freeze
+from tensor_map.memory.entries import Buffer, Entry, Holder, Home
+from tensor_map.sizes.recording import Replayed
+from tensor_map.sizes.specs import freeze
 
 
 class Region(NamedTuple):

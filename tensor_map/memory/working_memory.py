@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensor_map.dtypes import STRING
-from tensor_map.memory import Arena, check_memory
-from tensor_map.scratch import Scratch
-from tensor_map.weights import WeightStore
+from tensor_map.memory.allocation import Arena, check_memory
+from tensor_map.memory.scratch import Scratch
+from tensor_map.memory.weights import WeightStore
 
 #: Memory is given back after this many runs in a row have each needed under this share of it,
 #: if it is more than so many bytes.

@@ -14,8 +14,8 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeVar
 
-from tensor_map.collection import making_lasting_objects
-from tensor_map.interruptions import is_handler, reraise_interruption
+from tensor_map.process.collection import making_lasting_objects
+from tensor_map.process.interruptions import is_handler, reraise_interruption
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ _imported: dict[str, ModuleType] = {}
 before_a_fork: list[Callable[[], None]] = []
 
 
-def sheltered(job: Callable[[], Result]) -> Result:
+def run_uninterrupted(job: Callable[[], Result]) -> Result:
     """Runs a job to its end, and no other meanwhile. A fork, and the process's exit, wait for it.
 
     A new thread does the job: Python raises interrupts in the main thread alone, and any thread's
@@ -71,7 +71,7 @@ def imported(name: str) -> ModuleType:
             return importlib.import_module(name)
 
     if name not in _imported:
-        _imported[name] = sheltered(load)
+        _imported[name] = run_uninterrupted(load)
     return _imported[name]
 
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensor_map.dtypes import STRING, Array, DType
-from tensor_map.memory import Arena, aligned, check_memory
-from tensor_map.weights import WeightStore
+from tensor_map.memory.allocation import Arena, aligned, check_memory
+from tensor_map.memory.weights import WeightStore
 
 
 class Scratch:

@@ -5,13 +5,13 @@ import time
 
 import pytest
 
-from tensor_map.sheltering import sheltered
+from tensor_map.process.uninterrupted import run_uninterrupted
 
 
 def test_results_and_errors_reach_the_caller():
-    assert sheltered(lambda: sheltered(lambda: 3)) == 3
+    assert run_uninterrupted(lambda: run_uninterrupted(lambda: 3)) == 3
     with pytest.raises(ZeroDivisionError):
-        sheltered(lambda: 1 / 0)
+        run_uninterrupted(lambda: 1 / 0)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
@@ -26,11 +26,11 @@ def test_an_interrupt_ends_the_wait_and_not_the_job():
     earlier = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            sheltered(job)
+            run_uninterrupted(job)
     finally:
         signal.signal(signal.SIGUSR1, earlier)
     interrupted.set()
-    assert sheltered(done.copy) == [True]
+    assert run_uninterrupted(done.copy) == [True]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -43,8 +43,8 @@ def test_a_fork_waits_for_the_job():
         time.sleep(0.1)
         done.append(True)
 
-    threading.Thread(target=sheltered, args=[job]).start()
+    threading.Thread(target=run_uninterrupted, args=[job]).start()
     started.wait()
     if (child := os.fork()) == 0:
-        os._exit(0 if sheltered(done.copy) else 1)
+        os._exit(0 if run_uninterrupted(done.copy) else 1)
     assert os.waitpid(child, 0)[1] == 0

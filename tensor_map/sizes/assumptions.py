@@ -13,7 +13,9 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from tensor_map.dimensions import (
+from tensor_map.dtypes import INT64, DType
+from tensor_map.errors import ShapeError
+from tensor_map.sizes.dimensions import (
     Expression,
     Shape,
     Size,
@@ -24,9 +26,7 @@ from tensor_map.dimensions import (
     size_from_data,
     substitute,
 )
-from tensor_map.dtypes import INT64, DType
-from tensor_map.errors import ShapeError
-from tensor_map.recording import allows_shortcut
+from tensor_map.sizes.recording import allows_shortcut
 
 _MODEST = 1 << 31
 

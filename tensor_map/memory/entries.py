@@ -9,10 +9,10 @@ import enum
 import math
 from typing import Any
 
-from tensor_map.dimensions import Expression
 from tensor_map.dtypes import STRING, Array, DType
-from tensor_map.recording import is_recorded
-from tensor_map.specs import Spec, TensorSpec
+from tensor_map.sizes.dimensions import Expression
+from tensor_map.sizes.recording import is_recorded
+from tensor_map.sizes.specs import Spec, TensorSpec
 
 
 class Holder:

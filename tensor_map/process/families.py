@@ -7,8 +7,8 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tensor_map.collection import making_lasting_objects
-from tensor_map.sheltering import between_jobs, sheltered
+from tensor_map.process.collection import making_lasting_objects
+from tensor_map.process.uninterrupted import between_jobs, run_uninterrupted
 
 Found = TypeVar("Found")
 
@@ -27,7 +27,7 @@ class Families:
             found = look()
             if found is not None or self._remaining == []:
                 return found
-        return sheltered(lambda: self._import_until(look))
+        return run_uninterrupted(lambda: self._import_until(look))
 
     def import_all(self) -> None:
         self.find(lambda: None)

@@ -24,10 +24,10 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from tensor_map.dtypes import UINT8, Array
-from tensor_map.interruptions import reraise_interruption, suppress_own
-from tensor_map.memory import aligned
-from tensor_map.pages import Mapping, give_back
-from tensor_map.sheltering import imported
+from tensor_map.memory.allocation import aligned
+from tensor_map.memory.pages import Mapping, give_back
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.uninterrupted import imported
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
 LEAST_PAGED = 1 << 14

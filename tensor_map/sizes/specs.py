@@ -9,7 +9,8 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensor_map.dimensions import (
+from tensor_map.dtypes import INT64, Array, DType, dtype_name
+from tensor_map.sizes.dimensions import (
     Expression,
     Recorded,
     Shape,
@@ -18,7 +19,6 @@ from tensor_map.dimensions import (
     product_of,
     size_from_data,
 )
-from tensor_map.dtypes import INT64, Array, DType, dtype_name
 
 #: The most elements in a value that is computed for one plan: enough for any shape, and cheap.
 SMALL = 256

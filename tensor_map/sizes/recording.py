@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tensor_map.dimensions import (
+from tensor_map.sizes.dimensions import (
     Expression,
     Recorded,
     Size,
@@ -31,8 +31,8 @@ from tensor_map.dimensions import (
     minimum,
     symbol,
 )
-from tensor_map.facts import Facts
-from tensor_map.size_program import LEAST, MOST, Instruction, Opcode, SizeProgram
+from tensor_map.sizes.facts import Facts
+from tensor_map.sizes.size_program import LEAST, MOST, Instruction, Opcode, SizeProgram
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,

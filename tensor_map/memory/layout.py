@@ -8,9 +8,9 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensor_map.dimensions import maximum
-from tensor_map.memory import aligned
-from tensor_map.recording import is_recorded, value_of
+from tensor_map.memory.allocation import aligned
+from tensor_map.sizes.dimensions import maximum
+from tensor_map.sizes.recording import is_recorded, value_of
 
 _MOST_FOR_LARGEST_FIRST = 1000  # that method is quadratic
 _GOOD_ENOUGH = 1.05

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tensor_map.dimensions import (
+from tensor_map.sizes.dimensions import (
     Expression,
     Factor,
     Size,

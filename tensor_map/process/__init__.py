@@ -1,0 +1,1 @@
+"""Living in someone else's process: interrupts, forks, limits, lazy imports and caches."""

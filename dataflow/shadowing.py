@@ -7,7 +7,7 @@ import os
 
 
 def check_not_shadowed() -> None:
-    for name, witness in (("tensor_map", "assumptions.py"), ("nodes", "registry.py")):
+    for name, witness in (("tensor_map", "narrow_dtypes.py"), ("nodes", "registry.py")):
         spec = importlib.util.find_spec(name)
         folders = (spec.submodule_search_locations or ()) if spec else ()
         if spec and not any(os.path.exists(os.path.join(folder, witness)) for folder in folders):

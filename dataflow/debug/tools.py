@@ -1,6 +1,6 @@
 """What a session's debugging methods call. It is loaded when one of them is first used."""
 
-from dataflow.debug.bench.bench import Agreement, Case, as_pool, bench
+from dataflow.debug.bench.bench import Agreement, Case, as_pool, bench, size_combinations
 from dataflow.debug.bench.rivals import as_contestant, choose_rival
 from dataflow.debug.compare.compare import compare_with_runtime
 from dataflow.debug.compare.differences import Tolerance

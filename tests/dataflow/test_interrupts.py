@@ -89,7 +89,7 @@ weight_of(weighted(1))
 
 
 def test_packed_weights_count_under_the_memory_limit():
-    weights = np.random.default_rng(0).normal(size=(4096, 1)).astype(np.float32)
+    weights = np.random.default_rng(0).normal(size=(4096, 64)).astype(np.float32)
     proto = model(node("MatMul", "x w"), {"x": [1, 4096]}, constants={"w": weights})
     feeds = {"x": np.ones((1, 4096), np.float32)}
     roomy = dataflow.InferenceSession(proto, engine="native")

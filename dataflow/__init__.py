@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import dataflow.shadowing  # isort: skip
 import dataflow.installation  # noqa: F401
-from tensor_map.process.uninterrupted import imported as _imported
+from tensor_map.process import uninterrupted as _uninterrupted
 
 if TYPE_CHECKING:
     from dataflow import bert, generation
@@ -79,10 +79,12 @@ if not TYPE_CHECKING:
 
     def __getattr__(name):
         if name in ("bert", "generation"):
-            return _imported(f"dataflow.{name}")
+            return _uninterrupted.imported(f"dataflow.{name}")
         for module, names in _HOMES.items():
             if name in names.split():
-                return globals().setdefault(name, getattr(_imported(module), name))
+                is_light = module == "dataflow.session"  # it needs neither onnx nor LLVM
+                load = _uninterrupted.imported_here if is_light else _uninterrupted.imported
+                return globals().setdefault(name, getattr(load(module), name))
         raise AttributeError(f"module 'dataflow' has no attribute {name!r}")
 
     def __dir__():

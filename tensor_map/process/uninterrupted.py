@@ -75,6 +75,13 @@ def imported(name: str) -> ModuleType:
     return _imported[name]
 
 
+def imported_here(name: str) -> ModuleType:
+    """On the caller's thread, which is quicker. For modules that an interrupt leaves importable."""
+    _go_first_at_a_fork("logging" in sys.modules)
+    with _lock, making_lasting_objects():
+        return importlib.import_module(name)
+
+
 class LazyModule:
     """Stands for a module, and imports it when one of its names is first read."""
 

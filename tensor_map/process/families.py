@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tensor_map.process.collection import making_lasting_objects
-from tensor_map.process.uninterrupted import between_jobs, run_uninterrupted
+from tensor_map.process.uninterrupted import between_imports, run_uninterrupted
 
 Found = TypeVar("Found")
 
@@ -23,7 +23,7 @@ class Families:
 
     def find(self, look: Callable[[], Found | None]) -> Found | None:
         """What `look` gives, after as many imports as it takes. It never sees half of a module."""
-        with between_jobs():
+        with between_imports():
             found = look()
             if found is not None or self._remaining == []:
                 return found
@@ -37,7 +37,7 @@ class Families:
             folders = importlib.import_module(self.package).__path__
             present = [module.name for module in pkgutil.iter_modules(folders)]
             self._remaining = list(dict.fromkeys([*self.commonest, *present]))
-        with making_lasting_objects():
+        with between_imports(), making_lasting_objects():
             while (found := look()) is None and self._remaining:
                 _import_whole(f"{self.package}.{self._remaining[0]}")
                 del self._remaining[0]

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _STACK_BYTES = 8 << 20  # what a main thread has
 
 _lock: Any = threading.RLock()
+_importing: Any = threading.RLock()  # apart, so that a look at a registry need not wait for LLVM
 _starting = threading.RLock()  # the size of a new thread's stack is one setting for the process
 _imported: dict[str, ModuleType] = {}
 #: What is done before a fork waits for the jobs. It may start jobs of its own.
@@ -57,9 +58,9 @@ def run_uninterrupted(job: Callable[[], Result]) -> Result:
     return results[0]
 
 
-def between_jobs() -> AbstractContextManager[bool]:
-    """No job is under way inside it."""
-    lock: AbstractContextManager[bool] = _lock
+def between_imports() -> AbstractContextManager[bool]:
+    """A job holds it to import. Others hold it only to look at what imports register."""
+    lock: AbstractContextManager[bool] = _importing
     return lock
 
 
@@ -67,7 +68,7 @@ def imported(name: str) -> ModuleType:
     """A module that is loaded when first used."""
 
     def load() -> ModuleType:
-        with making_lasting_objects():
+        with _importing, making_lasting_objects():
             return importlib.import_module(name)
 
     if name not in _imported:
@@ -78,7 +79,7 @@ def imported(name: str) -> ModuleType:
 def imported_here(name: str) -> ModuleType:
     """On the caller's thread, which is quicker. For modules that an interrupt leaves importable."""
     _go_first_at_a_fork("logging" in sys.modules)
-    with _lock, making_lasting_objects():
+    with _lock, _importing, making_lasting_objects():
         return importlib.import_module(name)
 
 
@@ -94,7 +95,7 @@ class LazyModule:
 
 def _may_hold_what_a_job_needs() -> bool:
     """Inside another job, or in a signal handler that has interrupted an import and its locks."""
-    if _lock._is_owned():
+    if _lock._is_owned() or _importing._is_owned():
         return True
     frames = [sys._getframe()]  # from the innermost
     while frames[-1].f_back is not None:
@@ -126,8 +127,8 @@ def _wait_for_job() -> None:
 
 
 def _renew_locks() -> None:
-    global _lock, _starting
-    _lock, _starting = threading.RLock(), threading.RLock()
+    global _lock, _importing, _starting
+    _lock, _importing, _starting = threading.RLock(), threading.RLock(), threading.RLock()
 
 
 def _prepare_to_fork() -> None:

@@ -62,7 +62,8 @@ def row(family: str, op_type: str, *inputs: Any, outputs: int = 1, **attributes:
         [numpy_helper.from_array(value, name) for name, value in weights.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    operands = ", ".join(_spelled(one) for one in (feeds | weights).values())
+    constants = (_spelled(one, "constant ") for one in weights.values())
+    operands = ", ".join([*map(_spelled, feeds.values()), *constants])
     settings = "".join(f", {name}={value}" for name, value in attributes.items())
     return Row(family, f"{op_type}({operands}{settings})", model, feeds)
 
@@ -72,11 +73,11 @@ def _declared(name: str, value: Any) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, code, value.shape)
 
 
-def _spelled(value: Any) -> str:
-    if value.size <= 4 and value.ndim == 1:
+def _spelled(value: Any, prefix: str = "") -> str:
+    if value.size <= 4 and value.ndim <= 1:
         return str(value.tolist())
     shape = "x".join(map(str, value.shape))
-    return shape if value.dtype == np.float32 else f"{value.dtype} {shape}"
+    return prefix + (shape if value.dtype == np.float32 else f"{value.dtype} {shape}")
 
 
 def elementwise() -> Iterator[Row]:

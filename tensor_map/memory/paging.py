@@ -31,6 +31,7 @@ from tensor_map.process.uninterrupted import imported
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
 LEAST_PAGED = 1 << 14
+_F_GET_SEALS = 1034  # Linux's number, which the `fcntl` of conda's Pythons does not name
 _UNPAGED_ALLOWANCE = 4 << 20
 _LEAST_SEGMENT = 16 << 20
 _ROOM_LEFT = 1 << 30  # on the disk, for whatever else the program writes there
@@ -213,7 +214,7 @@ def _is_in_memory(file: IO[bytes]) -> bool:
     if not os.fstatvfs(file.fileno()).f_blocks:
         return True
     try:
-        fcntl.fcntl(file, fcntl.F_GET_SEALS)
+        fcntl.fcntl(file, _F_GET_SEALS)
     except OSError as error:
         reraise_interruption(error)
         return False

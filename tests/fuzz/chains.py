@@ -232,7 +232,23 @@ def random_case(draws, first_step=None):
         <{", ".join(constants)}> {{ {"  ".join(writer.lines)} }}"""
     feed_sets = [_feeds(draws) for _ in range(8)]
     side = draws.choice([*guards.SIDES, None])
-    return Case(onnx.parser.parse_model(text), feed_sets, side, draws.getrandbits(32))
+    proto = onnx.parser.parse_model(text)
+    drop_unread_nodes(proto.graph)
+    return Case(proto, feed_sets, side, draws.getrandbits(32))
+
+
+def drop_unread_nodes(graph):
+    """So that every failure of the oracle is one that a result depends on. Gives the names read."""
+    read = {one.name for one in graph.output}
+    for position, node in reversed(list(enumerate(graph.node))):
+        if read.isdisjoint(node.output):
+            del graph.node[position]
+            continue
+        read.update(node.input)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                read |= drop_unread_nodes(attribute.g)
+    return read
 
 
 def cases(first_step=None):

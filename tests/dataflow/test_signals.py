@@ -133,11 +133,11 @@ except TimeoutError:
     assert run_program(program) == ["True", "2.0"]
 
 
-@pytest.mark.parametrize("during", ["import colorsys", "with between_jobs(): interrupt()"])
+@pytest.mark.parametrize("during", ["import colorsys", "with between_imports(): interrupt()"])
 def test_a_handler_runs_a_first_model_while_a_lock_is_held(during):
     program = f"""
 import signal, sys
-from tensor_map.process.uninterrupted import between_jobs
+from tensor_map.process.uninterrupted import between_imports
 from tests.dataflow.test_interrupts import weighted, weight_of
 
 def interrupt():

@@ -32,10 +32,17 @@ class SkipLayerNormalization(Composite):
     ) -> tuple[Operand, ...]:
         total = _sum_with_skip(graph, x, skip, bias)
         _require_features(x, gamma=gamma, beta=beta)
-        results = graph.add_several(
-            3, "LayerNormalization", total, gamma, beta, epsilon=self.epsilon
-        )
-        return (*results, total)
+        if x.dtype.itemsize > 2 or not any(self.outputs[1:3]):
+            operands = (total, gamma, beta)
+            results = graph.add_several(3, "LayerNormalization", *operands, epsilon=self.epsilon)
+            return (*results, total)
+        # The statistics are float32, so they are of a sum that was never rounded to 16 bits.
+        wide_total = graph.add("Add", _widened(graph, x), _widened(graph, skip))
+        if bias is not None:
+            wide_total = graph.add("Add", wide_total, _widened(graph, bias))
+        wide = (wide_total, _widened(graph, gamma), None if beta is None else _widened(graph, beta))
+        y, mean, inverse = graph.add_several(3, "LayerNormalization", *wide, epsilon=self.epsilon)
+        return graph.add("Cast", y, to=dtype_code(x.dtype)), mean, inverse, total
 
 
 @implements("SkipSimplifiedLayerNormalization", domain=MICROSOFT_DOMAIN)
@@ -92,6 +99,10 @@ def _sum_with_skip(
     return graph.add("Add", x if bias is None else graph.add("Add", x, bias), skip)
 
 
+def _widened(graph: Definition, x: Operand) -> str:
+    return graph.add("Cast", x, to=dtype_code(FLOAT32))
+
+
 def _require_features(x: TensorSpec, **vectors: TensorSpec | None) -> None:
     for name, vector in vectors.items():
         if vector is not None:
@@ -101,7 +112,7 @@ def _require_features(x: TensorSpec, **vectors: TensorSpec | None) -> None:
 def _inverse_root_mean_square(
     graph: Definition, x: Operand, axes: list[int], epsilon: float
 ) -> str:
-    wide = graph.add("Cast", x, to=dtype_code(FLOAT32))
+    wide = _widened(graph, x)
     mean_square = graph.add("ReduceMean", graph.add("Mul", wide, wide), axes)
     root = graph.add("Sqrt", graph.add("Add", mean_square, np.float32(epsilon)))
     return graph.add("Reciprocal", root)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import Expression, as_formula
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.attention.heads import (
@@ -97,19 +97,17 @@ def capping_and_masking(
     if not cap and not masks:
         return Epilogue()
     numbers = [context.constant(np.array(one, dtype)) for one in (cap, -np.inf)]
-    score, cap_at, lowest_at = 0, len(masks) + 1, len(masks) + 2
-    terms: list[Term] = []
+    inputs = [*masks, *numbers]
 
-    def then(op_type: str, *sources: int) -> int:
-        terms.append(Term(op_type, sources))
-        return lowest_at + len(terms)
+    def masked(score: Expression, *others: Expression) -> Expression:
+        *given, bound, lowest = others
+        if cap:
+            score = (score / bound).apply("Tanh") * bound
+        for mask, entry in zip(given, masks, strict=True):
+            score = mask.where(score, lowest) if entry.dtype == BOOL else score + mask
+        return score
 
-    if cap:
-        score = then("Mul", then("Tanh", then("Div", score, cap_at)), cap_at)
-    for at, mask in enumerate(masks, 1):
-        is_bool = mask.dtype == BOOL
-        score = then("Where", at, score, lowest_at) if is_bool else then("Add", score, at)
-    return Epilogue(tuple(terms), [*masks, *numbers])
+    return Epilogue(as_formula(masked, 1 + len(inputs)), inputs)
 
 
 def _runs_along(mask: Entry, keys: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
@@ -143,7 +143,8 @@ def lower_linear_attention(
     calls, factors = [], None
     if node.decays:
         factors = context.scratch(given.decay.shape, dtype)
-        calls.append(elementwise_call((Term("Exp", (0,)),), [given.decay], factors))
+        exponential = as_formula(lambda decay: decay.apply("Exp"))
+        calls.append(elementwise_call(exponential, [given.decay], factors))
     attend = attend_linearly(
         query=ByToken.of(given.query, depth),
         key=ByToken.of(given.key, depth),

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.formulas import (
     MOST_OPERANDS,
     RULES,
     Formula,
-    Term,
     emit_formula,
     formula_of,
     may_divide_by_zero,
@@ -139,7 +139,7 @@ def refuse_zeros(k: Builder, x: In, count: Int, *, dtype: DType) -> None:
 
 def _checked_division(node: Elementwise, context: LoweringContext, *operands: Entry) -> Lowered:
     dividend, divisor = operands
-    formula = (Term(node.op_type, (0, 1), settings_of(node)),)
+    formula = as_formula(lambda a, b: a.apply(node.op_type, b, settings=settings_of(node)))
     return [
         refuse_zeros(x=divisor, count=divisor.size, dtype=divisor.dtype),
         elementwise_call(formula, [dividend, divisor], context.out),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline_empty, require_dtype
 from dataflow.native.kernels.matmul.strategies import integer_product_call, product_calls
@@ -69,7 +69,6 @@ def lower_gemm(
 def _scaling(node: Gemm, dtype: DType, c: Entry | None) -> Epilogue:
     alpha, beta = (Entry(TensorSpec.of(np.array(n, dtype))) for n in (node.alpha, node.beta))
     if c is None:
-        return Epilogue((Term("Mul", (0, 1)),), [alpha])
-    return Epilogue(
-        (Term("Mul", (0, 1)), Term("Mul", (2, 3)), Term("Add", (4, 5))), [alpha, beta, c]
-    )
+        return Epilogue(as_formula(lambda sums, alpha: sums * alpha), [alpha])
+    scaling = as_formula(lambda sums, alpha, beta, c: sums * alpha + beta * c)
+    return Epilogue(scaling, [alpha, beta, c])

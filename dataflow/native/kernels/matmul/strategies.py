@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import STREAMING_ROWS, Weights, product_call
@@ -39,7 +39,7 @@ from tensor_map.sizes.specs import freeze
 _USUAL_DEPTH = 256  # where it can vary
 _FEWEST_TERMS = 4096  # of all rows; fewer, by constant weights, do not repay another kernel
 _ROWS_THAT_REPAY_TRANSPOSING = 16
-_ADD = (Term("Add", (0, 1)),)
+_ADD = as_formula(lambda sums, bias: sums + bias)
 
 
 class Factors(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import Expression, as_formula
 from dataflow.native.codegen.lines import At, each_line
 from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import (
@@ -39,15 +39,13 @@ from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.memory.entries import Entry
 
 
-def _cast(source: int, dtype: DType) -> Term:
-    return Term("Cast", (source,), (dtype,))
-
-
 @lowers(Scaler)
 def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, NUMBERS)
     dtype = working_type(x.dtype)
-    formula = (_cast(0, dtype), Term("Sub", (3, 1)), Term("Mul", (4, 2)), _cast(5, FLOAT32))
+    formula = as_formula(
+        lambda x, offset, scale: ((x.astype(dtype) - offset) * scale).astype(FLOAT32)
+    )
     operands = [
         x,
         context.constant(node.offsets.astype(dtype, copy=False)),
@@ -60,22 +58,27 @@ def lower_scaler(node: Scaler, context: LoweringContext, x: Entry) -> Lowered:
 def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, NUMBERS)
     dtype = x.dtype if x.dtype in FLOATS else INT64
-    is_missing = Term("IsNaN", (3,)) if np.isnan(node.replaced) else Term("Equal", (3, 2))
+
+    def filled(x: Expression, imputed: Expression, replaced: Expression) -> Expression:
+        wide = x.astype(dtype)
+        is_missing = (
+            wide.apply("IsNaN") if np.isnan(node.replaced) else wide.apply("Equal", replaced)
+        )
+        return is_missing.where(imputed, x)
+
     operands = [
         x,
         context.constant(node.imputed.astype(x.dtype, copy=False)),
         context.constant(node.replaced.astype(dtype, copy=False)),
     ]
-    return elementwise_call(
-        (_cast(0, dtype), is_missing, Term("Where", (4, 1, 0))), operands, context.out
-    )
+    return elementwise_call(as_formula(filled), operands, context.out)
 
 
 @lowers(Binarizer)
 def lower_binarizer(node: Binarizer, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, NUMBERS)
     dtype = x.dtype if x.dtype in FLOATS else FLOAT64
-    formula = (_cast(0, dtype), Term("Greater", (2, 1)), _cast(3, x.dtype))
+    formula = as_formula(lambda one, threshold: (one.astype(dtype) > threshold).astype(x.dtype))
     return elementwise_call(
         formula, [x, context.constant(np.array(node.threshold, dtype))], context.out
     )

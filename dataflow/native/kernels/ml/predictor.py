@@ -10,7 +10,7 @@ from numpy.polynomial.chebyshev import cheb2poly
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import NUMBERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.parameters import (
     In,
     Int,
@@ -120,7 +120,7 @@ def lower_predictor(node: Predictor, context: LoweringContext, x: Entry) -> Lowe
     calls: list[Call] = []
     if x.dtype != scorer.reads(x.dtype):
         given, x = x, context.scratch(x.shape, scorer.reads(x.dtype))
-        calls.append(elementwise_call((Term("Cast", (0,), (x.dtype,)),), [given], x))
+        calls.append(elementwise_call(as_formula(lambda one: one.astype(x.dtype)), [given], x))
     raw = scores = scores or context.scratch((rows, decision.columns), dtype)
     if decision.raw_columns != decision.columns:
         raw = context.scratch((rows, decision.raw_columns), dtype)

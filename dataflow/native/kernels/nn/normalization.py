@@ -9,7 +9,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.lines import each_line
 from dataflow.native.codegen.parameters import (
     Float,
@@ -217,10 +217,11 @@ def lower_mean_variance_normalization(
     statistic, calls = context.scratch(kept, x.dtype), []
     for source in (x, out):  # the second round takes away what rounding left of the mean
         calls += reduction_calls("ReduceMean", context, source, axes, statistic)
-        calls.append(elementwise_call((Term("Sub", (0, 1)),), [source, statistic], out))
+        centring = as_formula(lambda x, mean: x - mean)
+        calls.append(elementwise_call(centring, [source, statistic], out))
     if node.normalize_variance:
         epsilon = context.constant(np.array(node.epsilon, x.dtype))
-        formula = (Term("Add", (1, 2)), Term("Div", (0, 3)))
+        formula = as_formula(lambda x, deviation, epsilon: x / (deviation + epsilon))
         calls += reduction_calls("RootMeanSquare", context, out, axes, statistic)
         calls.append(elementwise_call(formula, [out, statistic, epsilon], out))
     return calls

@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.loops import each, fold, total
 from dataflow.native.codegen.parameters import Int, InTensor, OutTensor, Record
 from dataflow.native.codegen.tensors import FEW
@@ -155,8 +155,8 @@ def lower_lp_pool(node: LpPool, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, FLOATS)
     out, powers = context.out, scratch_like(context, x, [], x)
     order, inverse = (context.constant(np.array(p, x.dtype)) for p in (node.p, 1 / node.p))
-    raising = (Term("Abs", (0,)), Term("Pow", (2, 1), (node.p if node.p == 2 else None,)))
-    rooting = (Term("Pow", (0, 1), (0.5 if node.p == 2 else None,)),)
+    raising = as_formula(lambda x, order: abs(x).power(order, 2 if node.p == 2 else None))
+    rooting = as_formula(lambda total, inverse: total.power(inverse, 0.5 if node.p == 2 else None))
     return [
         elementwise_call(raising, [x, order], powers),
         *pooling_calls(node, context, powers),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
@@ -31,14 +31,10 @@ from tensor_map.dtypes import FLOAT32, INT32, Array
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.specs import TensorSpec
 
-# Of the sums, the bias, the scales of the input, weights and output, and the output's zero point.
-_REQUANTIZE = (
-    Term("Add", (0, 1)),
-    Term("Cast", (6,), (FLOAT32,)),
-    Term("Mul", (2, 3)),
-    Term("Div", (8, 4)),
-    Term("Mul", (7, 9)),
-    Term("Encode", (10, 5)),
+_REQUANTIZE = as_formula(
+    lambda sums, bias, x_scale, weight_scale, scale, zero_point: (
+        (sums + bias).astype(FLOAT32) * (x_scale * weight_scale / scale)
+    ).apply("Encode", zero_point)
 )
 
 

@@ -8,7 +8,8 @@ from typing import Annotated
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
+from dataflow.native.codegen.formulas import Formula
 from dataflow.native.codegen.parameters import In, Int, Out
 from dataflow.native.codegen.quantization import encode
 from dataflow.native.codegen.values import Value
@@ -36,7 +37,11 @@ def lower_linear(
         one.view(one.tensor.with_shape(node.broadcast_shape(one.shape, x.rank)))
         for one in (scale, zero_point)
     ]
-    return elementwise_call((Term(op_type, (0, 1, 2)),), [x, *parameters], context.out)
+    return elementwise_call(_with_parameters(op_type), [x, *parameters], context.out)
+
+
+def _with_parameters(op_type: str) -> Formula:
+    return as_formula(lambda x, scale, zero_point: x.apply(op_type, scale, zero_point))
 
 
 @kernel
@@ -81,5 +86,5 @@ def lower_dynamic(node: DynamicQuantizeLinear, context: LoweringContext, x: Entr
     )
     calls = [choose_quantization(x=x, scale=scale, zero_point=zero_point, count=x.size)]
     if out is not None:
-        calls.append(elementwise_call((Term("Quantize", (0, 1, 2)),), [x, scale, zero_point], out))
+        calls.append(elementwise_call(_with_parameters("Quantize"), [x, scale, zero_point], out))
     return calls

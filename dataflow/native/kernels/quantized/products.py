@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dataflow.native.codegen.dtypes import INTEGERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_dtype, decline_empty, require_dtype
@@ -26,13 +26,10 @@ from nodes.support.windows import Slide
 from tensor_map.dtypes import FLOAT32, INT32, UINT8
 from tensor_map.memory.entries import Entry
 
-# Of the sums, then the scales of a, b and the output, then the output's zero point.
-_REQUANTIZE = (
-    Term("Cast", (0,), (FLOAT32,)),
-    Term("Mul", (1, 2)),
-    Term("Div", (6, 3)),
-    Term("Mul", (5, 7)),
-    Term("Encode", (8, 4)),
+_REQUANTIZE = as_formula(
+    lambda sums, a_scale, b_scale, scale, zero_point: (
+        sums.astype(FLOAT32) * (a_scale * b_scale / scale)
+    ).apply("Encode", zero_point)
 )
 
 

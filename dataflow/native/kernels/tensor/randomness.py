@@ -9,7 +9,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.lines import each_line
 from dataflow.native.codegen.parameters import AnyTensor, Int, InTensor, Out, OutTensor
 from dataflow.native.codegen.values import Pointer, Value
@@ -72,7 +72,7 @@ def lower_normal(node: RandomNormal, context: LoweringContext, *_: Entry) -> Low
     require_dtype(context.out, FLOATS)
     drawing, draws = _drawing(node, context, "standard_normal")
     scale, mean = (context.constant(np.array(one, FLOAT64)) for one in (node.scale, node.mean))
-    formula = (Term("Mul", (0, 1)), Term("Add", (3, 2)), Term("Cast", (4,), (context.out.dtype,)))
+    formula = as_formula(lambda draw, scale, mean: (draw * scale + mean).astype(context.out.dtype))
     return [drawing, elementwise_call(formula, [draws, scale, mean], context.out)]
 
 
@@ -85,11 +85,8 @@ def lower_uniform(node: RandomUniform, context: LoweringContext, *_: Entry) -> L
         context.constant(np.array(one, FLOAT64)) for one in (node.high - node.low, node.low)
     )
     greatest = context.constant(node.greatest(out.dtype))
-    formula = (
-        Term("Mul", (0, 1)),
-        Term("Add", (4, 2)),
-        Term("Cast", (5,), (out.dtype,)),
-        Term("Min", (6, 3)),
+    formula = as_formula(
+        lambda draw, span, low, most: (draw * span + low).astype(out.dtype).apply("Min", most)
     )
     return [drawing, elementwise_call(formula, [draws, span, low, greatest], out)]
 
@@ -99,10 +96,8 @@ def lower_bernoulli(node: Bernoulli, context: LoweringContext, chances: Entry) -
     require_dtype(chances, FLOATS)
     require_dtype(context.out, NUMBERS)
     drawing, draws = _drawing(node, context, "random")
-    formula = (
-        Term("Cast", (1,), (FLOAT64,)),
-        Term("Less", (0, 2)),
-        Term("Cast", (3,), (context.out.dtype,)),
+    formula = as_formula(
+        lambda draw, chance: (draw < chance.astype(FLOAT64)).astype(context.out.dtype)
     )
     return [drawing, elementwise_call(formula, [draws, chances], context.out)]
 

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -240,10 +240,18 @@ def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry
     calls = [counting]
     if vectorizer.mode == "IDF":
         one = context.constant(np.ones((), FLOAT32))
-        calls.append(elementwise_call((Term("Min", (0, 1)),), [out, one], out))
+        calls.append(
+            elementwise_call(
+                as_formula(lambda count, one: count.apply("Min", one)), [out, one], out
+            )
+        )
     if vectorizer.scaling is not None:
         factors = context.weights.derived(vectorizer, "factors", vectorizer.factors)
         calls.append(
-            elementwise_call((Term("Mul", (0, 1)),), [out, context.constant(factors)], out)
+            elementwise_call(
+                as_formula(lambda count, factor: count * factor),
+                [out, context.constant(factors)],
+                out,
+            )
         )
     return calls

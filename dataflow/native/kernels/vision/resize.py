@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
-from dataflow.native.codegen.formulas import Term
+from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.loops import each, total
 from dataflow.native.codegen.parameters import (
     Float,
@@ -164,7 +164,7 @@ def lower_resize(
     calls: list[Call] = []
     if truncates:
         integers, x = x, scratch_like(context, x, [], x, FLOAT64)
-        calls.append(elementwise_call((Term("Cast", (0,), (FLOAT64,)),), [integers], x))
+        calls.append(elementwise_call(as_formula(lambda one: one.astype(FLOAT64)), [integers], x))
     for one in samplings:
         is_last = one is samplings[-1] and not truncates
         target = out if is_last else scratch_like(context, x, [one.axis], out)
@@ -176,11 +176,8 @@ def lower_resize(
 def _truncation(context: LoweringContext, x: Entry) -> Call:
     """After rounding to six decimals, as in the NumPy step, so that 4.9999999999 gives 5."""
     out, million = context.out, context.constant(np.array(1e6))
-    formula = (
-        Term("Mul", (0, 1)),
-        Term("Round", (2,)),
-        Term("Div", (3, 1)),
-        Term("Cast", (4,), (out.dtype,)),
+    formula = as_formula(
+        lambda x, million: ((x * million).apply("Round") / million).astype(out.dtype)
     )
     return elementwise_call(formula, [x, million], out)
 

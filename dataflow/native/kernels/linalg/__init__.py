@@ -1,1 +1,1 @@
-"""Einsum and Trilu."""
+"""Einsum, Det and Trilu."""

@@ -15,6 +15,19 @@ def test_einsum_with_a_constant_and_with_another_input():
     check_sizes(proto, feeds[:2], feeds[2:], tolerance=1e-4)
 
 
+def test_einsum_with_a_diagonal_and_three_operands_and_then_det():
+    nodes = [
+        node("Einsum", "x x", "p", equation="bi,bj->bij"),
+        node("Einsum", "p p x", "q", equation="bii,bjk,bk->bj"),
+        node("Einsum", "q x", "r", equation="bi,bj->ij"),
+        node("Det", "m", "d"),
+    ]
+    proto = model(nodes, {"x": ["batch", "n"], "m": ["batch", "n", "n"]}, "r d")
+    sizes = ((2, 3), (3, 4), (4, 7), (5, 6))
+    feeds = [{"x": normal(batch, n), "m": normal(batch, n, n)} for batch, n in sizes]
+    check_sizes(proto, feeds[:2], feeds[2:], tolerance=1e-3)
+
+
 def test_a_triangle_whose_diagonal_comes_from_a_shape():
     nodes = [
         node("Shape", "x", "shape"),

@@ -162,6 +162,11 @@ class Builder:
             following = self.emit.add(index.raw, word(self.emit, step).raw, flags=["nsw"])
             counter.value = index.like(following)
 
+    def each_of(self, first: Operand, stop: Operand | None = None) -> Iterator[Value]:
+        """`loop`, for where a `for` must serve single indices as well as `chunks`."""
+        with self.loop(first, stop) as index:
+            yield index
+
     def keep_order(self) -> None:
         """No load or store is moved across this, and it costs no instruction.
 

@@ -14,7 +14,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
 from nodes.elementwise.arithmetic import Elementwise
 from nodes.node import Node
-from tensor_map.dtypes import BOOL, DType
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
 from tensor_map.narrow_dtypes import HALVES
 from tensor_map.sizes.specs import TensorSpec
 
@@ -75,7 +75,7 @@ def _shrink(x: Value, bias: float, limit: float) -> Value:
 def _divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return a / b
-    quotient = a // _safe_divisor(b)
+    quotient = _quotient(a, _safe_divisor(b))
     return (b == -1).where(-a, quotient) if a.dtype.kind == "i" else quotient
 
 
@@ -85,10 +85,19 @@ def _remainder(a: Value, b: Value, has_sign_of_dividend: bool) -> Value:
         floored = ((rest < 0) != (b < 0)).where(rest + b, rest)
         zero = rest.apply("copysign", b)
         return rest if has_sign_of_dividend else (rest == 0).where(zero, floored)
-    rest = a % _safe_divisor(b)
+    divisor = _safe_divisor(b)
+    rest = a - _quotient(a, divisor) * divisor
     if has_sign_of_dividend or a.dtype.kind == "u":
         return rest
     return ((rest != 0) & ((rest ^ b) < 0)).where(rest + b, rest)
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """No processor divides vectors of integers. A float twice as wide has the same whole part."""
+    if a.dtype.itemsize > 2 and a.dtype != INT32:
+        return a // b
+    real = FLOAT64 if a.dtype == INT32 else FLOAT32
+    return (a.astype(real) / b.astype(real)).astype(a.dtype)
 
 
 def _safe_divisor(b: Value) -> Value:

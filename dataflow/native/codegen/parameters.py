@@ -11,6 +11,8 @@ Inside the kernel each is a `Tensor`, a `Pointer` or a `Value`.
 | `AnyIn`, `AnyOut` | elements of any dtype. The dtype given is part of the variant |
 | `InTensor`, `OutTensor` | a `Shaped`, an entry or an array. Its rank is part of the variant |
 | `AnyTensor` | the same to read, of any dtype |
+| `Annotated[InTensor, Strides(2)]` | a `Strided` or an entry, of that rank or less |
+| `Annotated[MaybeTensor, Strides(2)]` | the same, or None |
 | `Overwritable[In]` | the same. The kernel is right if the node's output lies exactly on it |
 | `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
 | `Code` | a compiled variant of a kernel, to be called by its address |
@@ -23,7 +25,7 @@ Inside the kernel each is a `Tensor`, a `Pointer` or a `Value`.
 from __future__ import annotations
 
 import enum
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
@@ -44,6 +46,16 @@ class Option(enum.Enum):
     OVERWRITABLE = enum.auto()
 
 
+class Strides(NamedTuple):
+    """Says of a tensor that its strides are arguments, like its sizes, and choose no variant.
+
+    If its last axis `is_adjacent`, the caller sees to it that the stride there is 1.
+    """
+
+    rank: int
+    is_adjacent: bool = False
+
+
 Elements = TypeVar("Elements")
 Overwritable: TypeAlias = Annotated[Elements, Option.OVERWRITABLE]
 
@@ -56,6 +68,7 @@ AnyOut: TypeAlias = Annotated[Out, Option.ANY_DTYPE]
 InTensor: TypeAlias = Annotated[Tensor, Kind.IN]
 OutTensor: TypeAlias = Annotated[Tensor, Kind.OUT]
 AnyTensor: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE]
+MaybeTensor: TypeAlias = Annotated[InTensor, Option.MAY_BE_NONE]
 Int: TypeAlias = Annotated[Value, Kind.INTEGER]
 Float: TypeAlias = Annotated[Value, Kind.FLOAT]
 Code: TypeAlias = Annotated[Value, Kind.CODE]
@@ -64,7 +77,7 @@ Words: TypeAlias = Annotated[Pointer, Kind.WORDS]
 
 
 class Record:
-    """Arguments that travel together, such as a matrix and its strides.
+    """Arguments that travel together, such as the sizes of a window.
 
     A subclass annotates its fields as a kernel does its parameters. Those are their types inside a
     kernel; a caller fills them with what it would give for such a parameter.

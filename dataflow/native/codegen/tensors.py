@@ -13,7 +13,7 @@ At most one index has lanes. Nothing checks that an index is in range, except in
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from dataflow.native.codegen.builder import Builder, Chunk
@@ -28,16 +28,29 @@ FEW = 4
 
 
 class Tensor:
-    """Contiguous elements. `fixed` has each size that is part of the variant, or else None."""
+    """`fixed` has each size that is part of the variant, or else None.
+
+    Without `strides`, which count elements, it is contiguous.
+    """
 
     def __init__(
-        self, k: Builder, start: Pointer, shape: Sequence[Value], fixed: Sequence[int | None]
+        self,
+        k: Builder,
+        start: Pointer,
+        shape: Sequence[Value],
+        fixed: Sequence[int | None],
+        strides: Sequence[int | Value] = (),
     ) -> None:
         self.k = k
         self.start = start
         self.dtype = start.dtype
         self.shape = tuple(shape)
         self.fixed = tuple(fixed)
+        self.strides = tuple(strides)
+
+    @property
+    def is_given(self) -> Value:
+        return self.start.is_given
 
     @property
     def lanes(self) -> int:
@@ -46,6 +59,9 @@ class Tensor:
 
     def pointer(self, *indices: int | Value) -> Pointer:
         """The address of an element. Indices that are left out at the end are zero."""
+        if self.strides:
+            pairs = zip(indices, self.strides, strict=False)
+            return self.start + sum(index * stride for index, stride in pairs)
         offset: int | Value = 0
         for axis, size in enumerate(self.shape):
             if not _is(offset, 0) and self.fixed[axis] != 1:
@@ -53,6 +69,17 @@ class Tensor:
             if axis < len(indices) and not _is(indices[axis], 0):
                 offset = indices[axis] if _is(offset, 0) else offset + indices[axis]
         return self.start + offset
+
+    def part(self, *indices: int | Value) -> Tensor:
+        """The tensor of the axes that follow these indices."""
+        rest = slice(len(indices), None)
+        start = self.pointer(*indices)
+        return Tensor(self.k, start, self.shape[rest], self.fixed[rest], self.strides[rest])
+
+    def chunks(self, first: Operand = 0, stop: Operand | None = None) -> Iterator[Chunk]:
+        """The vectors along its last axis, or along a span of it."""
+        lanes = self.k.target.lanes(self.dtype)
+        return self.k.chunks(self.shape[-1] if stop is None else stop, lanes, first)
 
     def __getitem__(self, place: Subscript) -> Value:
         at = _Access(self, place)
@@ -130,9 +157,8 @@ class _Access:
         self.axis = counts.index(self.lanes)
         self.stride: int | None = 1
         if self.lanes > 1:
-            self.stride = _product(
-                [getattr(self.indices[self.axis], "step", None), *sizes[self.axis + 1 :]]
-            )
+            inner = [tensor.strides[self.axis]] if tensor.strides else sizes[self.axis + 1 :]
+            self.stride = _product([getattr(self.indices[self.axis], "step", None), *inner])
 
     def of_lane(self, lane: int) -> tuple[Any, ...]:
         return tuple(_lane_of(index, lane) for index in self.indices)

@@ -118,7 +118,7 @@ class Value:
             return self != 0
         wider = dtype.itemsize > self.dtype.itemsize or kind == "b"
         if kind == "f" and dtype.kind != "f":
-            whole = dtype if dtype.itemsize == 8 or dtype == INT32 else INT64
+            whole = INT32 if np.can_cast(dtype, INT32) else dtype if dtype.itemsize == 8 else INT64
             return self._truncated(whole).astype(dtype)
         if dtype.kind == "f":
             resize = emit.fpext if wider else emit.fptrunc
@@ -289,6 +289,11 @@ class Pointer:
     @property
     def address(self) -> Value:
         return Value(self.emit, self.emit.ptrtoint(self.raw, WORD), INT64)
+
+    @property
+    def is_given(self) -> Value:
+        """False for a parameter that may be None, and is."""
+        return self.address != 0
 
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.emit, self.raw, dtype)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from tensor_map.dtypes import Array, DType
 from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
 
 
 class Inside(NamedTuple):
@@ -40,6 +41,34 @@ class Shaped(NamedTuple):
         shape, fixed = list(self.shape), list(self.fixed)
         shape[axis], fixed[axis] = size, None
         return Shaped(self.elements, shape, tuple(fixed))
+
+
+class Strided(NamedTuple):
+    """Elements that lie in any order, for a `Tensor` with `Strides`. These count elements."""
+
+    elements: Entry | Inside | Array
+    shape: Sequence[int]
+    strides: Sequence[int]
+
+    def transposed(self, order: Sequence[int]) -> Strided:
+        shape, strides = ([one[axis] for axis in order] for one in (self.shape, self.strides))
+        return Strided(self.elements, shape, strides)
+
+    def moved(self, offset: int) -> Strided:
+        """Starting that many elements later."""
+        elements = Inside(self.elements) if isinstance(self.elements, Entry) else self.elements
+        if isinstance(elements, Inside):
+            return self._replace(elements=elements._replace(element=elements.element + offset))
+        return self._replace(elements=elements.reshape(-1)[offset:])
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    """In elements, for a contiguous tensor: zero where it is known to have size 1."""
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(0 if allows_shortcut(size, 1) else stride)
+        stride *= size
+    return strides[::-1]
 
 
 class CompiledKernel(NamedTuple):

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import Kind, Option, Record
+from dataflow.native.codegen.parameters import Kind, Option, Record, Strides
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped
+from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped, Strided, strides_of
 from tensor_map.dtypes import FLOAT64, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import RecordedSize
@@ -53,7 +53,14 @@ class WithShape(NamedTuple):
     elements: Word
 
 
-Parameter = Word | Several | Fields | WithShape
+class WithStrides(NamedTuple):
+    """A `Tensor` with `Strides`: the word of its elements, then its sizes, then its strides."""
+
+    elements: Word
+    layout: Strides
+
+
+Parameter = Word | Several | Fields | WithShape | WithStrides
 
 
 @dataclass
@@ -113,11 +120,14 @@ def _parameter(annotation: Any) -> Parameter:
         return Fields(annotation, {name: _parameter(hint) for name, hint in hints.items()})
     kind, *notes = annotation.__metadata__
     options = [note for note in notes if isinstance(note, Option)]
-    dtypes = [note for note in notes if not isinstance(note, Option)]
+    dtypes = [note for note in notes if not isinstance(note, Option | Strides)]
     dtype = dtypes[-1] if dtypes else "dtype"
     if Option.ANY_DTYPE in options:
         dtype = None
     word = Word(kind, dtype, Option.MAY_BE_NONE in options, Option.OVERWRITABLE in options)
+    for note in notes:
+        if isinstance(note, Strides):
+            return WithStrides(word, note)
     return WithShape(word) if annotation.__origin__ is Tensor else word
 
 
@@ -155,6 +165,8 @@ def _add(arguments: Arguments, name: str, parameter: Parameter, given: Any) -> N
         arguments.form.append(given.fixed)
         sizes = zip(given.shape, given.fixed, strict=True)
         arguments.words += [size for size, fixed in sizes if fixed is None]
+    elif isinstance(parameter, WithStrides):
+        _add_strided(arguments, name, parameter, given)
     elif parameter.kind is Kind.WORDS:
         arguments.words += given
     else:
@@ -163,6 +175,20 @@ def _add(arguments: Arguments, name: str, parameter: Parameter, given: Any) -> N
         if parameter.is_overwritable:
             arguments.overwritable.append(len(arguments.words))
         arguments.words.append(given)
+
+
+def _add_strided(arguments: Arguments, name: str, parameter: WithStrides, given: Any) -> None:
+    """Axes that are missing come first, and have size 1."""
+    if isinstance(given, Entry | np.ndarray | None):
+        shape = () if given is None else given.shape
+        given = Strided(given, shape, strides_of(shape))  # type: ignore[arg-type]
+    rank, is_adjacent = parameter.layout
+    if not isinstance(given, Strided) or len(given.shape) > rank:
+        raise TypeError(f"{name} is a tensor with strides, of at most {rank} axes")
+    _add(arguments, name, parameter.elements, given.elements)
+    missing = rank - len(given.shape)
+    strides = [*[0] * missing, *given.strides]
+    arguments.words += [*[1] * missing, *given.shape, *strides[: rank - is_adjacent]]
 
 
 def _check_word(arguments: Arguments, name: str, word: Word, given: Any) -> None:
@@ -204,6 +230,14 @@ def _receive(
         start, fixed = _receive(k, parameter.elements, variant, form), next(form)
         shape = [k.next_word() if size is None else k.constant(size) for size in fixed]
         return Tensor(k, start, shape, fixed)
+    if isinstance(parameter, WithStrides):
+        start, (rank, is_adjacent) = (
+            _receive(k, parameter.elements, variant, form),
+            parameter.layout,
+        )
+        shape = [k.next_word() for _ in range(rank)]
+        strides = [k.next_word() for _ in range(rank - is_adjacent)]
+        return Tensor(k, start, shape, [None] * rank, [*strides, 1] if is_adjacent else strides)
     if parameter.kind is Kind.WORDS:
         return k.remaining_words()
     if parameter.kind in (Kind.INTEGER, Kind.CODE):

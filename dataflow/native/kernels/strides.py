@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import Code, Int, Words
-from dataflow.native.jit.calls import Call
+from dataflow.native.codegen.parameters import Code, Int, InTensor, OutTensor, Strides, Words
+from dataflow.native.jit.calls import Call, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
 from tensor_map.dtypes import INT64
 from tensor_map.sizes.recording import allows_shortcut
+
+InMatrix: TypeAlias = Annotated[InTensor, Strides(2)]
+OutMatrix: TypeAlias = Annotated[OutTensor, Strides(2)]
 
 _MOST_ARGUMENTS = 128
 
@@ -19,15 +22,6 @@ _MOST_ARGUMENTS = 128
 class Axis(NamedTuple):
     size: int
     strides: Sequence[int]  # one for each operand
-
-
-def strides_of(shape: Sequence[int]) -> list[int]:
-    """In elements, for a contiguous tensor: zero where it is known to have size 1."""
-    strides, stride = [], 1
-    for size in reversed(shape):
-        strides.append(0 if allows_shortcut(size, 1) else stride)
-        stride *= size
-    return strides[::-1]
 
 
 def broadcast_strides(shape: Sequence[int], target: Sequence[int]) -> list[int]:
@@ -49,6 +43,16 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[Axis]:
             size *= axes.pop().size
         axes.append(Axis(size, steps))
     return axes
+
+
+def as_matrices(*operands: Strided) -> tuple[list[Axis], list[Strided]]:
+    """For operands of one shape: the outer axes, to be `repeated`, and each one's last two."""
+    axes = merge_axes(operands[0].shape, *(one.strides for one in operands))
+    *outer, rows, columns = [Axis(1, [0] * len(operands))] * (2 - len(axes)) + axes
+    return outer, [
+        Strided(one.elements, (rows.size, columns.size), strides)
+        for one, *strides in zip(operands, rows.strides, columns.strides, strict=True)
+    ]
 
 
 def repeated(call: Call, axes: Sequence[Axis], *moving: str) -> Call:

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.values import Operand, Pointer
-from dataflow.native.jit.calls import Inside
-from dataflow.native.kernels.strides import merge_axes, strides_of
+from dataflow.native.jit.calls import Inside, strides_of
+from dataflow.native.kernels.strides import merge_axes
 from tensor_map.dtypes import Array
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import allows_shortcut

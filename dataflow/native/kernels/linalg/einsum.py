@@ -11,10 +11,9 @@ from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline_empty, require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, strides_of
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.reduction.reductions import reduction_calls
-from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.linalg.einsum import Einsum
 from nodes.registry import make

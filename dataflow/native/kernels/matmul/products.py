@@ -8,8 +8,8 @@ from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline_empty, require_dtype
+from dataflow.native.jit.calls import strides_of
 from dataflow.native.kernels.matmul.strategies import integer_product_call, product_calls
-from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.fused.dense import Dense
 from nodes.fused.narrow_product import NarrowProduct

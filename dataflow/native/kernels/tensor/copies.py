@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.parameters import In, Int, Out
-from dataflow.native.codegen.values import Pointer
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
-from dataflow.native.jit.calls import Call, Inside
+from dataflow.native.jit.calls import Call, Inside, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.strides import (
-    Axis,
+    InMatrix,
+    OutMatrix,
+    as_matrices,
     broadcast_strides,
-    merge_axes,
     repeated,
-    strides_of,
 )
 from dataflow.native.kernels.tensor.bits import as_bits, seen_as
 from dataflow.native.overwriting import overwriting
@@ -37,52 +36,26 @@ _LEAST_BYTES_FOR_MEMCPY = 2048  # the C library moves long runs without reading 
 
 
 @kernel
-def copy_matrix(
-    k: Builder,
-    source: In,
-    target: Out,
-    rows: Int,
-    source_row: Int,
-    target_row: Int,
-    columns: Int,
-    source_step: Int,
-    target_step: Int,
-    *,
-    dtype: DType,
-) -> None:
-    """target[row * target_row + column * target_step] = source[likewise].
-
-    They do not overlap, unless they are the very same elements, as after `whole_copy`.
-    """
-    k.return_if(source.address == target.address, 0)
-    lanes = k.target.lanes(dtype)
+def copy_matrix(k: Builder, source: InMatrix, target: OutMatrix, *, dtype: DType) -> None:
+    """They do not overlap, unless they are the very same elements, as after `whole_copy`."""
+    k.return_if(source.start.address == target.start.address, 0)
+    (rows, columns), lanes = target.shape, k.target.lanes(dtype)
     some_rows, (first, stop) = k.share_matrix(rows, columns, rows >= k.parts, column_unit=64)
-    count = stop - first
-    is_run = (target_step == 1) & ((source_step == 1) | (source_step == 0)) & (count >= lanes)
-    is_long = (source_step == 1) & (count >= _LEAST_BYTES_FOR_MEMCPY // dtype.itemsize)
-
-    def each_row() -> Iterator[tuple[Pointer, Pointer]]:
-        with k.loop(*some_rows) as row:
-            yield (
-                source + (row * source_row + first * source_step),
-                target + (row * target_row + first * target_step),
-            )
-
-    with k.when(~is_run):
-        for read, written in each_row():
-            with k.loop(count) as column:
-                written[column * target_step] = read[column * source_step]
-    with k.when(is_run & is_long):
-        for read, written in each_row():
-            k.copy(written, read, count)
+    count, source_step, target_step = stop - first, *(one.strides[1] for one in (source, target))
+    is_run = (count >= lanes) & (target_step == 1) & ((source_step == 1) | (source_step == 0))
+    is_long = (count >= _LEAST_BYTES_FOR_MEMCPY // dtype.itemsize) & (source_step == 1)
+    with k.when(~is_run), k.loop(*some_rows) as row, k.loop(first, stop) as column:
+        target[row, column] = source[row, column]
+    with k.when(is_run & is_long), k.loop(*some_rows) as row:
+        k.copy(target.pointer(row, first), source.pointer(row, first), count)
     with k.when(is_run & ~is_long):
         for fills in k.either(source_step == 0):
-            for read, written in each_row():
-                repeated_element = read[0].splat(lanes)
-                with k.loop(0, count, lanes) as column:
-                    start = column.at_most(count - lanes)  # the last vector overlaps
-                    vector = repeated_element if fills else (read + start).load(lanes)
-                    (written + start).store(vector)
+            with k.loop(*some_rows) as row:
+                filler = source[row, 0].splat(lanes)
+                with k.loop(first, stop, lanes) as column:
+                    start = column.at_most(stop - lanes)  # the last vector overlaps
+                    vector = filler if fills else (source.pointer(row) + start).load(lanes)
+                    (target.pointer(row) + start).store(vector)
 
 
 def strided_copy(
@@ -98,20 +71,12 @@ def strided_copy(
     if bits is None:  # as pairs of words
         bits, shape = INT64, (*shape, 2)
         strides = [[*(2 * stride for stride in one), 1] for one in strides]
-    axes = merge_axes(shape, *strides)
-    *outer, rows, columns = [Axis(1, (0, 0))] * (2 - len(axes)) + axes
-    call = copy_matrix(
-        source=seen_as(source, bits),
-        target=seen_as(target, bits),
-        rows=rows.size,
-        source_row=rows.strides[0],
-        target_row=rows.strides[1],
-        columns=columns.size,
-        source_step=columns.strides[0],
-        target_step=columns.strides[1],
-        dtype=bits,
-        work=rows.size * columns.size * _WORK_PER_ELEMENT,
+    outer, (read, written) = as_matrices(
+        Strided(seen_as(source, bits), shape, strides[0]),
+        Strided(seen_as(target, bits), shape, strides[1]),
     )
+    work = math.prod(written.shape) * _WORK_PER_ELEMENT
+    call = copy_matrix(source=read, target=written, dtype=bits, work=work)
     return repeated(call, outer, "source", "target")
 
 

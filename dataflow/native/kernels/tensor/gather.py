@@ -1,36 +1,38 @@
-"""Gather."""
+"""Gather, GatherElements, GatherND and ReverseSequence."""
 
 from __future__ import annotations
 
+import math
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor, Strides
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.declining import require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.declining import decline, require_dtype
+from dataflow.native.jit.calls import Call, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.shapes import grouped, shaped
-from dataflow.native.kernels.tensor.bits import seen_as
-from nodes.tensor.gather import Gather
+from dataflow.native.kernels.strides import OutMatrix, repeated
+from dataflow.native.kernels.tensor.bits import required_bits, seen_as
+from dataflow.native.kernels.tensor.copies import strided_copy
+from dataflow.native.kernels.tensor.indices import (
+    SHORTEST_RUN,
+    IndexMatrix,
+    as_grid,
+    by_elements,
+    by_tuples,
+    checked_index,
+    indexed_slice,
+)
+from nodes.tensor.gather import Gather, GatherElements, GatherND, ReverseSequence
 from tensor_map.dtypes import INT32, INT64, UINT8, DType
 from tensor_map.memory.entries import Entry
 
-
-def wrapped_index(given: Value, size: Value) -> Value:
-    """A negative index counts from the end."""
-    index = given.astype(INT64)
-    return (index < 0).where(index + size, index)
-
-
-def checked_index(k: Builder, given: Value, size: Value) -> Value:
-    """The kernel fails if it is out of range."""
-    index = wrapped_index(given, size)
-    k.fail_if((index < 0) | (index >= size))
-    return index
+_WORK_PER_ELEMENT = 4
 
 
 @kernel
@@ -70,7 +72,7 @@ def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:
         data=shaped(seen_as(data, UINT8), outer, size, nbytes),
         indices=grouped(indices),
         out=shaped(seen_as(out, UINT8), outer, indices.size, nbytes),
-        work=4 * out.size,
+        work=_WORK_PER_ELEMENT * out.size,
     )
 
 
@@ -79,3 +81,89 @@ def gather_call(data: Entry, axis: int, indices: Entry, out: Entry) -> Call:
 def lower_gather(node: Gather, context: LoweringContext, data: Entry, indices: Entry) -> Lowered:
     require_dtype(indices, (INT32, INT64))
     return gather_call(data, node.axis % data.rank, indices, context.out)
+
+
+@kernel
+def gather_elements(
+    k: Builder,
+    data: Annotated[InTensor, Strides(3)],
+    indices: IndexMatrix,
+    listed: OutMatrix,
+    *,
+    dtype: DType,
+) -> None:
+    for row, column in each_index(k, *listed.shape):
+        index = checked_index(k, indices[row, column], data.shape[2])
+        listed[row, column] = data[row, column, index]
+
+
+@lowers(GatherElements)
+def lower_gather_elements(
+    node: GatherElements, context: LoweringContext, data: Entry, indices: Entry
+) -> Lowered:
+    dtype = required_bits(data.dtype)
+    outer, operands = by_elements(data, indices, context.out, node.axis, dtype)
+    work = _WORK_PER_ELEMENT * math.prod(operands["listed"].shape)
+    return repeated(gather_elements(**operands, dtype=dtype, work=work), outer, *operands)
+
+
+@kernel
+def gather_tuples(
+    k: Builder, data: InTensor, indices: AnyTensor, listed: OutTensor, *, dtype: DType
+) -> None:
+    samples, count, inner = listed.shape
+    for sample, number in each_index(k, samples, count):
+        source = indexed_slice(data, indices, sample, number)
+        for is_long in k.either(inner >= SHORTEST_RUN):
+            if is_long:
+                k.copy(listed.pointer(sample, number), source.start, inner)
+            else:
+                with k.loop(inner) as offset:
+                    listed[sample, number, offset] = source[offset]
+
+
+@lowers(GatherND)
+def lower_gather_tuples(
+    node: GatherND, context: LoweringContext, data: Entry, indices: Entry
+) -> Lowered:
+    dtype, out = required_bits(data.dtype), context.out
+    if data.shape[: node.batch_dims] != indices.shape[: node.batch_dims]:
+        decline("one batch of its data serves several of its indices")
+    if not node.batch_dims and (grid := as_grid(data, indices)):
+        return strided_copy(data.dtype, grid.shape, grid.elements, grid.strides, out)
+    operands = by_tuples(data, indices, out, node.batch_dims, dtype)
+    return gather_tuples(**operands, dtype=dtype, work=_WORK_PER_ELEMENT * out.size)
+
+
+@kernel
+def reverse_starts(
+    k: Builder,
+    x: Annotated[InTensor, Strides(3, is_adjacent=True)],
+    lengths: AnyTensor,
+    out: Annotated[OutTensor, Strides(3, is_adjacent=True)],
+    *,
+    dtype: DType,
+) -> None:
+    """Of x[time, sample, :], it reverses each sample's first `lengths[sample]` times."""
+    times, samples, _ = out.shape
+    for time, sample in each_index(k, times, samples):
+        length = lengths[sample].astype(INT64)
+        k.fail_if((length < 0) | (length > times))
+        origin = (time < length).where(length - 1 - time, time)
+        for features in out.chunks():
+            out[time, sample, features] = x[origin, sample, features]
+
+
+@lowers(ReverseSequence)
+def lower_reverse_sequence(
+    node: ReverseSequence, context: LoweringContext, x: Entry, lengths: Entry
+) -> Lowered:
+    require_dtype(lengths, (INT32, INT64))
+    dtype, shape = required_bits(x.dtype), grouped(x, 1, 2).shape
+    order = (node.time_axis, node.batch_axis, 2)
+    source, out = (
+        Strided(seen_as(one, dtype), shape, strides_of(shape)).transposed(order)
+        for one in (x, context.out)
+    )
+    work = _WORK_PER_ELEMENT * x.size
+    return reverse_starts(x=source, lengths=lengths, out=out, dtype=dtype, work=work)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Annotated
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out, Record
+from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.loops import each, each_index
+from dataflow.native.codegen.parameters import InTensor, OutTensor, Strides
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Shaped, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import is_always_one
-from dataflow.native.kernels.strides import Axis, repeated, strides_of
-from dataflow.native.kernels.tensor.bits import Elements, as_bits, seen_as
+from dataflow.native.kernels.strides import Axis, repeated
+from dataflow.native.kernels.tensor.bits import Elements, as_bits, required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.tensor.movement import Transpose
 from tensor_map.dtypes import DType
@@ -26,33 +28,22 @@ _FEW = (2, 3, 4)  # rows or columns, such as colours or coordinates, that fill n
 _WORK_PER_ELEMENT = 4
 
 
-class Strides(Record):
-    matrix: Int
-    row: Int
-
-
 @kernel
 def transpose(
     k: Builder,
-    x: In,
-    out: Out,
-    count: Int,
-    rows: Int,
-    columns: Int,
-    x_strides: Strides,
-    out_strides: Strides,
+    x: Annotated[InTensor, Strides(3, is_adjacent=True)],
+    out: Annotated[OutTensor, Strides(3, is_adjacent=True)],
     *,
     dtype: DType,
 ) -> None:
-    """out[matrix, column, row] = x[matrix, row, column], for `count` matrices."""
+    """out[matrix, column, row] = x[matrix, row, column]"""
+    count, rows, columns = x.shape
     largest = min(k.target.lanes(dtype), _LARGEST_SIDE)
     by_rows = rows > columns  # the longer axis is the outer loop, and is what threads share
     long, short = by_rows.where(rows, columns), by_rows.where(columns, rows)
     strips = (long // _LARGEST_SIDE).at_least(1)  # the last is up to twice as wide
     sides = sorted({largest, min(largest, _SMALL_SIDE), 1})
-    with k.loop(*k.share(count * strips)) as index:
-        matrix, strip = index // strips, index % strips
-        source, target = x + matrix * x_strides.matrix, out + matrix * out_strides.matrix
+    for matrix, strip in each_index(k, count, strips):
         first = strip * _LARGEST_SIDE
         stop = (strip == strips - 1).where(long, first + _LARGEST_SIDE)
         for side, too_long in zip(sides, [*sides[1:], 1 << 62], strict=True):
@@ -64,11 +55,10 @@ def transpose(
                 if side > 1:  # the last square overlaps its neighbour
                     outer, inner = outer.at_most(stop - side), inner.at_most(short - side)
                 row, column = by_rows.where(outer, inner), by_rows.where(inner, outer)
-                read = source + (row * x_strides.row + column)
-                written = target + (column * out_strides.row + row)
-                lines = [(read + x_strides.row * i).load(side) for i in range(side)]
+                down, across = Chunk(row, side, None), Chunk(column, side, None)
+                lines = [x[matrix, row + i, across] for i in range(side)]
                 for i, line in enumerate(transposed(lines)):
-                    (written + out_strides.row * i).store(line)
+                    out[matrix, column + i, down] = line
 
 
 def transposed(lines: list[Value]) -> list[Value]:
@@ -86,68 +76,54 @@ def transposed(lines: list[Value]) -> list[Value]:
 
 
 @kernel
-def interleave(
-    k: Builder, x: In, out: Out, count: Int, length: Int, *, dtype: DType, ways: int, joins: bool
-) -> None:
-    """If it `joins`, [count, ways, length] becomes [count, length, ways]; otherwise the reverse."""
-    lanes = min(k.target.lanes(dtype), _LARGEST_SIDE)
-    matrices, (first, stop) = k.share_matrix(count, length, count >= k.parts, column_unit=lanes)
-    whole = stop - (stop - first & lanes - 1)
-    with k.loop(*matrices) as matrix:
-        source, target = x + matrix * ways * length, out + matrix * ways * length
-        for step, span in ((lanes, (first, whole)), (1, (whole, stop))):
-            with k.loop(*span, step) as start:
-                apart = [length * way + start for way in range(ways)]
-                together = [start * ways + way * step for way in range(ways)]
-                reads, writes = (apart, together) if joins else (together, apart)
-                vectors = [(source + place).load(step) for place in reads]
-                for place, vector in zip(writes, _dealt(vectors, joins), strict=True):
-                    (target + place).store(vector)
+def interleave(k: Builder, x: InTensor, out: OutTensor, *, dtype: DType, ways: int) -> None:
+    """`transpose`, for matrices of a few rows, which are the `ways`."""
+    for matrix, columns in each(k, x, without=1):
+        rows = [x[matrix, way, columns] for way in range(ways)]
+        both = list(range(2 * columns.lanes))
+        low, high = rows[0].shuffle(both, rows[1]), rows[min(2, ways - 1)].shuffle(both, rows[-1])
+        order = np.arange(ways * columns.lanes).reshape(ways, -1).T
+        out[matrix, columns, :] = low.shuffle(order.ravel().tolist(), high)
 
 
-def _dealt(vectors: list[Value], joins: bool) -> list[Value]:
-    """Up to four vectors, with their lanes interleaved, or else taken apart."""
-    ways, lanes = len(vectors), vectors[0].lanes
-    if lanes == 1:
-        return vectors
-    order = np.arange(ways * lanes).reshape((ways, lanes) if joins else (lanes, ways)).T
-    low = vectors[0].shuffle(list(range(2 * lanes)), vectors[1])
-    high = vectors[-2 if ways == 4 else -1].shuffle(list(range(2 * lanes)), vectors[-1])
-    return [low.shuffle(picks, high) for picks in order.reshape(ways, lanes).tolist()]
+@kernel
+def deinterleave(k: Builder, x: InTensor, out: OutTensor, *, dtype: DType, ways: int) -> None:
+    """`transpose`, for matrices of a few columns, which are the `ways`."""
+    for matrix, rows in each(k, out, without=1):
+        mixed = x[matrix, rows, :]
+        for way in range(ways):
+            out[matrix, way, rows] = mixed.shuffle(list(range(way, mixed.lanes, ways)))
 
 
 def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:
     """From [count, rows, columns] to [count, columns, rows], for elements of up to 8 bytes."""
-    for ways, length, joins in ((rows, columns, True), (columns, rows, False)):
-        if not is_recorded(ways) and ways in _FEW and (bits := as_bits(x.dtype)) is not None:
-            return interleave(
-                x=seen_as(x, bits),
-                out=seen_as(out, bits),
-                count=count,
-                length=length,
-                dtype=bits,
-                ways=ways,
-                joins=joins,
-                work=count * rows * columns * _WORK_PER_ELEMENT,
-            )
-    matrices = Axis(count, (rows * columns, rows * columns))
-    return _call(x, out, matrices, Axis(rows, (columns, 1)), Axis(columns, (1, rows)))
+    bits, few_rows, few_columns = required_bits(x.dtype), _if_few(rows), _if_few(columns)
+    if not (few_rows or few_columns):
+        matrices = Axis(count, (rows * columns, rows * columns))
+        return _call(x, out, matrices, Axis(rows, (columns, 1)), Axis(columns, (1, rows)))
+    few_columns = None if few_rows else few_columns
+    return (interleave if few_rows else deinterleave)(
+        x=Shaped(seen_as(x, bits), (count, rows, columns), (None, few_rows, few_columns)),
+        out=Shaped(seen_as(out, bits), (count, columns, rows), (None, few_columns, few_rows)),
+        dtype=bits,
+        ways=few_rows or few_columns,
+        work=count * rows * columns * _WORK_PER_ELEMENT,
+    )
+
+
+def _if_few(size: int) -> int | None:
+    return size if not is_recorded(size) and size in _FEW else None
 
 
 def _call(x: Elements, out: Elements, matrices: Axis, rows: Axis, columns: Axis) -> Call:
     """Each axis has its stride in `x`, then in `out`."""
-    bits = as_bits(x.dtype)
-    assert bits is not None
+    bits, (sizes, strides) = required_bits(x.dtype), zip(matrices, rows, columns, strict=True)
+    reads, writes = zip(*strides, strict=True)
     return transpose(
-        x=seen_as(x, bits),
-        out=seen_as(out, bits),
-        count=matrices.size,
-        rows=rows.size,
-        columns=columns.size,
-        x_strides=Strides(matrix=matrices.strides[0], row=rows.strides[0]),
-        out_strides=Strides(matrix=matrices.strides[1], row=columns.strides[1]),
+        x=Strided(seen_as(x, bits), sizes, reads),
+        out=Strided(seen_as(out, bits), sizes, writes).transposed((0, 2, 1)),
         dtype=bits,
-        work=matrices.size * rows.size * columns.size * _WORK_PER_ELEMENT,
+        work=math.prod(sizes) * _WORK_PER_ELEMENT,
     )
 
 

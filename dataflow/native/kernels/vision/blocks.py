@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.kernels.strides import strides_of
+from dataflow.native.jit.calls import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from nodes.vision.blocks import BlockShuffle, DepthToSpace, SpaceToDepth
 from tensor_map.memory.entries import Entry

@@ -6,7 +6,7 @@ forward complex transform serves every form:
 | Form | How |
 |---|---|
 | inverse | Real and imaginary parts change places, on the way in and on the way out |
-| real to one side | Pairs of samples count as complex numbers, and `_untangle` parts their spectra |
+| real to one side | Two samples count as one complex number, and `_untangle` follows |
 | one side to real | Bins that stand for two count twice, and only the real parts are kept |
 """
 
@@ -24,7 +24,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_constant, require_dtype
-from dataflow.native.jit.calls import Call, Shaped
+from dataflow.native.jit.calls import Call, Shaped, strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.linalg.fourier import (
     ComplexArray,
@@ -35,7 +35,6 @@ from dataflow.native.kernels.linalg.fourier import (
     scrambled,
 )
 from dataflow.native.kernels.shapes import grouped, shaped
-from dataflow.native.kernels.strides import strides_of
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.transposition import transposed
 from nodes.linalg.spectra import DFT, STFT

@@ -172,6 +172,7 @@ def _frames_call(
     order = [1, 0] if inverse else [0, 1]
     targets = np.add.outer(2 * places, order[:1] if is_real and not is_paired else order)
     sources = np.add.outer(2 * np.arange(length), order[:1] if to_real else order)
+    bins = length // 2 + 1 if onesided and not inverse else length
     real_bins = [0] if length % 2 else [0, length // 2]
     if to_real:
         targets[real_bins, 1:] = _UNREAD
@@ -180,7 +181,7 @@ def _frames_call(
     given, padded = int(window.size * signals.shape[2]), math.prod(radices)
     tables = FourierTables(
         targets=np.append(targets.ravel()[:given], [_UNREAD] * _MOST_LANES),
-        sources=np.append(sources, [_ZERO] * _MOST_LANES),
+        sources=np.append(sources[:bins], [_ZERO] * _MOST_LANES),
         roots=roots_of_unity(padded).view(FLOAT64),
         frame_roots=roots_of_unity(length)[: count // 2 + 1].view(FLOAT64),
         chirp_picks=chirp_picks,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -113,6 +114,15 @@ class NativeWorkspace(Workspace):
                 self.memory.reserve(nbytes, object_count, external + int(self.state[State.HELD]))
         finally:
             self._offer_memory()
+
+    def make_large_result(self) -> None:
+        shape, dtype = self._frame.description(self._subject)
+        try:
+            result = self.memory.large_results.make(shape, dtype)
+        except MemoryError:
+            self.state[State.SUBJECT] = math.prod(shape) * dtype.itemsize
+            self.refuse_memory()
+        self._frame[self._subject] = result
 
     def bind_steps(self) -> None:
         linked = self._running

@@ -35,12 +35,18 @@ class NativeFrame:
             self._slots, self._objects = slots, objects
         self._state[State.SLOT_COUNT] = max(count, self._state[State.SLOT_COUNT])
 
+    def description(self, number: int) -> tuple[list[int], Any]:
+        """The shape and the dtype of a slot that native code has described."""
+        slot = self._slots[number]
+        shape = slot[Slot.LENGTH :][: slot[Slot.RANK]].tolist()
+        return shape, kinds.kind_for(int(slot[Slot.KIND]))
+
     def __getitem__(self, number: int) -> Any:
         slot = self._slots[number]
-        address, kind, nbytes, owner, rank = slot[: Slot.LENGTH].tolist()
+        address, _, nbytes, owner, _ = slot[: Slot.LENGTH].tolist()
         if owner == Owner.VALUE:
             return self._objects[number]
-        shape, dtype = slot[Slot.LENGTH :][:rank].tolist(), kinds.kind_for(kind)
+        shape, dtype = self.description(number)
         if owner == Owner.SLOT:  # a view may outlive the run, as in a traceback
             slot[Slot.OWNER] = Owner.BLOCK
             nbytes = max(nbytes, math.prod(shape) * dtype.itemsize)  # a feed's are not counted

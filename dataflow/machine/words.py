@@ -186,6 +186,7 @@ class WorkspaceRequest(enum.IntEnum):
 
     FIND_STAGE = 0
     MAKE_ROOM = enum.auto()
+    MAKE_LARGE_RESULT = enum.auto()
     BIND_STEPS = enum.auto()
     DESCRIBE_SLOT = enum.auto()
     CHECK_FOR_STOP = enum.auto()

@@ -70,7 +70,11 @@ class SequenceInsert(SequenceNode):
                 f"a sequence of {dtype_name(items[0].dtype)} cannot hold {dtype_name(tensor.dtype)}"
             )
         longer = list(items)
-        index = len(items) if position is None else _index(position.item(), items, or_end=True)
+        index = (
+            len(items)
+            if position is None
+            else checked_position(position.item(), items, or_end=True)
+        )
         longer.insert(index, tensor.copy())
         return longer
 
@@ -83,7 +87,7 @@ class SequenceErase(SequenceNode):
 
     def compute(self, items: list[Array], position: Array | None = None) -> list[Array]:
         shorter = list(items)
-        del shorter[_index(-1 if position is None else position.item(), items)]
+        del shorter[checked_position(-1 if position is None else position.item(), items)]
         return shorter
 
 
@@ -95,7 +99,7 @@ class SequenceAt(SequenceNode):
         return element if isinstance(element, UnknownSpec) else UnknownSpec()
 
     def compute(self, items: list[Array], position: Array) -> Array:
-        return items[_index(position.item(), items)]
+        return items[checked_position(position.item(), items)]
 
 
 @implements("SequenceLength")
@@ -225,7 +229,7 @@ def _sequence_of(*items: Spec) -> SequenceSpec:
     return SequenceSpec(UnknownSpec(*dtypes))
 
 
-def _index(position: int, items: list[Array], or_end: bool = False) -> int:
+def checked_position(position: int, items: Sequence[object], or_end: bool = False) -> int:
     if not -len(items) <= position < len(items) + or_end:
         raise OutOfRangeError(f"position {position} is out of range for {len(items)} items")
     return position

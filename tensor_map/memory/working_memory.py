@@ -6,6 +6,7 @@ import numpy as np
 
 from tensor_map.dtypes import STRING
 from tensor_map.memory.allocation import Arena, check_memory
+from tensor_map.memory.large_results import LargeResults
 from tensor_map.memory.scratch import Scratch
 from tensor_map.memory.weights import WeightStore
 
@@ -28,6 +29,7 @@ class WorkingMemory:
         #: Text, lists and dicts. Between stages it holds none.
         self.objects = np.empty(0, STRING)
         self.scratch = Scratch(self.limit, weights=self.weights)
+        self.large_results = LargeResults()
 
     @property
     def room(self) -> int:
@@ -45,7 +47,7 @@ class WorkingMemory:
         check_memory(needed, self.limit, "the arena for these inputs")
         capacity, spare = len(self.arena.block), self.limit - needed
         if not nbytes <= capacity <= nbytes + spare:
-            self.arena = Arena(self.limit)
+            self.arena, self.large_results = Arena(self.limit), LargeResults()
             doubled = min(2 * capacity, nbytes + spare // 2)
             self.arena.reserve(nbytes, wanted=doubled)
         if object_count > len(self.objects):

@@ -23,6 +23,7 @@ from dataflow.native.runtime.state import (
 )
 from dataflow.native.runtime.walk import begin_run, walk
 from tensor_map.dtypes import UINT8
+from tensor_map.memory.large_results import LARGE_RESULT_BYTES
 
 
 @python_kernel
@@ -119,12 +120,21 @@ def _make_results(k: Builder, state: Pointer, table: Pointer) -> None:
                 slot[Slot.ADDRESS] = slot_object(state, number).address
         describe_slot(k, slot, result[ResultWord.KIND], rank, result + ResultWord.LENGTH)
         with k.when(result[ResultWord.MAKING] == Making.ARRAY):
-            take_lock(k, state)
-            with k.when(~new_array(k, state, number, result[ResultWord.DTYPE])):
-                ask(k, state, WorkspaceRequest.REFUSE_MEMORY, nbytes)
-            slot[Slot.BYTES] = nbytes
-            state[State.HELD] += nbytes
+            _make_array(k, state, number, result)
         position.value += rank + ResultWord.LENGTH
+
+
+def _make_array(k: Builder, state: Pointer, number: Value, result: Pointer) -> None:
+    nbytes = result[ResultWord.BYTES]
+    for is_large in k.either(nbytes >= LARGE_RESULT_BYTES):
+        if is_large:
+            ask(k, state, WorkspaceRequest.MAKE_LARGE_RESULT, number)
+            continue
+        take_lock(k, state)
+        with k.when(~new_array(k, state, number, result[ResultWord.DTYPE])):
+            ask(k, state, WorkspaceRequest.REFUSE_MEMORY, nbytes)
+        slot_words(state, number)[Slot.BYTES] = nbytes
+        state[State.HELD] += nbytes
 
 
 def _allocate(k: Builder, state: Pointer, nbytes: Value) -> Value:

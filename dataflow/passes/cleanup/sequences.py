@@ -12,6 +12,7 @@ from dataflow.passes.builder import NodeBuilder
 from dataflow.passes.cleanup.constants import fold_constants
 from dataflow.passes.cleanup.sizes import resolve_sizes
 from dataflow.passes.editor import Editor
+from nodes.fused.picking import PickItem
 from nodes.node import Node
 from nodes.registry import make
 from nodes.tensor.sequences import (
@@ -87,9 +88,12 @@ def _replace_reader(editor: Editor, node: Node, items: list[str]) -> bool:
     elif isinstance(node, SequenceAt):
         spec = editor.tensor(node.inputs[1])
         position = None if spec is None else spec.integers()
-        if position is None or len(position) != 1 or not -len(items) <= position[0] < len(items):
+        if position is None and _have_one_dtype(editor, items):
+            new.add(PickItem("PickItem", [node.inputs[1], *items], [output]))
+        elif position and len(position) == 1 and -len(items) <= position[0] < len(items):
+            new.make("Identity", items[position[0]], output=output)
+        else:
             return False
-        new.make("Identity", items[position[0]], output=output)
     elif isinstance(node, ConcatFromSequence) and items:
         parts = _on_each(new, "Unsqueeze", items, node.axis) if node.new_axis else items
         new.make("Concat", *parts, output=output, axis=node.axis)
@@ -98,6 +102,11 @@ def _replace_reader(editor: Editor, node: Node, items: list[str]) -> bool:
     editor.replace([node], *new.nodes)
     editor.specs.update(editor.output_specs(new.nodes[-1]))  # it knows more than the sequence did
     return True
+
+
+def _have_one_dtype(editor: Editor, names: list[str]) -> bool:
+    specs = list(map(editor.tensor, names))
+    return None not in specs and len({spec.dtype for spec in specs if spec}) == 1
 
 
 def _on_each(new: NodeBuilder, op_type: str, names: list[str], axis: int) -> list[str]:

@@ -6,6 +6,8 @@ import pytest
 
 import dataflow
 from nodes import custom, registry
+from tensor_map.memory.allocation import address_of
+from tensor_map.memory.large_results import LARGE_RESULT_BYTES
 from tensor_map.memory.working_memory import PATIENCE
 from tests.support import normal, parsed
 
@@ -133,3 +135,17 @@ def test_a_bound_step_says_how_to_feed_it(engine):
         step.inputs["x"] = normal(1, 1)
     step.inputs["x"] *= 0
     assert step.inputs["x"] == 0
+
+
+def test_a_large_result_is_written_over_only_when_nothing_reaches_it():
+    proto = parsed("""g (float[1] x, int64[1] shape) => (float[n] y) { y = Expand(x, shape) }""")
+    session, shape = dataflow.InferenceSession(proto), np.array([LARGE_RESULT_BYTES // 4])
+
+    def filled(value):
+        return session.run(None, {"x": np.float32([value]), "shape": shape})[0]
+
+    kept = filled(1)[-3:]
+    address = address_of(filled(2))
+    again = filled(3)
+    assert address_of(again) == address
+    assert (filled(4)[0], again.min(), again.max(), kept.tolist()) == (4, 3, 3, [1, 1, 1])

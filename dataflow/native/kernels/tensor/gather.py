@@ -1,4 +1,4 @@
-"""Gather, GatherElements, GatherND and ReverseSequence."""
+"""Gather, GatherElements, GatherND, ReverseSequence, and an item of a sequence."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.loops import each_index
-from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor, Strides
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    AnyTensor,
+    Int,
+    InTensor,
+    Out,
+    OutTensor,
+    Strides,
+    Words,
+)
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -16,7 +25,7 @@ from dataflow.native.jit.calls import Call, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import moving_text
 from dataflow.native.kernels.shapes import grouped, shaped
-from dataflow.native.kernels.strides import OutMatrix, repeated
+from dataflow.native.kernels.strides import repeated
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.indices import (
@@ -28,6 +37,7 @@ from dataflow.native.kernels.tensor.indices import (
     checked_index,
     indexed_slice,
 )
+from nodes.fused.picking import PickItem
 from nodes.tensor.gather import Gather, GatherElements, GatherND, ReverseSequence
 from tensor_map.dtypes import INT32, INT64, UINT8, DType
 from tensor_map.memory.entries import Entry
@@ -88,7 +98,7 @@ def gather_elements(
     k: Builder,
     data: Annotated[InTensor, Strides(3)],
     indices: IndexMatrix,
-    listed: OutMatrix,
+    listed: Annotated[OutTensor, Strides(2, is_adjacent=True)],
     *,
     dtype: DType,
 ) -> None:
@@ -167,3 +177,24 @@ def lower_reverse_sequence(
     )
     work = _WORK_PER_ELEMENT * x.size
     return reverse_starts(x=source, lengths=lengths, out=out, dtype=dtype, work=work)
+
+
+@kernel
+def pick_item(
+    k: Builder, position: AnyIn, out: Annotated[Out, UINT8], nbytes: Int, count: Int, items: Words
+) -> None:
+    k.copy(out, Pointer.at(items[checked_index(k, position[0], count)], UINT8), nbytes)
+
+
+@lowers(PickItem)
+def lower_pick(node: PickItem, context: LoweringContext, position: Entry, *items: Entry) -> Lowered:
+    """An item of another shape is not at the plan's position. None is read past its end even so."""
+    out = context.out
+    fitting = next(item for item in items if item.tensor == out.tensor)
+    return pick_item(
+        position=position,
+        out=seen_as(out, UINT8),
+        nbytes=out.tensor.nbytes,
+        count=len(items),
+        items=[item if item.tensor == out.tensor else fitting for item in items],
+    )

@@ -19,8 +19,9 @@ from dataflow.native.kernels.tensor.bits import seen_as
 from tensor_map.dtypes import INT32, INT64, DType
 from tensor_map.memory.entries import Entry
 
-IndexMatrix: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE, Strides(2)]
+IndexMatrix: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE, Strides(2, is_adjacent=True)]
 
+_UNSIGNED = np.dtype(np.uint64)
 SHORTEST_RUN = 16  # elements; shorter slices are not worth vectors, or a call to memcpy
 
 
@@ -33,7 +34,7 @@ def wrapped_index(given: Value, size: Value) -> Value:
 def checked_index(k: Builder, given: Value, size: Value) -> Value:
     """The kernel fails if it is out of range."""
     index = wrapped_index(given, size)
-    k.fail_if((index < 0) | (index >= size))
+    k.fail_if(index.view(_UNSIGNED) >= size.view(_UNSIGNED))  # as a negative one is
     return index
 
 

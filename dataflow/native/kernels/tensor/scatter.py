@@ -16,7 +16,7 @@ from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.calls import strides_of
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import grouped
-from dataflow.native.kernels.strides import InMatrix, repeated
+from dataflow.native.kernels.strides import repeated
 from dataflow.native.kernels.tensor.bits import required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy, whole_copy
 from dataflow.native.kernels.tensor.indices import (
@@ -55,7 +55,7 @@ def scatter_elements(
     k: Builder,
     data: Annotated[OutTensor, Strides(3)],
     indices: IndexMatrix,
-    listed: InMatrix,
+    listed: Annotated[InTensor, Strides(2, is_adjacent=True)],
     *,
     reduction: str,
     dtype: DType,

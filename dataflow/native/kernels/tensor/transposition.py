@@ -78,7 +78,7 @@ def transposed(lines: list[Value]) -> list[Value]:
 @kernel
 def interleave(k: Builder, x: InTensor, out: OutTensor, *, dtype: DType, ways: int) -> None:
     """`transpose`, for matrices of a few rows, which are the `ways`."""
-    for matrix, columns in each(k, x, without=1):
+    for matrix, columns in each(k, x, without=1, side_by_side=_side_by_side(dtype)):
         rows = [x[matrix, way, columns] for way in range(ways)]
         both = list(range(2 * columns.lanes))
         low, high = rows[0].shuffle(both, rows[1]), rows[min(2, ways - 1)].shuffle(both, rows[-1])
@@ -89,10 +89,15 @@ def interleave(k: Builder, x: InTensor, out: OutTensor, *, dtype: DType, ways: i
 @kernel
 def deinterleave(k: Builder, x: InTensor, out: OutTensor, *, dtype: DType, ways: int) -> None:
     """`transpose`, for matrices of a few columns, which are the `ways`."""
-    for matrix, rows in each(k, out, without=1):
+    for matrix, rows in each(k, out, without=1, side_by_side=_side_by_side(dtype)):
         mixed = x[matrix, rows, :]
         for way in range(ways):
             out[matrix, way, rows] = mixed.shuffle(list(range(way, mixed.lanes, ways)))
+
+
+def _side_by_side(dtype: DType) -> int:
+    """Narrow elements are only moved here, so a vector holds more than `Tensor.lanes`."""
+    return 2 if dtype.itemsize < 4 else 1
 
 
 def transposition_call(x: Elements, out: Elements, count: int, rows: int, columns: int) -> Call:

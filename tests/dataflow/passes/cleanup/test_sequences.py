@@ -74,3 +74,20 @@ def test_a_loop_does_not_capture_weights_that_moved_into_its_body():
     feeds = {"n": np.array(3), "x": normal(3)}
     (kept,) = check(model(loop, feeds, constants={"w": normal(3, 3)}), feeds).graph
     assert kept.inputs == ("n", "", "x", "x")
+
+
+@pytest.mark.parametrize("second", [(2, 3), (4,), (0, 3)])
+@pytest.mark.parametrize("position", ["at", "computed"])
+def test_an_item_at_a_position_that_is_fed_needs_no_sequence(second, position):
+    nodes = [
+        node("Neg", "at", "computed"),
+        node("SequenceConstruct", "a b a", "items"),
+        node("SequenceAt", f"items {position}", "item"),
+        node("Neg", "item"),
+    ]
+    given = {"a": normal(2, 3), "b": normal(*second, seed=1)}
+    feed_sets = [given | {"at": np.array(at)} for at in (0, 1, -1, -2)]
+    session = check(model(nodes, feed_sets[0]), *feed_sets)
+    assert "SequenceConstruct" not in op_types(session)
+    with pytest.raises(dataflow.DataflowError, match="4 is out of range for 3 items"):
+        session.run(None, given | {"at": np.array(4)})

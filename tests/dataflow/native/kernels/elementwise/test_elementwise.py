@@ -133,3 +133,15 @@ def test_remainders_of_floats_are_exact():
     feeds = {"a": np.float32(np.geomspace(1e-3, 1e12, 999)), "b": normal(7, 1)}
     (got,) = dataflow.InferenceSession(model(node("Mod", "a b", fmod=1), feeds)).run(None, feeds)
     np.testing.assert_array_equal(got, np.fmod(*feeds.values()))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32])
+def test_integers_that_are_divided_as_floats_come_out_exact(dtype):
+    limits, draw = np.iinfo(dtype), np.random.default_rng(0)
+    edges = [limits.min, limits.min + 1, limits.max - 1, limits.max, 1, 2, 3, 7]
+    values = np.array([*edges, *draw.integers(limits.min, limits.max, 200)], dtype)
+    feeds = {"a": values[:, None], "b": values[(values != 0) & (values != -1)]}
+    a, b = (one.astype(np.int64) for one in feeds.values())
+    want = [((a - np.fmod(a, b)) // b).astype(dtype), (a % b).astype(dtype)]
+    nodes = [node("Div", "a b", "quotient"), node("Mod", "a b", "rest")]
+    check(model(nodes, feeds, "quotient rest"), feeds, want=want, native=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.support import check, check_node, model, node, normal
+from tests.support import check, check_node, check_sizes, model, node, normal, operations
 
 
 def integers(*values):
@@ -90,3 +90,72 @@ def test_gather(axis, dtype):
 def test_long_slices_are_reduced_in_vectors(reduction):
     feeds = {"x": normal(4, 37), "rows": np.array([[3], [0], [3]]), "updates": normal(3, 37)}
     check_node("ScatterND", feeds, native=True, reduction=reduction)
+
+
+def grid(*ranges):
+    return np.stack(np.meshgrid(*ranges, indexing="ij"), -1)
+
+
+SLICES = [
+    grid([1, 2], [0, 2, 4]),
+    grid([2], [4, 3, 2], [1, 5]),
+    grid([0, 2], [1, 3]).transpose(1, 0, 2),
+    integers(2),
+]
+NO_SLICES = [
+    grid([0, 1], [0, 1, 3]),
+    grid([-1, 0], [1]),
+    integers([0, 0], [1, 1]),
+    integers([1], [1]),
+]
+
+
+@pytest.mark.parametrize("at", SLICES + NO_SLICES)
+@pytest.mark.parametrize("op_type", ["GatherND", "ScatterND"])
+def test_constant_tuples_that_pick_a_slice_are_a_copy(op_type, at):
+    feeds = {"x": normal(3, 5, 6)}
+    if op_type == "ScatterND":
+        feeds["new"] = normal(*at.shape[:-1], *feeds["x"].shape[at.shape[-1] :], seed=1)
+    proto = model(node(op_type, " ".join(["x", "at", *list(feeds)[1:]])), feeds, "y", {"at": at})
+    last = operations(check(proto, feeds, native=True), feeds)[-1].calls[-1].kernel.name
+    assert last.endswith("_tuples") == any(at is one for one in NO_SLICES)
+
+
+@pytest.mark.parametrize("op_type", ["GatherND", "ScatterND"])
+def test_a_constant_slice_is_checked_against_each_size(op_type):
+    constants = {"at": grid([1, 2, 3]), "new": normal(3)}
+    one = node(op_type, "x at" if op_type == "GatherND" else "x at new")
+    session = check(model(one, {"x": ("float32", ["n"])}, "y", constants), {"x": normal(5)})
+    with pytest.raises(dataflow.DataflowError, match="out of range"):
+        session.run(None, {"x": normal(3)})
+
+
+@pytest.mark.parametrize(
+    ("axis", "shape"), [(-2, (2, 3, 2, 5)), (1, (2, 4, 7, 5)), (3, (2, 3, 7, 1))]
+)
+@pytest.mark.parametrize(
+    ("mode", "starts"), [("linear", None), ("linear", (0, 1)), ("circular", (-1, 13))]
+)
+def test_tensor_scatter(axis, shape, mode, starts):
+    cache = np.zeros((2, 5, 7, 5) if axis == 1 else (2, 3, 7, 5), np.float32)
+    shape = (*cache.shape[: axis % 4], shape[axis], *cache.shape[axis % 4 + 1 :])
+    feeds = {"x": cache, "new": normal(*shape)} | ({"at": integers(*starts)} if starts else {})
+    want = cache.copy()
+    for sample, start in enumerate(starts or (0, 0)):
+        places = (start + np.arange(shape[axis])) % cache.shape[axis]
+        np.moveaxis(want, axis, 1)[sample, places] = np.moveaxis(feeds["new"], axis, 1)[sample]
+    one = node("TensorScatter", " ".join(feeds), axis=axis, mode=mode)
+    check(model(one, feeds, opset=24), feeds, want=[want], native=True)
+
+
+@pytest.mark.parametrize("time_axis", [0, 1])
+@pytest.mark.parametrize("inner", [(), (3, 7)])
+def test_reverse_sequence(time_axis, inner):
+    def feeds(*lengths):
+        shape = (5, len(lengths)) if time_axis == 0 else (len(lengths), 5)
+        return {"x": normal(*shape, *inner), "lengths": integers(*lengths)}
+
+    one = node("ReverseSequence", "x lengths", time_axis=time_axis, batch_axis=1 - time_axis)
+    check(model(one, feeds(5, 1, 3)), feeds(5, 1, 3), native=True)
+    declared = {"x": ("float32", ["a", "b", *inner]), "lengths": ("int64", ["n"])}
+    check_sizes(model(one, declared), [feeds(1, 2), feeds(0, 4, 5)], [feeds(2, 2, 3, 5)])

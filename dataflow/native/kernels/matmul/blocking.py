@@ -15,6 +15,7 @@ from dataflow.native.kernels.matmul.byte_activations import multiply_bytes
 from dataflow.native.kernels.matmul.depth_blocks import (
     PANELS_IN_A_WIDE_TILE,
     DepthBlocks,
+    has_wide_tiles,
     wide_tiles_for,
 )
 from dataflow.native.kernels.matmul.multiply import Panels, emit_packed_product, tile_heights
@@ -87,6 +88,7 @@ def product_call(
         dtype=dtype,
         blocks=blocks,
         is_rounded=is_rounded,
+        may_be_wide=has_wide_tiles(),
         work=columns * maximum(rows, STREAMING_ROWS) * depth + epilogue.work,
     )
 
@@ -133,6 +135,7 @@ def product(
     dtype: DType,
     blocks: Blocks | None,
     is_rounded: bool,
+    may_be_wide: bool,
 ) -> None:
     """out = the epilogue of bias + left @ panels.
 
@@ -156,7 +159,9 @@ def product(
         own_rows, own_columns = k.share_matrix(rows, columns, by_rows, tile, width)
         stride = blocks.words_for(depth, width) if blocks else depth * width
         right = Panels(elements=panels + own_columns.first // width * stride, stride=stride)
-        parts = DepthBlocks(k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles)
+        parts = DepthBlocks(
+            k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles, may_be_wide
+        )
         with k.loop(*own_rows, row_block) as top:
             result = result_of(Span(top, (top + row_block).at_most(own_rows.stop)), own_columns)
             if is_rounded:

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.halves import convert
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.kernels.matmul.panels import fits_exactly, load_row, panel_width
+from dataflow.native.kernels.matmul.panels import fits_exactly, panel_width
+from dataflow.native.kernels.tiling.tile import load_vectors
 from tensor_map.dtypes import FLOAT16, FLOAT32, INT32, Array, DType
 from tensor_map.memory.slabs import zeros_for_weights
 from tensor_map.memory.weights import WeightStore
-from tensor_map.narrow_dtypes import BFLOAT16
+from tensor_map.narrow_dtypes import BFLOAT16, HALVES
 from tensor_map.sizes.dimensions import ceiling_divide
 
 _WORD_BITS = 32
@@ -99,15 +101,20 @@ class QuantizedBlock:
         self._scales = (first_word + blocks.code_words * self._width).view(blocks.parameters)
 
     def words(self, row: Value | int) -> list[Value]:
-        return load_row(self._k, self._first_word + row * self._width)
+        return self._vectors_at(self._first_word + row * self._width)
 
     def scales(self) -> list[Value]:
-        return load_row(self._k, self._scales)
+        return self._vectors_at(self._scales)
 
     def zeros(self) -> list[Value]:
         if self._blocks.has_zeros:
-            return load_row(self._k, self._scales + self._width)
+            return self._vectors_at(self._scales + self._width)
         return [self._k.constant(self._blocks.middle, FLOAT32, self._width // 2)] * 2
+
+    def _vectors_at(self, row: Pointer) -> list[Value]:
+        lanes = self._width // 2
+        vectors = load_vectors(row, 2, lanes)
+        return [convert(one, FLOAT32) for one in vectors] if row.dtype in HALVES else vectors
 
 
 def decode(k: Builder, blocks: Blocks, word: Value, field: int, scale: Value, zero: Value) -> Value:

@@ -111,7 +111,7 @@ def multiply_bytes(
 
     def sum_tile(place: TilePlace) -> RegisterTile:
         first_word = panels + place.panel * blocks.words_for(depth, width)
-        lines = [left.apart(row * left_stride) for row in place.rows]
+        lines = place.row_starts(left, left_stride)
         tile = RegisterTile.of_zeros(k, len(lines), 2, dtype)
         with k.loop(groups) as group:
             block = QuantizedBlock(

@@ -33,6 +33,10 @@ _FEWEST_ROWS = 9  # fewer are one tile of a single panel, and wait for memory
 _FEWEST_WEIGHTS = 1 << 14  # a smaller product does not repay compiling one more kernel
 
 
+def has_wide_tiles() -> bool:
+    return host().has_many_registers
+
+
 def wide_tiles_for(rows: int, depth: int, columns: int, dtype: DType) -> CompiledKernel | None:
     """Their code, if it may pay. Either answer is right for any sizes."""
     needs = (
@@ -40,9 +44,7 @@ def wide_tiles_for(rows: int, depth: int, columns: int, dtype: DType) -> Compile
         (depth * columns, _FEWEST_WEIGHTS),
         (columns, PANELS_IN_A_WIDE_TILE * panel_width(dtype)),
     )
-    if host().has_many_registers and all(
-        is_recorded(size) or size >= least for size, least in needs
-    ):
+    if has_wide_tiles() and all(is_recorded(size) or size >= least for size, least in needs):
         return multiply_tiles.compiled(dtype=dtype, stored=dtype, panels=PANELS_IN_A_WIDE_TILE)
     return None
 
@@ -59,6 +61,7 @@ class DepthBlocks:
     depth_block: Value
     spare: Pointer
     wide_tiles: Value
+    may_be_wide: bool
 
     def emit(self, left: Pointer, result: ProductResult) -> None:
         """Each block of the depth adds its product to what the ones before it left in `out`."""
@@ -106,6 +109,9 @@ class DepthBlocks:
     ) -> None:
         """Whole pairs of panels are left to the wide tiles."""
         k, width = self.k, panel_width(left.dtype, self.k.target)
+        if not self.may_be_wide:
+            self._multiply(left, count, right, result, upcoming)
+            return
         is_wide = (self.wide_tiles != 0) & (result.rows >= _FEWEST_ROWS)
         paired = is_wide.where(result.columns & -(PANELS_IN_A_WIDE_TILE * width), 0)
         with k.when(paired > 0):

@@ -103,11 +103,10 @@ def _pack_by_kernel(panels: Array, matrix: Array) -> bool:
     return run_now(pack_halves(**arguments, dtype=FLOAT32, stored=stored))
 
 
-def load_row(k: Builder, start: Pointer) -> list[Value]:
-    """The two vectors of a panel's row. Floats of 16 bits become float32."""
-    lanes = panel_width(start.dtype, k.target) // 2
-    halves = [start.load(lanes), (start + lanes).load(lanes)]
-    return [convert(half, FLOAT32) for half in halves] if start.dtype in HALVES else halves
+def load_row(k: Builder, start: Pointer) -> Value:
+    """A panel's row. Floats of 16 bits become float32."""
+    row = start.load(panel_width(start.dtype, k.target))
+    return convert(row, FLOAT32) if start.dtype in HALVES else row
 
 
 @kernel

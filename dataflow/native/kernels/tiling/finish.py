@@ -25,6 +25,18 @@ class Bounds(Record):
     def clamp(self, value: Value) -> Value:
         return value.at_least(self.low).at_most(self.high)
 
+    def apply(self, k: Builder, sums: Sequence[Variable]) -> None:
+        """Like `clamp`, for so many sums that it pays to skip an infinite bound."""
+        lanes = sums[0].value.lanes
+        with k.when(self.low > -math.inf):
+            low = self.low.splat(lanes)
+            for total in sums:
+                total.value = total.value.at_least(low)
+        with k.when(self.high < math.inf):
+            high = self.high.splat(lanes)
+            for total in sums:
+                total.value = total.value.at_most(high)
+
     def only_if(self, condition: Value) -> Bounds:
         low, high = condition.where(self.low, -math.inf), condition.where(self.high, math.inf)
         return Bounds(low=low, high=high)
@@ -45,14 +57,7 @@ class Finish(Record):
         with k.when(self.addend.address != 0):
             for total, offset in zip(sums, offsets, strict=True):
                 total.value += (self.addend + offset).load(lanes)
-        with k.when(self.bounds.low > -math.inf):
-            low = self.bounds.low.splat(lanes)
-            for total in sums:
-                total.value = total.value.at_least(low)
-        with k.when(self.bounds.high < math.inf):
-            high = self.bounds.high.splat(lanes)
-            for total in sums:
-                total.value = total.value.at_most(high)
+        self.bounds.apply(k, sums)
 
 
 NO_FINISH = Finish(addend=None, bounds=UNBOUNDED)

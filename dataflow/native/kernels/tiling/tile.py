@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from llvmlite import ir
+
 from dataflow.native.codegen.builder import Builder, Variable
 from dataflow.native.codegen.target import Target
-from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.values import WORD, Pointer, Value
 from dataflow.native.codegen.vector_math import multiply_add
 from tensor_map.dtypes import DType
 
@@ -78,6 +80,16 @@ class RegisterTile:
         for start, totals in zip(rows, self.rows, strict=True):
             for number, total in enumerate(totals):
                 (start + number * self.lanes).store(total.value)
+
+
+def advance(counter: Variable, step: Value | int) -> None:
+    """`counter += step`, in a way that LLVM cannot follow and that costs no more.
+
+    A tile's loop is written with the registers that it should use. LLVM would search for other
+    counters, which takes a third of the time to compile it, and often finds worse ones.
+    """
+    moved, kind = counter.value + step, ir.FunctionType(WORD, [WORD])
+    counter.value = moved.like(moved.emit.asm(kind, "", "=r,0", [moved.raw], side_effect=False))
 
 
 def load_vectors(start: Pointer, count: int, lanes: int) -> list[Value]:

@@ -30,7 +30,8 @@ FEW = 4
 class Tensor:
     """`fixed` has each size that is part of the variant, or else None.
 
-    Without `strides`, which count elements, it is contiguous.
+    Without `strides`, which count elements, it is contiguous. With them, a vector along the last
+    axis is one load only if that `is_adjacent`.
     """
 
     def __init__(
@@ -39,7 +40,8 @@ class Tensor:
         start: Pointer,
         shape: Sequence[Value],
         fixed: Sequence[int | None],
-        strides: Sequence[int | Value] = (),
+        strides: Sequence[Value] = (),
+        is_adjacent: bool = True,
     ) -> None:
         self.k = k
         self.start = start
@@ -47,6 +49,7 @@ class Tensor:
         self.shape = tuple(shape)
         self.fixed = tuple(fixed)
         self.strides = tuple(strides)
+        self.is_adjacent = is_adjacent
 
     @property
     def is_given(self) -> Value:
@@ -72,9 +75,9 @@ class Tensor:
 
     def part(self, *indices: int | Value) -> Tensor:
         """The tensor of the axes that follow these indices."""
-        rest = slice(len(indices), None)
-        start = self.pointer(*indices)
-        return Tensor(self.k, start, self.shape[rest], self.fixed[rest], self.strides[rest])
+        rest, start = slice(len(indices), None), self.pointer(*indices)
+        shape, fixed, strides = self.shape[rest], self.fixed[rest], self.strides[rest]
+        return Tensor(self.k, start, shape, fixed, strides, self.is_adjacent)
 
     def chunks(self, first: Operand = 0, stop: Operand | None = None) -> Iterator[Chunk]:
         """The vectors along its last axis, or along a span of it."""
@@ -157,8 +160,8 @@ class _Access:
         self.axis = counts.index(self.lanes)
         self.stride: int | None = 1
         if self.lanes > 1:
-            inner = [tensor.strides[self.axis]] if tensor.strides else sizes[self.axis + 1 :]
-            self.stride = _product([getattr(self.indices[self.axis], "step", None), *inner])
+            step = getattr(self.indices[self.axis], "step", None) if tensor.is_adjacent else None
+            self.stride = _product([step, *sizes[self.axis + 1 :]])
 
     def of_lane(self, lane: int) -> tuple[Any, ...]:
         return tuple(_lane_of(index, lane) for index in self.indices)

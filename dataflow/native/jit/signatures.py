@@ -237,7 +237,8 @@ def _receive(
         )
         shape = [k.next_word() for _ in range(rank)]
         strides = [k.next_word() for _ in range(rank - is_adjacent)]
-        return Tensor(k, start, shape, [None] * rank, [*strides, 1] if is_adjacent else strides)
+        strides += [k.constant(1)] * is_adjacent
+        return Tensor(k, start, shape, [None] * rank, strides, is_adjacent)
     if parameter.kind is Kind.WORDS:
         return k.remaining_words()
     if parameter.kind in (Kind.INTEGER, Kind.CODE):

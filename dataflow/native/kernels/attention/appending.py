@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import Int, MaybeIn
-from dataflow.native.codegen.values import Pointer
-from dataflow.native.jit.calls import Call, Inside
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import (
+    Int,
+)
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.operands import (
     CacheEntry,
-    Heads,
-    MaybeHeads,
-    OutHeads,
-    Strided,
+    InRows,
+    MaybeRows,
+    MaybeSpans,
+    OutRows,
+    as_stored,
 )
 from dataflow.native.kernels.attention.softmax import clear
-from tensor_map.dtypes import INT64, DType
+from tensor_map.dtypes import DType
 from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 4
@@ -26,62 +27,49 @@ _WORK_PER_ELEMENT = 4
 @kernel
 def append_rows(
     k: Builder,
-    past: MaybeHeads,
-    new: Heads,
-    present: OutHeads,
-    spans: Annotated[MaybeIn, INT64],
-    batch: Int,
-    heads: Int,
+    past: MaybeRows,
+    new: InRows,
+    present: OutRows,
+    spans: MaybeSpans,
     offset: Int,
-    added: Int,
-    total: Int,
-    features: Int,
     *,
     dtype: DType,
 ) -> None:
-    """Each head of `present` becomes `offset` rows of `past`, `added` of `new`, then zeros.
+    """Each head of `present` becomes `offset` rows of `past`, those of `new`, then zeros.
 
-    `spans` has each item's own offset at its even places; new rows past `total` are then dropped.
-    Without `past`, its `offset` rows are there already, and those that an item does not use are not
-    cleared. The rows of `past` and `present` are contiguous.
+    `spans` have each item's own offset; new rows past the end are then dropped. Without `past`, its
+    `offset` rows are there already, and those that an item does not use are not cleared. The rows
+    of `past` and `present` are contiguous.
     """
-    with k.loop(*k.share(batch * heads)) as index:
-        item, head, kept = index // heads, index % heads, k.variable(offset)
-        with k.when(spans.address != 0):
-            kept.value = spans[2 * item]
-        target: Pointer = present.row(item, head)
-        with k.when(past.start.address != 0):
-            k.copy(target, past.row(item, head), kept.value * features)
+    (batch, heads, added, features), total = new.shape, present.shape[2]
+    for item, head in each_index(k, batch, heads):
+        kept, target = k.variable(offset), present.part(item, head)
+        with k.when(spans.is_given):
+            kept.value = spans[item, 0]
+        with k.when(past.is_given):
+            k.copy(target.start, past.pointer(item, head), kept.value * features)
         stop = (kept.value + added).at_most(total)
-        with k.loop(stop - kept.value) as row:
-            source, line = new.row(item, head, row), target + (kept.value + row) * features
-            for chunk in k.chunks(features, k.target.lanes(dtype)):
-                chunk.store(line, chunk.load(source))
-        untouched = (past.start.address == 0).where(offset, 0)
-        clear(k, target, stop.at_least(untouched) * features, total * features)
+        with k.loop(kept.value, stop) as row:
+            for some in new.chunks():
+                target[row, some] = new[item, head, row - kept.value, some]
+        untouched = past.is_given.where(0, offset)
+        clear(k, target.start, stop.at_least(untouched) * features, total * features)
 
 
 def append_call(
-    past: Entry | None, new: Strided, present: Entry, spans: Entry | Inside | None = None
+    past: Entry | None, new: Strided, present: Entry, spans: Entry | Strided | None = None
 ) -> Call:
-    """The features of `new` are adjacent. A past that lies in a cache is not copied."""
+    """A past that lies in a cache is not copied."""
     batch, heads, added, features = new.shape
     offset = 0 if past is None else past.shape[2]
-    if past is None or isinstance(past, CacheEntry):
-        source, moved = MaybeHeads(start=None, item=0, head=0, position=0, feature=0), added
-    else:
-        source, moved = Strided.of(past).as_record(MaybeHeads), offset + added
+    copied = None if isinstance(past, CacheEntry) else past
+    moved = added if copied is None else offset + added
     return append_rows(
-        past=source,
-        new=new.as_record(Heads),
-        present=Strided.of(present).as_record(OutHeads),
+        past=copied,
+        new=new,
+        present=as_stored(present),
         spans=spans,
-        batch=batch,
-        heads=heads,
         offset=offset,
-        added=added,
-        total=present.shape[2],
-        features=features,
         dtype=present.dtype,
         work=batch * heads * moved * features * _WORK_PER_ELEMENT,
     )

@@ -10,16 +10,14 @@ import numpy as np
 
 from dataflow.native.codegen.expressions import Expression, as_formula
 from dataflow.native.context import Epilogue, LoweringContext
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.kernels.attention.heads import (
     BLOCK_ROWS,
-    Extent,
     HeadScratch,
     SoftmaxSettings,
     VisibleKeys,
     attend,
 )
-from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads, Strided
 from dataflow.native.kernels.matmul.panels import padded, panel_width
 from tensor_map.dtypes import BOOL, DType
 from tensor_map.memory.entries import Entry
@@ -52,8 +50,8 @@ def attention_call(
     weighting: Weighting,
     group: int = 1,
 ) -> Call:
-    """Operands are [item, head, position, feature], or broadcast to that. Factors are ignored."""
-    dtype = out.source.dtype
+    """Operands are [item, head, position, feature], or broadcast to that."""
+    dtype = out.elements.dtype
     batch, heads, queries, width = (1, 1, *out.shape)[-4:]
     keys, depth = key.shape[-2:]
     formula, masks = weighting.masking
@@ -61,20 +59,12 @@ def attention_call(
     lowest = float(np.finfo(dtype).min) if weighting.zeroes_empty_rows else -math.inf
     rows = minimum(queries * group, BLOCK_ROWS)
     return attend(
-        query=query.as_record(Heads),
-        key=key.as_record(Heads),
-        value=value.as_record(Heads),
-        out=out.as_record(OutHeads),
-        masks=[Strided.of(mask).as_record(AnyHeads) for mask in masks],
-        extent=Extent(
-            batch=batch,
-            heads=heads,
-            group=group,
-            queries=queries,
-            keys=keys,
-            depth=depth,
-            width=width,
-        ),
+        query=query,
+        key=key,
+        value=value,
+        out=out,
+        masks=masks,
+        group=group,
         limits=VisibleKeys(
             offset=weighting.offset, before=before, after=after, spans=weighting.spans
         ),

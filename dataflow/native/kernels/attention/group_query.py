@@ -8,14 +8,23 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    MaybeIn,
+)
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_dtype
-from dataflow.native.jit.calls import Call, Inside
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking
-from dataflow.native.kernels.attention.operands import Strided
+from dataflow.native.kernels.attention.operands import (
+    OutSpans,
+    as_stored,
+    by_head,
+    some_heads,
+)
 from dataflow.native.kernels.attention.rotary import Angles, rotation_call
 from dataflow.native.kernels.attention.sliding import sliding_calls
 from nodes.microsoft.group_query_attention import (
@@ -33,22 +42,20 @@ def spans_of_last_keys(
     k: Builder,
     last_keys: Annotated[In, INT32],
     query_counts: Annotated[MaybeIn, INT32],
-    spans: Annotated[Out, INT64],
-    batch: Int,
+    spans: OutSpans,
     queries: Int,
     past: Int,
     room: Int,
 ) -> None:
-    """For each item, how many of its keys come from the past, and how many it has in all."""
-    with k.loop(batch) as item:
+    with k.loop(spans.shape[0]) as item:
         count = last_keys[item].astype(INT64) + 1
         most = count.at_most(queries)
         added = k.variable(most)
-        with k.when(query_counts.address != 0):
+        with k.when(query_counts.is_given):
             added.value = query_counts[item].astype(INT64)
         k.fail_if((count < 1) | (count > room) | (added.value < 0) | (added.value > most))
         k.fail_if(count - added.value > past)
-        spans[2 * item], spans[2 * item + 1] = count - added.value, count
+        spans[item, 0], spans[item, 1] = count - added.value, count
 
 
 @lowers(GroupQueryAttention, takes_empty=True)
@@ -66,7 +73,7 @@ def lower_group_query_attention(
         decline("its cache is quantised")
     if node.sliding_window_cache and bias is not None:
         decline("it has both a sliding cache and a bias")
-    query, key, value = _by_head(node, given)
+    query, key, value = _split_by_head(node, given)
     batch, heads, queries, size = query.shape
     room, past = room_for_keys(given, presents), given.past_length
     if node.sliding_window_cache:
@@ -81,7 +88,6 @@ def lower_group_query_attention(
             last_keys=given.seqlens_k,
             query_counts=given.query_seqlens,
             spans=spans,
-            batch=batch,
             queries=queries,
             past=past,
             room=room if bias is None else minimum(room, bias.shape[3]),
@@ -89,7 +95,7 @@ def lower_group_query_attention(
     ]
 
     def turned(x: Strided) -> Strided:
-        out, angles = Strided.of(context.scratch(x.shape, dtype)), _angles(given, spans)
+        out, angles = as_stored(context.scratch(x.shape, dtype)), _angles(given, spans)
         tables = (given.cos_cache, given.sin_cache)
         calls.append(rotation_call(x, out, *tables, angles, node.rotary_interleaved))
         return out
@@ -104,7 +110,8 @@ def lower_group_query_attention(
             window = node.local_window_size
             return sliding_calls(context, past, new, present, window, spans, spans_to_read)
         if given.only_reads:  # so the past gives as many rows as the item has in all
-            return [append_call(past, new, present, Inside(spans, 1))] if present else [], past
+            totals = as_stored(spans).moved(1)
+            return [append_call(past, new, present, totals)] if present else [], past
         present = present or context.scratch((batch, node.kv_num_heads, room, size), dtype)
         return [append_call(past, new, present, spans)], present
 
@@ -124,26 +131,28 @@ def lower_group_query_attention(
         sinks=sinks,
         zeroes_empty_rows=True,
     )
-    operands = (query, Strided.of(keys), Strided.of(values), Strided.by_head(y, heads))
+    operands = (query, as_stored(keys), as_stored(values), by_head(y, heads))
     return [*calls, attention_call(context, *operands, weighting, heads // node.kv_num_heads)]
 
 
-def _by_head(
+def _split_by_head(
     node: GroupQueryAttention, given: GroupQueryInputs
 ) -> tuple[Strided, Strided, Strided]:
     heads, shared = node.num_heads, node.kv_num_heads
-    query = Strided.by_head(given.query, node.heads_in_query(given))
+    query = by_head(given.query, node.heads_in_query(given))
     if given.key is not None:
-        return query, Strided.by_head(given.key, shared), Strided.by_head(given.value, shared)
+        return query, by_head(given.key, shared), by_head(given.value, shared)
     return (
-        query.some_heads(0, heads),
-        query.some_heads(heads, shared),
-        query.some_heads(heads + shared, shared),
+        some_heads(query, 0, heads),
+        some_heads(query, heads, shared),
+        some_heads(query, heads + shared, shared),
     )
 
 
 def _angles(given: GroupQueryInputs, spans: Entry) -> Angles:
     if given.position_ids is None:
-        return Angles.counting_from(spans, item_stride=2)
+        return Angles(Strided(spans, (spans.shape[0], 1), (2, 0)), counts_up=True)
     is_first_prompt = given.total_sequence_length.tensor.sizes() == (given.query.shape[1],)
-    return (Angles.counting_from if is_first_prompt else Angles.each)(given.position_ids)
+    return (
+        Angles.counting_from(given.position_ids) if is_first_prompt else Angles(given.position_ids)
+    )

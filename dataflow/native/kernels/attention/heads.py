@@ -5,18 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder, Span
 from dataflow.native.codegen.formulas import Formula
-from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.parameters import (
+    Float,
+    Int,
+    MaybeIn,
+    Out,
+    Record,
+)
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.attention.few_queries import mix_rows, score_rows
 from dataflow.native.kernels.attention.hidden_keys import are_moderate, can_rule_out, end_of_visible
 from dataflow.native.kernels.attention.many_queries import multiply_padded
-from dataflow.native.kernels.attention.operands import AnyHeads, Heads, OutHeads
+from dataflow.native.kernels.attention.operands import (
+    AnyHeads,
+    Heads,
+    MaybeSpans,
+    OutRows,
+)
 from dataflow.native.kernels.attention.softmax import clear, exponentiate, mask_scores
 from dataflow.native.kernels.matmul.panels import pack_panels, panel_width
 from tensor_map.dtypes import INT64, DType
@@ -26,26 +38,26 @@ BLOCK_ROWS = 48  # whole tiles of every height
 _FEW_QUERIES = 3  # up to this many, keys and values are not packed
 
 
-class Extent(Record):
-    batch: Int
-    heads: Int
-    group: Int  # query heads for each head of keys and values
-    queries: Int
-    keys: Int
-    depth: Int  # features of a query or key
-    width: Int  # features of a value
+class Extent(NamedTuple):
+    batch: Value
+    heads: Value
+    queries: Value
+    width: Value  # features of a value
+    keys: Value
+    depth: Value  # features of a query or key
+    group: Value  # query heads for each head of keys and values
 
 
 class VisibleKeys(Record):
     """Query i stands at position `offset + i`, and sees the keys from `before` to `after` it.
 
-    `spans`, if given, has two numbers for each item: its own offset, and how many keys it has.
+    `spans`, if given, have each item's own offset, and how many keys it has.
     """
 
     offset: Int
     before: Int
     after: Int
-    spans: Annotated[MaybeIn, INT64]
+    spans: MaybeSpans
 
 
 class SoftmaxSettings(Record):
@@ -72,9 +84,9 @@ def attend(
     query: Heads,
     key: Heads,
     value: Heads,
-    out: OutHeads,
+    out: OutRows,
     masks: list[AnyHeads],
-    extent: Extent,
+    group: Int,
     limits: VisibleKeys,
     softmax: SoftmaxSettings,
     scratch: HeadScratch,
@@ -86,9 +98,10 @@ def attend(
 ) -> None:
     """out = softmax(formula(scale * query @ key.T, *masks)) @ value, for each item and head.
 
-    A mask's features are the keys, along which it runs or is constant. Those of `out` are adjacent.
+    A mask's features are the keys, along which it runs or is constant.
     """
-    is_few = (extent.queries <= _FEW_QUERIES) & (key.feature == 1) & (value.feature == 1)
+    extent = Extent._make((*out.shape, *key.shape[2:], group))
+    is_few = (extent.queries <= _FEW_QUERIES) & (key.strides[3] == 1) & (value.strides[3] == 1)
     running = list(zip(masks, masks_run, strict=True))
     blocks = ceiling_divide(extent.queries, BLOCK_ROWS)
     first, stop = k.share(extent.batch * extent.heads * blocks)
@@ -154,43 +167,43 @@ class _Block:
         self.mixed_stride = round_up(extent.width, self.panel)
 
         offset, length = k.variable(limits.offset), k.variable(extent.keys)
-        with k.when(limits.spans.address != 0):
-            offset.value = limits.spans[2 * self.item]
-            length.value = limits.spans[2 * self.item + 1]
+        with k.when(limits.spans.is_given):
+            offset.value = limits.spans[self.item, 0]
+            length.value = limits.spans[self.item, 1]
         self.offset, self.length = offset.value, length.value
         self.packed_count = self.length.at_least(1)
 
     def take_queries(self, query: Heads, scale: Value) -> None:
         k, depth = self.k, self.extent.depth
         with self._each_row() as (row, head, position):
-            source, target = query.row(self.item, head, position), self.scaled + row * depth
-            for is_run in k.either(query.feature == 1):
+            source, target = query.part(self.item, head, position), self.scaled + row * depth
+            for is_run in k.either(source.strides[0] == 1):
                 if is_run:
-                    for chunk in k.chunks(depth, k.target.lanes(self.dtype)):
-                        chunk.store(target, chunk.load(source) * scale)
+                    for chunk in source.chunks():
+                        chunk.store(target, chunk.load(source.start) * scale)
                 else:
                     with k.loop(depth) as feature:
-                        target[feature] = source[feature * query.feature] * scale
+                        target[feature] = source[feature] * scale
 
     def pack(self, key: Heads, value: Heads) -> None:
         self.k.call(
             pack_panels,
-            source=key.row(self.item, self.shared_head),
+            source=key.pointer(self.item, self.shared_head),
             panels=self.packed_keys,
             depth=self.extent.depth,
             columns=self.packed_count,
-            row_stride=key.feature,
-            column_stride=key.position,
+            row_stride=key.strides[3],
+            column_stride=key.strides[2],
             dtype=self.dtype,
         )
         self.k.call(
             pack_panels,
-            source=value.row(self.item, self.shared_head),
+            source=value.pointer(self.item, self.shared_head),
             panels=self.packed_values,
             depth=self.packed_count,
             columns=self.extent.width,
-            row_stride=value.position,
-            column_stride=value.feature,
+            row_stride=value.strides[2],
+            column_stride=value.strides[3],
             dtype=self.dtype,
         )
 
@@ -205,13 +218,13 @@ class _Block:
         return answer.value
 
     def skip_hidden_end(
-        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], may_skip: Value
+        self, formula: Formula, masks: list[tuple[Tensor, bool]], may_skip: Value
     ) -> None:
         """Takes from `length` the last keys, if the masks hide them from the whole block."""
         k = self.k
         end = k.variable(may_skip.where(0, self.length))
         with self._each_row() as (_, head, position), k.when(end.value < self.length):
-            lines = [(mask.row(self.item, head, position), runs) for mask, runs in masks]
+            lines = [(mask.pointer(self.item, head, position), runs) for mask, runs in masks]
             seen = self._seen_by(position)
             visible = end_of_visible(k, formula, lines, seen.stop, self.dtype)
             # With a window, the key that was found may lie before it.
@@ -233,12 +246,12 @@ class _Block:
             self.k.call(
                 score_rows,
                 queries=self.scaled,
-                keys=key.row(self.item, self.shared_head, self.first),
+                keys=key.pointer(self.item, self.shared_head, self.first),
                 scores=self.scores,
                 rows=self.rows,
                 count=self.count,
                 depth=depth,
-                key_stride=key.position,
+                key_stride=key.strides[2],
                 score_stride=self.score_stride,
                 dtype=self.dtype,
             )
@@ -258,14 +271,14 @@ class _Block:
             )
 
     def weigh(
-        self, formula: Formula, masks: list[tuple[AnyHeads, bool]], softmax: SoftmaxSettings
+        self, formula: Formula, masks: list[tuple[Tensor, bool]], softmax: SoftmaxSettings
     ) -> Pointer:
         """Returns each row's divisor, which is left for the results: they are usually fewer."""
         k, zero = self.k, self.k.constant(0)
         peaks, totals = (k.local(self.dtype, BLOCK_ROWS) for _ in range(2))
         with self._each_row() as (row, head, position):
             lines = [
-                (mask.row(self.item, head, position) + (self.first if runs else 0), runs)
+                (mask.pointer(self.item, head, position) + (self.first if runs else 0), runs)
                 for mask, runs in masks
             ]
             line, seen = self.scores + row * self.score_stride, self._scores_seen_by(position)
@@ -273,7 +286,7 @@ class _Block:
         with self._each_row() as (row, head, position):
             line, seen = self.scores + row * self.score_stride, self._scores_seen_by(position)
             total = k.variable(k.constant(0, self.dtype))
-            with k.when(softmax.sinks.address != 0):
+            with k.when(softmax.sinks.is_given):
                 peaks[row] = peaks[row].at_least(softmax.sinks[head])
                 total.value = exp(softmax.sinks[head] - peaks[row], may_overflow=False)
             total.value += exponentiate(k, line, seen, peaks[row])
@@ -296,13 +309,13 @@ class _Block:
                 k.call(
                     mix_rows,
                     weights=weights,
-                    values=value.row(self.item, self.shared_head, first),
+                    values=value.pointer(self.item, self.shared_head, first),
                     out=mixed,
                     rows=rows,
                     count=count,
                     width=self.extent.width,
                     weight_stride=self.score_stride,
-                    value_stride=value.position,
+                    value_stride=value.strides[2],
                     out_stride=self.mixed_stride,
                     dtype=self.dtype,
                 )
@@ -321,16 +334,14 @@ class _Block:
                     dtype=self.dtype,
                 )
 
-    def give_results(self, out: OutHeads, totals: Pointer) -> Value:
+    def give_results(self, out: Tensor, totals: Pointer) -> Value:
         """Returns whether their sum is finite, which it is not if any of them is not."""
         lanes = self.k.target.lanes(self.dtype)
         everything = self.k.variable(self.k.constant(0, self.dtype, lanes))
         with self._each_row() as (row, head, position):
             source, factor = self.mixed + row * self.mixed_stride, 1 / totals[row]
-            target = out.row(self.item, head, position)
-            for chunk in self.k.chunks(self.extent.width, lanes):
-                results = chunk.load(source) * factor
-                chunk.store(target, results)
+            for chunk in out.chunks():
+                out[self.item, head, position, chunk] = results = chunk.load(source) * factor
                 everything.value += results
         return abs(across(everything.value)) < math.inf
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.expressions import as_formula
+from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import Float, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.target import Target, host
 from dataflow.native.codegen.values import Pointer, Value
@@ -96,19 +97,19 @@ def attend_linearly(
                 read.value = multiply_add(target.load(row), queries[row], read.value)
             strip.store(out + (token * heads + head) * width, read.value * scale)
 
-    with k.loop(*k.share(batch * states)) as index:
-        first_token, offset = index // states * length, index * depth * width
+    for item, state in each_index(k, batch, states):
+        first_token, offset = item * length, (item * states + state) * depth * width
         for strip in k.chunks(width, lanes):
             kept = _Rows(between, k.constant(lanes), strip)
             before, after = (
                 _Rows(one + (offset + strip.start), width, strip) for one in (past, present)
             )
-            with k.when(past.address == 0), k.loop(depth) as row:
+            with k.when(~past.is_given), k.loop(depth) as row:
                 kept.store(row, zeros)
             with k.loop(length) as position:
-                source = before.if_else((position == 0) & (past.address != 0), kept)
+                source = before.if_else((position == 0) & past.is_given, kept)
                 target = after.if_else(position == length - 1, kept)
-                take_token(strip, index % states, first_token + position, source, target)
+                take_token(strip, state, first_token + position, source, target)
 
 
 class _Rows:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
+from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import (
     Float,
     In,
     Int,
     InTensor,
-    MaybeIn,
+    MaybeTensor,
     OutTensor,
-    Record,
+    Strides,
 )
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.attention.operands import Heads, OutHeads, Strided
+from dataflow.native.kernels.attention.operands import (
+    InRows,
+    OutRows,
+    as_stored,
+    by_head,
+)
 from dataflow.native.kernels.shapes import grouped
 from nodes.fused.attention import FusedRotary
 from nodes.microsoft.rotary import RotaryEmbedding, SectionedRotaryEmbedding
@@ -29,72 +35,53 @@ from tensor_map.memory.entries import Entry
 _WORK_PER_ELEMENT = 6
 
 
-class Angles(Record):
-    """Row i of an item takes row `start[item * item_stride + i * row_stride] + i * step` of the
-    tables. Without `start`, it takes row `i * step`."""
+class Angles(NamedTuple):
+    """The row of the tables for each [item, row]: a position, plus the row if it `counts_up`."""
 
-    start: Annotated[MaybeIn, INT64]
-    item_stride: Int
-    row_stride: Int
-    step: Int
+    positions: Entry | Strided | None = None
+    counts_up: bool = False
 
     @staticmethod
-    def each(positions: Entry) -> Angles:
-        return Angles(start=positions, item_stride=positions.shape[1], row_stride=1, step=0)
-
-    @staticmethod
-    def counting_from(first: Entry | None, item_stride: int = 0) -> Angles:
-        return Angles(start=first, item_stride=item_stride, row_stride=0, step=1)
+    def counting_from(first: Entry | None) -> Angles:
+        return Angles(first and Strided(first, (), ()), counts_up=True)
 
 
 @kernel
 def rotate(
     k: Builder,
-    x: Heads,
-    cos: Heads,
-    sin: Heads,
-    out: OutHeads,
-    angles: Angles,
-    batch: Int,
-    heads: Int,
-    rows: Int,
-    features: Int,
+    x: InRows,
+    cos: InRows,
+    sin: InRows,
+    out: OutRows,
+    positions: Annotated[MaybeTensor, INT64, Strides(2)],
+    step: Int,
     pairs: Int,
     table_rows: Int,
-    second_column: Int,
     *,
     dtype: DType,
     interleaved: bool,
 ) -> None:
     """Turns the first `pairs` pairs of each row's features, and copies the rest.
 
-    A pair is two neighbours if `interleaved`, and otherwise `pairs` apart. Its second element
-    reads the tables from `second_column` on. Every operand's features are adjacent.
+    A pair is two neighbours if `interleaved`, and otherwise `pairs` apart. Its first element reads
+    the tables' first `pairs` columns, and its second their last.
     """
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(batch * rows)) as index:
-        item, row = index // rows, index % rows
-        angle = k.variable(row * angles.step)
-        with k.when(angles.start.address != 0):
-            angle.value += angles.start[item * angles.item_stride + row * angles.row_stride]
+    (batch, heads, rows, _), later = x.shape, cos.shape[3] - pairs
+    for item, row in each_index(k, batch, rows):
+        angle = k.variable(row * step)
+        with k.when(positions.is_given):
+            angle.value += positions[item, row]
         k.fail_if((angle.value < 0) | (angle.value >= table_rows))
         with k.loop(heads) as head:
-            source, target = x.row(item, head, row), out.row(item, head, row)
-            cosines, sines = cos.row(item, head, angle.value), sin.row(item, head, angle.value)
-            later_cosines, later_sines = cosines + second_column, sines + second_column
-            if interleaved:
-                with k.loop(pairs) as pair:
-                    a, b = source[2 * pair], source[2 * pair + 1]
-                    target[2 * pair] = a * cosines[pair] - b * sines[pair]
-                    target[2 * pair + 1] = b * later_cosines[pair] + a * later_sines[pair]
-            else:
-                for chunk in k.chunks(pairs, lanes):
-                    a, b = chunk.load(source), chunk.load(source + pairs)
-                    chunk.store(target, a * chunk.load(cosines) - b * chunk.load(sines))
-                    second = b * chunk.load(later_cosines) + a * chunk.load(later_sines)
-                    chunk.store(target + pairs, second)
-            for chunk in k.chunks(features, lanes, 2 * pairs):
-                chunk.store(target, chunk.load(source))
+            source, target = x.part(item, head, row), out.part(item, head, row)
+            cosines, sines = cos.part(item, head, angle.value), sin.part(item, head, angle.value)
+            for pair in k.each_of(pairs) if interleaved else x.chunks(stop=pairs):
+                first, second = (pair * 2, pair * 2 + 1) if interleaved else (pair, pair + pairs)
+                a, b = source[first], source[second]
+                target[first] = a * cosines[pair] - b * sines[pair]
+                target[second] = b * cosines[pair + later] + a * sines[pair + later]
+            for rest in x.chunks(2 * pairs):
+                target[rest] = source[rest]
 
 
 def rotation_call(
@@ -102,18 +89,17 @@ def rotation_call(
 ) -> Call:
     """The tables are [position, pair]."""
     table_rows, pairs = cos.shape
-    return _call(x, out, cos, sin, angles, pairs, table_rows, 0, interleaved)
+    return _call(x, out, cos, sin, angles, pairs, table_rows, interleaved)
 
 
 @lowers(FusedRotary)
 def lower_fused_rotary(
     node: FusedRotary, context: LoweringContext, x: Entry, cos: Entry, sin: Entry
 ) -> Lowered:
-    source = Strided.of(x).transposed(node.perm or range(x.rank))
+    source = as_stored(x).transposed(node.perm or range(x.rank))
     rows, features = (1, *source.shape)[-2:]
-    half, angles = features // 2, Angles.counting_from(None)
-    out, second_column = Strided.of(context.out), cos.shape[-1] - half
-    return _call(source, out, cos, sin, angles, half, rows, second_column, interleaved=False)
+    out, angles = as_stored(context.out), Angles.counting_from(None)
+    return _call(source, out, cos, sin, angles, features // 2, rows, interleaved=False)
 
 
 @lowers(RotaryEmbedding)
@@ -127,8 +113,8 @@ def lower_rotary_embedding(
 ) -> Lowered:
     require_dtype(x, FLOATS)
     heads = node.heads_in(x.shape, cos.shape)
-    source, out = (Strided.by_head(one, heads) for one in (x, context.out))
-    angles = Angles.each(positions) if positions.rank == 2 else Angles.counting_from(positions)
+    source, out = (by_head(one, heads) for one in (x, context.out))
+    angles = Angles(positions) if positions.rank == 2 else Angles.counting_from(positions)
     return rotation_call(source, out, cos, sin, angles, node.interleaved)
 
 
@@ -181,9 +167,9 @@ def lower_sectioned_rotary_embedding(
         )
         for table, gathered in ((cos, cosines), (sin, sines))
     ]
-    source, out = (Strided.by_head(one, heads) for one in (x, context.out))
+    source, out = (by_head(one, heads) for one in (x, context.out))
     angles = Angles.counting_from(None)
-    return [*calls, _call(source, out, cosines, sines, angles, pairs, length, 0, node.interleaved)]
+    return [*calls, _call(source, out, cosines, sines, angles, pairs, length, node.interleaved)]
 
 
 def _call(
@@ -194,23 +180,18 @@ def _call(
     angles: Angles,
     pairs: int,
     table_rows: int,
-    second_column: int,
     interleaved: bool,
 ) -> Call:
     batch, heads, rows, features = (1, 1, 1, *x.shape)[-4:]
     return rotate(
-        x=x.as_record(Heads),
-        cos=Strided.of(cos).as_record(Heads),
-        sin=Strided.of(sin).as_record(Heads),
-        out=out.as_record(OutHeads),
-        angles=angles,
-        batch=batch,
-        heads=heads,
-        rows=rows,
-        features=features,
+        x=x,
+        cos=cos,
+        sin=sin,
+        out=out,
+        positions=angles.positions,
+        step=int(angles.counts_up),
         pairs=pairs,
         table_rows=table_rows,
-        second_column=second_column,
         dtype=cos.dtype,
         interleaved=interleaved,
         work=batch * heads * (rows - 1) * features * _WORK_PER_ELEMENT,  # one row is not shared

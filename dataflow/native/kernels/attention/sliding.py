@@ -5,12 +5,20 @@ from __future__ import annotations
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import (
+    Int,
+    InTensor,
+    OutTensor,
+)
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import LoweringContext
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.attention.operands import Heads, Strided
+from dataflow.native.kernels.attention.operands import (
+    InRows,
+    OutSpans,
+)
 from dataflow.native.kernels.attention.softmax import clear
 from tensor_map.dtypes import INT64, DType
 from tensor_map.memory.entries import Entry
@@ -22,46 +30,39 @@ _WORK_PER_ELEMENT = 4
 @kernel
 def slide_rows(
     k: Builder,
-    past: In,
-    new: Heads,
-    out: Out,
-    spans: Annotated[In, INT64],
-    spans_in_out: Annotated[Out, INT64],
-    batch: Int,
-    heads: Int,
-    added: Int,
-    capacity: Int,
+    past: InTensor,
+    new: InRows,
+    out: OutTensor,
+    spans: Annotated[InTensor, INT64],
+    spans_in_out: OutSpans,
     window: Int,
-    room: Int,
-    features: Int,
     drops: Int,
     *,
     dtype: DType,
 ) -> None:
-    """Each head of `out` becomes the rows that `past` holds, `added` of `new`, then zeros.
+    """Each head of `out` becomes the rows that `past` holds, those of `new`, then zeros.
 
-    `past` has `capacity` rows and `out` has `room`. If it `drops`, the oldest rows go, as they do
-    from the cache. `spans` count an item's keys before the new ones and in all, from the start of
-    its text; `spans_in_out` receive the same from the start of `out`.
+    If it `drops`, the oldest rows go, as they do from the cache. `spans` count from the start of an
+    item's text, and `spans_in_out` receive the same from the start of `out`.
     """
+    (batch, heads, added, features), capacity, room = new.shape, past.shape[2], out.shape[2]
 
     def resident(count: Value) -> Value:
         return count - round_up((count - capacity).at_least(0), capacity - window + 1)
 
-    with k.loop(*k.share(batch * heads)) as index:
-        item, head = index // heads, index % heads
-        before, count = spans[2 * item], spans[2 * item + 1]
+    for item, head in each_index(k, batch, heads):
+        before, count = spans[item, 0], spans[item, 1]
         held = resident(before)
         total = held + count - before
         dropped = (drops != 0).where(total - resident(count), 0)
         with k.when(head == 0):
-            spans_in_out[2 * item], spans_in_out[2 * item + 1] = held - dropped, total - dropped
-        target, kept = out + index * room * features, (held - dropped).at_least(0)
-        k.copy(target, past + (index * capacity + held - kept) * features, kept * features)
+            spans_in_out[item, 0], spans_in_out[item, 1] = held - dropped, total - dropped
+        target, kept = out.part(item, head), (held - dropped).at_least(0)
+        k.copy(target.start, past.pointer(item, head, held - kept), kept * features)
         stop = (held + added - dropped).at_most(room)
         with k.loop(kept, stop) as row:
-            k.copy(target + row * features, new.row(item, head, row + dropped - held), features)
-        clear(k, target, stop * features, room * features)
+            k.copy(target.pointer(row), new.pointer(item, head, row + dropped - held), features)
+        clear(k, target.start, stop * features, room * features)
 
 
 def sliding_calls(
@@ -83,17 +84,11 @@ def sliding_calls(
     def slide(out: Entry, spans_in_out: Entry, drops: bool) -> Call:
         return slide_rows(
             past=past,
-            new=new.as_record(Heads),
+            new=new,
             out=out,
             spans=spans,
             spans_in_out=spans_in_out,
-            batch=batch,
-            heads=heads,
-            added=added,
-            capacity=capacity,
             window=window,
-            room=out.shape[2],
-            features=features,
             drops=int(drops),
             dtype=past.dtype,
             work=out.size * _WORK_PER_ELEMENT,

@@ -6,7 +6,10 @@ from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call
-from dataflow.native.kernels.attention.operands import CacheEntry, Strided
+from dataflow.native.kernels.attention.operands import (
+    CacheEntry,
+    as_stored,
+)
 from dataflow.native.kernels.attention.views import Views
 from dataflow.native.kernels.fused.members import formula_after, lower_members
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -46,15 +49,16 @@ def _in_one_kernel(
     query = views.ungrouped(query)
     if key.group != value.group:
         key, value = views.ungrouped(key), views.ungrouped(value)
-    rank = len(key.shape)
-    key = key.transposed([*range(rank - 2), rank - 1, rank - 2])
-    out, last = Strided.of(context.out), node.members[-1]
+    rank = len(key.stored.shape)
+    keys = key.stored.transposed([*range(rank - 2), rank - 1, rank - 2])
+    out, last = as_stored(context.out), node.members[-1]
     if isinstance(last, Transpose):
         order = last.order(len(shape))
         out = out.transposed([order.index(axis) for axis in range(len(shape))])
     masking = Epilogue(formula, [entries[name] for name in masks])
     weighting = Weighting(query.factor * key.factor, masking, zeroes_nan=parts.zeroes_nan)
-    return [*views.calls, attention_call(context, query, key, value, out, weighting, key.group)]
+    operands = (query.stored, keys, value.stored, out)
+    return [*views.calls, attention_call(context, *operands, weighting, key.group)]
 
 
 @lowers(RepeatHeads)

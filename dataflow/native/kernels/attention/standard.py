@@ -6,14 +6,21 @@ from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+)
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.attention.appending import append_call
 from dataflow.native.kernels.attention.calls import Weighting, attention_call, capping_and_masking
-from dataflow.native.kernels.attention.operands import Strided
+from dataflow.native.kernels.attention.operands import (
+    OutSpans,
+    as_stored,
+    by_head,
+)
 from nodes.microsoft.vendor_attention import VendorAttention
 from nodes.nn.attention import Attention, scale_for
 from tensor_map.dtypes import BOOL, INT64, dtype_code
@@ -24,15 +31,14 @@ from tensor_map.memory.entries import Entry
 def spans_of_lengths(
     k: Builder,
     lengths: Annotated[In, INT64],
-    spans: Annotated[Out, INT64],
-    batch: Int,
+    spans: OutSpans,
     queries: Int,
     keys: Int,
 ) -> None:
-    """Each item's offset and count of keys, where its queries are the last of its `lengths`."""
-    with k.loop(batch) as item:
+    """Each item's queries are the last of its `lengths`."""
+    with k.loop(spans.shape[0]) as item:
         k.fail_if((lengths[item] < 0) | (lengths[item] > keys))
-        spans[2 * item], spans[2 * item + 1] = lengths[item] - queries, lengths[item]
+        spans[item, 0], spans[item, 1] = lengths[item] - queries, lengths[item]
 
 
 @lowers(Attention, VendorAttention, takes_empty=True)
@@ -69,16 +75,14 @@ def lower_attention(
         decline("its queries do not follow directly on its past keys")
 
     calls: list[Call] = []
-    query, out = (Strided.by_head(one, node.q_num_heads) for one in (q, y))
-    key = _after(context, past_key, Strided.by_head(k, node.kv_num_heads), present_key, calls)
-    value = _after(context, past_value, Strided.by_head(v, node.kv_num_heads), present_value, calls)
+    query, out = (by_head(one, node.q_num_heads) for one in (q, y))
+    key = _after(context, past_key, by_head(k, node.kv_num_heads), present_key, calls)
+    value = _after(context, past_value, by_head(v, node.kv_num_heads), present_value, calls)
     batch, heads, _, depth = query.shape
     spans = None
     if lengths is not None:
         spans = context.scratch((batch, 2), INT64)
-        calls.append(
-            spans_of_lengths(lengths=lengths, spans=spans, batch=batch, queries=queries, keys=total)
-        )
+        calls.append(spans_of_lengths(lengths=lengths, spans=spans, queries=queries, keys=total))
     masking = capping_and_masking(context, dtype, node.softcap, [] if mask is None else [mask])
     weighting = Weighting(
         scale_for(node.scale, depth), masking, node.reach, offset, spans, zeroes_empty_rows=True
@@ -99,6 +103,6 @@ def _after(
         return new
     batch, heads, added, features = new.shape
     total = added + (0 if past is None else past.shape[2])
-    present = present or context.scratch((batch, heads, total, features), new.source.dtype)
+    present = present or context.scratch((batch, heads, total, features), new.elements.dtype)
     calls.append(append_call(past, new, present))
-    return Strided.of(present)
+    return as_stored(present)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataflow.native.context import LoweringContext
-from dataflow.native.jit.calls import Call
-from dataflow.native.kernels.attention.operands import Strided
+from dataflow.native.jit.calls import Call, Strided
+from dataflow.native.kernels.attention.operands import as_stored
+from dataflow.native.kernels.strides import merge_axes
 from dataflow.native.kernels.tensor.bits import as_bits
 from dataflow.native.kernels.tensor.copies import copy_matrix, strided_copy
 from nodes.fused.attention import RepeatHeads
@@ -16,6 +17,15 @@ from nodes.node import Node
 from nodes.tensor.gather import Gather
 from nodes.tensor.movement import Transpose
 from tensor_map.memory.entries import Entry
+from tensor_map.sizes.recording import allows_shortcut
+
+
+class View(NamedTuple):
+    """`factor` times some elements. Each stored head stands for `group` heads."""
+
+    stored: Strided
+    factor: float = 1.0
+    group: int = 1
 
 
 class Views:
@@ -27,9 +37,9 @@ class Views:
         self.calls: list[Call] = []
         self._context = context
         self._specs = specs
-        self._views = {name: Strided.of(entry) for name, entry in entries.items()}
+        self._views = {name: View(as_stored(entry)) for name, entry in entries.items()}
 
-    def __getitem__(self, name: str) -> Strided:
+    def __getitem__(self, name: str) -> View:
         return self._views[name]
 
     def follow(self, members: Sequence[Node]) -> bool:
@@ -41,37 +51,41 @@ class Views:
             self._views[member.outputs[0]] = view
         return True
 
-    def copied(self, x: Strided) -> Strided:
+    def ungrouped(self, x: View) -> View:
+        return x if x.group == 1 else View(self._copied(x.stored, x.group), x.factor)
+
+    def _copied(self, x: Strided, group: int = 1) -> Strided:
         """The same in contiguous scratch, with each head stored as often as it is used."""
         shape, strides = [*x.shape], [*x.strides]
-        if x.group > 1:
-            shape[1:2], strides[1:2] = (shape[1] // x.group, x.group), (strides[1], 0)
-        copy = self._context.scratch(x.shape, x.source.dtype)
-        self.calls.append(strided_copy(copy.dtype, shape, x.first, strides, copy))
-        return Strided.of(copy)._replace(factor=x.factor)
+        if group > 1:
+            shape[1:2], strides[1:2] = (shape[1] // group, group), (strides[1], 0)
+        copy = self._context.scratch(x.shape, x.elements.dtype)
+        self.calls.append(strided_copy(copy.dtype, shape, x.elements, strides, copy))
+        return as_stored(copy)
 
-    def ungrouped(self, x: Strided) -> Strided:
-        return x if x.group == 1 else self.copied(x)
-
-    def _made_by(self, node: Node) -> Strided | None:
+    def _made_by(self, node: Node) -> View | None:
         shape = self._specs[node.outputs[0]].shape
         if node.op_type in ("Mul", "Div"):
             return self._scaled(node)
         x = self[node.inputs[0]]
         if isinstance(node, RepeatHeads):
-            return x._replace(shape=shape, group=x.group * node.count)
+            return View(x.stored._replace(shape=shape), x.factor, x.group * node.count)
         if isinstance(node, Transpose):
             order = node.order(len(shape))
-            return (x if order[1:2] == (1,) else self.ungrouped(x)).transposed(order)
-        x = self.ungrouped(x)
+            x = x if order[1:2] == (1,) else self.ungrouped(x)
+            return x._replace(stored=x.stored.transposed(order))
+        stored, factor, _ = self.ungrouped(x)
         if isinstance(node, Gather):
-            return _picked(x, node.axis % len(x.shape), self._specs[node.inputs[1]].value.item())
-        if not math.prod(shape):
+            index = self._specs[node.inputs[1]].value.item()
+            made = _picked(stored, node.axis % len(stored.shape), index)
+        elif math.prod(shape):
+            copy_matrix.compile_ahead(dtype=as_bits(stored.elements.dtype))  # for a larger batch
+            made = _reshaped(stored, shape) or _reshaped(self._copied(stored), shape)
+        else:
             return None
-        copy_matrix.compile_ahead(dtype=as_bits(x.source.dtype))  # a larger batch may need it
-        return x.reshaped(shape) or self.copied(x).reshaped(shape)
+        return None if made is None else View(made, factor)
 
-    def _scaled(self, node: Node) -> Strided:
+    def _scaled(self, node: Node) -> View:
         x, number = self[node.inputs[0]], self._specs[node.inputs[1]].value
         if number is None or number.size != 1:
             x, number = self[node.inputs[1]], self._specs[node.inputs[0]].value
@@ -83,5 +97,19 @@ def _picked(x: Strided, axis: int, index: int) -> Strided | None:
     if not -x.shape[axis] <= index < x.shape[axis]:
         return None
     shape, strides = ([*one[:axis], *one[axis + 1 :]] for one in (x.shape, x.strides))
-    start = x.start + index % x.shape[axis] * x.strides[axis]
-    return x._replace(shape=shape, strides=strides, start=start)
+    return Strided(x.elements, shape, strides).moved(index % x.shape[axis] * x.strides[axis])
+
+
+def _reshaped(x: Strided, shape: Sequence[int]) -> Strided | None:
+    """None where no strides can say it."""
+    runs = merge_axes(x.shape, x.strides)
+    left, stride, strides = 1, 0, []
+    for size in reversed(shape):
+        is_one = allows_shortcut(size, 1)
+        if not is_one and allows_shortcut(left, 1):
+            left, (stride,) = runs.pop()
+        if left % size:
+            return None
+        strides.append(0 if is_one else stride)
+        left, stride = left // size, stride * size
+    return Strided(x.elements, shape, strides[::-1])

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.parameters import In, Int, InTensor, Out, OutTensor
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Inside
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.objects import take_references
+from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.planning.own_nodes import CopyItem, CountIteration, Refusal, Transfer
 from tensor_map.dtypes import BOOL, INT64, STRING, UINT8
 from tensor_map.memory.entries import Entry
@@ -72,36 +72,32 @@ def lower_turn_count(
 @kernel
 def copy_item(
     k: Builder,
-    source: Annotated[In, UINT8],
-    target: Annotated[Out, UINT8],
+    source: Annotated[InTensor, UINT8],
+    target: Annotated[OutTensor, UINT8],
     counter: Annotated[In, INT64],
-    outer: Int,
-    length: Int,
-    nbytes: Int,
     backward: Int,
     puts: Int,
 ) -> None:
-    """Between an item, [outer, nbytes], and its place in the whole, [outer, length, nbytes].
+    """Between an item, [outer, 1, bytes], and its place in the whole, [outer, length, bytes].
 
-    The whole is the target if it `puts`, and else the source. The counter is below `length`.
+    The whole is the target if it `puts`, and else the source. The counter is below its length.
     """
+    outer, _, nbytes = source.shape
+    length = (puts != 0).where(target.shape[1], source.shape[1])
     index = (backward != 0).where(length - 1 - counter[0], counter[0])
+    read, written = (puts != 0).where(0, index), (puts != 0).where(index, 0)
     with k.loop(outer) as row:
-        in_whole, in_item = (row * length + index) * nbytes, row * nbytes
-        read, written = (puts != 0).where(in_item, in_whole), (puts != 0).where(in_whole, in_item)
-        k.copy(target + written, source + read, nbytes)
+        k.copy(target.pointer(row, written), source.pointer(row, read), nbytes)
 
 
 @lowers(CopyItem, takes_empty=True)
 def lower_copy_item(node: CopyItem, context: LoweringContext, x: Entry, counter: Entry) -> Lowered:
-    shape = context.out.shape if node.puts else x.shape
+    outer, length, inner = grouped(context.out if node.puts else x, node.axis, node.axis + 1).shape
+    nbytes = inner * x.dtype.itemsize
     return copy_item(
-        source=_bytes(x),
-        target=_bytes(context.out),
+        source=shaped(_bytes(x), outer, 1 if node.puts else length, nbytes),
+        target=shaped(_bytes(context.out), outer, length if node.puts else 1, nbytes),
         counter=counter,
-        outer=math.prod(shape[: node.axis]),
-        length=shape[node.axis],
-        nbytes=math.prod(shape[node.axis + 1 :]) * x.dtype.itemsize,
         backward=node.backward,
         puts=node.puts,
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.formulas import RULES
-from dataflow.native.codegen.parameters import Float, In, Int, Out
+from dataflow.native.codegen.loops import each
+from dataflow.native.codegen.parameters import Float, InTensor, OutTensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import sigmoid
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -18,6 +19,7 @@ from dataflow.native.kernels.experts.routing import (
     sum_slots,
 )
 from dataflow.native.kernels.matmul.block_products import BYTE_ACCURACY
+from dataflow.native.kernels.shapes import shaped
 from nodes.microsoft.experts import MixtureOfExperts, QuantizedExperts
 from tensor_map.dtypes import FLOAT32, INT64, DType
 from tensor_map.memory.entries import Entry
@@ -29,10 +31,8 @@ _COPYING_WORK = 4
 @kernel
 def activate(
     k: Builder,
-    x: In,
-    out: Out,
-    rows: Int,
-    features: Int,
+    x: InTensor,
+    out: OutTensor,
     alpha: Float,
     beta: Float,
     limit: Float,
@@ -41,8 +41,7 @@ def activate(
     activation: str,
     fusion: int,
 ) -> None:
-    """A row of `out` has `features`. With a `fusion`, one of `x` has as many gates and values."""
-    lanes = k.target.lanes(dtype)
+    """With a `fusion`, a row of `x` has gates and values: in turn if it is 1, or in halves."""
 
     def activated(gate: Value, value: Value) -> Value:
         if activation == "swiglu":
@@ -55,18 +54,12 @@ def activate(
             return gate * sigmoid(gate)
         return gate.at_least(0) if activation == "relu" else gate
 
-    with k.loop(*k.share(rows)) as row:
-        line = x + row * features * (2 if fusion else 1)
-        for chunk in k.chunks(features, lanes):
-            if fusion == 1:
-                left = 2 * (features - chunk.start)
-                mask = None if chunk.mask is None else k.first_lanes(left, 2 * lanes)
-                both = (line + 2 * chunk.start).load(2 * lanes, mask)
-                gate, value = (both.shuffle(list(range(at, 2 * lanes, 2))) for at in (0, 1))
-            else:
-                gate = chunk.load(line)
-                value = chunk.load(line + features) if fusion else gate
-            chunk.store(out + row * features, activated(gate, value))
+    for row, features in each(k, out):
+        gate = x[row, features * 2 if fusion == 1 else features]
+        value = (
+            x[row, features * 2 + 1 if fusion == 1 else features + out.shape[1]] if fusion else gate
+        )
+        out[row, features] = activated(gate, value)
 
 
 @lowers(MixtureOfExperts, QuantizedExperts)
@@ -81,12 +74,12 @@ def lower_experts(
     first, second = (packed_layer(context, one, block_size) for one in (given.first, given.second))
     (tokens, experts), hidden, inner = given.router.shape, first.depth, second.depth
     choices = tokens * node.k
-    chosen, slots = (context.scratch((choices,), INT64) for _ in range(2))
-    shares, starts = context.scratch((choices,), FLOAT32), context.scratch((experts + 1,), INT64)
+    chosen, slots = (context.scratch((tokens, node.k), INT64) for _ in range(2))
+    shares, starts = context.scratch(chosen.shape, FLOAT32), context.scratch((experts + 1,), INT64)
     rows, raw, activated = (
         context.scratch((choices, features), FLOAT32) for features in (hidden, first.columns, inner)
     )
-    by_slot = {"slots": slots, "count": node.k, "features": hidden, "dtype": FLOAT32}
+    x = shaped(given.x, tokens, hidden)
     copying = (tokens - 1) * node.k * hidden * _COPYING_WORK  # one token is not shared
     return [
         choose_experts(
@@ -94,21 +87,16 @@ def lower_experts(
             given_shares=given.shares,
             chosen=chosen,
             shares=shares,
-            tokens=tokens,
-            experts=experts,
-            count=node.k,
             normalizes=int(node.normalizes(given)),
             dtype=FLOAT32,
             work=(tokens - 1) * node.k * experts * _ACTIVATION_WORK,
         ),
         sort_slots(chosen=chosen, slots=slots, starts=starts, choices=choices, experts=experts),
-        fill_slots(x=given.x, out=rows, choices=choices, work=copying, **by_slot),
+        fill_slots(x=x, slots=slots, out=rows, dtype=FLOAT32, work=copying),
         *layer_calls(context, rows, first, given.first.bias, starts, raw, may_round),
         activate(
             x=raw,
             out=activated,
-            rows=choices,
-            features=inner,
             alpha=node.activation_alpha,
             beta=node.activation_beta,
             limit=node.swiglu_limit,
@@ -119,6 +107,11 @@ def lower_experts(
         ),
         *layer_calls(context, activated, second, given.second.bias, starts, rows, may_round),
         sum_slots(
-            rows=rows, shares=shares, out=context.out, tokens=tokens, work=copying, **by_slot
+            rows=rows,
+            slots=slots,
+            shares=shares,
+            out=x.of(context.out),
+            dtype=FLOAT32,
+            work=copying,
         ),
     ]

@@ -10,8 +10,17 @@ import math
 from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
-from dataflow.native.codegen.vector_math import across, exp, multiply_add
+from dataflow.native.codegen.loops import each, each_index, total
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    InTensor,
+    MaybeTensor,
+    Out,
+    OutTensor,
+    Strides,
+)
+from dataflow.native.codegen.vector_math import across, exp
 from dataflow.native.jit.kernel import kernel
 from tensor_map.dtypes import INT64, DType
 
@@ -19,25 +28,22 @@ from tensor_map.dtypes import INT64, DType
 @kernel
 def choose_experts(
     k: Builder,
-    logits: In,
-    given_shares: MaybeIn,
-    chosen: Annotated[Out, INT64],
-    shares: Out,
-    tokens: Int,
-    experts: Int,
-    count: Int,
+    logits: InTensor,
+    given_shares: Annotated[MaybeTensor, Strides(2, is_adjacent=True)],
+    chosen: Annotated[OutTensor, INT64],
+    shares: OutTensor,
     normalizes: Int,
     *,
     dtype: DType,
 ) -> None:
-    """For each token, the `count` experts with the highest logits, and their shares.
+    """For each token, the experts with the highest logits, and their shares.
 
     Experts are ordered by their logits, with NaN as infinity, and then by their numbers. Each
     choice is the highest below the one before, so no expert is chosen twice.
     """
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(tokens)) as token:
-        row, picks, parts = logits + token * experts, chosen + token * count, shares + token * count
+    (tokens, experts), count = logits.shape, chosen.shape[1]
+    for (token,) in each_index(k, tokens):
+        row, picks, parts = logits.part(token), chosen.part(token), shares.part(token)
         bound, bound_at = k.variable(k.constant(math.inf, dtype)), k.variable(experts)
         with k.loop(count) as rank:
             best, best_at = k.variable(k.constant(-math.inf, dtype)), k.variable(0)
@@ -48,19 +54,19 @@ def choose_experts(
                     best.value, best_at.value = logit, expert
             picks[rank] = bound_at.value = best_at.value
             bound.value = best.value
-        peak, total = row[picks[0]], k.variable(k.constant(0, dtype))
+        peak, whole = row[picks[0]], k.variable(k.constant(0, dtype))
         with k.loop(count) as rank:
             parts[rank] = exp(row[picks[rank]] - peak)
-            with k.when(given_shares.address != 0):
-                parts[rank] = given_shares[token * experts + picks[rank]]
-            total.value += parts[rank]
+            with k.when(given_shares.is_given):
+                parts[rank] = given_shares[token, picks[rank]]
+            whole.value += parts[rank]
         with k.when(normalizes == 0):
-            sums = k.variable(k.constant(0, dtype, lanes))
-            for chunk in k.chunks(experts, lanes):
-                sums.value += chunk.only(exp(chunk.load(row) - peak))
-            total.value = (given_shares.address != 0).where(1, across(sums.value))
+            sums = k.variable(k.constant(0, dtype, row.lanes))
+            for some in row.chunks():
+                sums.value += some.only(exp(row[some] - peak))
+            whole.value = given_shares.is_given.where(1, across(sums.value))
         with k.loop(count) as rank:
-            parts[rank] = parts[rank] / (total.value == 0).where(1, total.value)
+            parts[rank] = parts[rank] / (whole.value == 0).where(1, whole.value)
 
 
 @kernel
@@ -87,40 +93,25 @@ def sort_slots(
 
 @kernel
 def fill_slots(
-    k: Builder,
-    x: In,
-    slots: Annotated[In, INT64],
-    out: Out,
-    choices: Int,
-    count: Int,
-    features: Int,
-    *,
-    dtype: DType,
+    k: Builder, x: InTensor, slots: Annotated[InTensor, INT64], out: OutTensor, *, dtype: DType
 ) -> None:
-    """Copies each token's row to its `count` slots."""
-    with k.loop(*k.share(choices)) as choice:
-        k.copy(out + slots[choice] * features, x + choice // count * features, features)
+    """Copies each token's row to its slots."""
+    for token, rank in each_index(k, *slots.shape):
+        k.copy(out.pointer(slots[token, rank]), x.pointer(token), x.shape[1])
 
 
 @kernel
 def sum_slots(
     k: Builder,
-    rows: In,
-    slots: Annotated[In, INT64],
-    shares: In,
-    out: Out,
-    tokens: Int,
-    count: Int,
-    features: Int,
+    rows: InTensor,
+    slots: Annotated[InTensor, INT64],
+    shares: InTensor,
+    out: OutTensor,
     *,
     dtype: DType,
 ) -> None:
     """Each token's row is the sum of its slots' rows, times their shares."""
-    lanes = k.target.lanes(dtype)
-    with k.loop(*k.share(tokens)) as token:
-        for chunk in k.chunks(features, lanes):
-            total = k.variable(k.constant(0, dtype, lanes))
-            with k.loop(token * count, (token + 1) * count) as choice:
-                row = chunk.load(rows + slots[choice] * features)
-                total.value = multiply_add(row, shares[choice], total.value)
-            chunk.store(out + token * features, total.value)
+    for token, features in each(k, out):
+        out[token, features] = total(
+            k, slots.shape[1], lambda rank: rows[slots[token, rank], features] * shares[token, rank]
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dataflow.native.codegen.parameters import InTensor, Option, Strides
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.declining import require_dtype
-from dataflow.native.jit.calls import Shaped, Strided, strides_of
+from dataflow.native.jit.calls import Strided, strides_of
 from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.native.kernels.strides import Axis, as_matrices
 from dataflow.native.kernels.tensor.bits import seen_as
@@ -49,7 +49,7 @@ def indexed_slice(data: Tensor, indices: Tensor, sample: Value, number: Value) -
 
 def by_elements(
     data: Entry, indices: Entry, listed: Entry, axis: int, dtype: DType
-) -> tuple[list[Axis], dict[str, Strided]]:
+) -> tuple[list[Axis], dict[str, Any]]:
     """The outer axes, and operands where listed[row, column] meets data[row, column, index]."""
     require_dtype(indices, (INT32, INT64))
     strides, own = strides_of(data.shape), strides_of(indices.shape)
@@ -65,7 +65,7 @@ def by_elements(
 
 def by_tuples(
     data: Entry, indices: Entry, listed: Entry, batch_dims: int, dtype: DType
-) -> dict[str, Shaped]:
+) -> dict[str, Any]:
     """Operands where listed[sample, number] meets `indexed_slice`."""
     require_dtype(indices, (INT32, INT64))
     slices = grouped(data, *range(batch_dims, batch_dims + indices.shape[-1] + 1))

@@ -122,8 +122,9 @@ def _if_few(size: int) -> int | None:
 
 def _call(x: Elements, out: Elements, matrices: Axis, rows: Axis, columns: Axis) -> Call:
     """Each axis has its stride in `x`, then in `out`."""
-    bits, (sizes, strides) = required_bits(x.dtype), zip(matrices, rows, columns, strict=True)
-    reads, writes = zip(*strides, strict=True)
+    bits, axes = required_bits(x.dtype), (matrices, rows, columns)
+    sizes = [axis.size for axis in axes]
+    reads, writes = zip(*(axis.strides for axis in axes), strict=True)
     return transpose(
         x=Strided(seen_as(x, bits), sizes, reads),
         out=Strided(seen_as(out, bits), sizes, writes).transposed((0, 2, 1)),

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.machine.symbols import addresses
+from dataflow.machine.symbols import kernel_address
 
 _TAKES_ONE_ARGUMENT, _TAKES_ANY_ARGUMENTS = 0x0008, 0x0080
 _NEW_FROM_DESCR = 94  # in NumPy's table of C functions
@@ -58,7 +58,7 @@ class _MethodDefinition(ctypes.Structure):
 @functools.cache
 def _definition(symbol: str, takes_one: bool) -> int:
     flags = _TAKES_ONE_ARGUMENT if takes_one else _TAKES_ANY_ARGUMENTS
-    definition = _MethodDefinition(b"call", addresses[symbol], flags, None)
+    definition = _MethodDefinition(b"call", kernel_address(symbol), flags, None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # builtins point to it until exit
     return ctypes.addressof(definition)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from dataflow.machine import kinds
-from dataflow.machine.symbols import addresses
+from dataflow.machine.symbols import kernel_address
 from dataflow.machine.words import FeedWord
 from tensor_map.dtypes import INT64, STRING
 from tensor_map.memory.allocation import address_of
@@ -61,4 +61,4 @@ class FeedTable:
         natively = [one for one, found in known.copy().items() if found is not None]
         if symbol is not None and (index := natively.index(taken)) < _MOST_CONVERTERS:
             self._converters[position, index, 1] = id(taken)
-            self._converters[position, index, 0] = addresses[symbol]
+            self._converters[position, index, 0] = kernel_address(symbol)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dataflow.machine import kinds
-from dataflow.machine.symbols import addresses
+from dataflow.machine.symbols import kernel_address
 from dataflow.machine.words import Header
 from tensor_map.dtypes import INT64, Array
 from tensor_map.memory.allocation import address_of
@@ -84,7 +84,7 @@ class LinkedTable:
 
 def _address_of_referent(referent: Any) -> int:
     if isinstance(referent, str):
-        return addresses[referent]
+        return kernel_address(referent)
     if isinstance(referent, np.ndarray):
         return _address_of_array(referent)
     if isinstance(referent, KindOf):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import threading
@@ -11,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dataflow.machine.symbols import addresses
+from dataflow.machine.symbols import as_function
 from dataflow.machine.words import CHECKSUM_BLOCK, CHECKSUM_KEYS
 from dataflow.prepared.hashing import digest_of
 from tensor_map.dtypes import INT64, UINT8, Array
@@ -25,7 +24,6 @@ Piece: TypeAlias = Callable[[], bytes]
 _PIECE_BYTES = 4 << 20
 _READ_BYTES = 256 << 10  # at a time, so that they stay in the processor's cache
 _MOST_THREADS = 4
-_KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
 
 class Digester:
@@ -35,7 +33,7 @@ class Digester:
         self.symbol = symbol
         self.keys = keys or os.urandom(CHECKSUM_KEYS * CHECKSUM_BLOCK)
         self._keys = np.frombuffer(self.keys, UINT8)
-        self._kernel = _KERNEL(addresses[symbol])
+        self._kernel = as_function(symbol)
 
     def pieces_of_file(self, path: str, start: int, stop: int) -> list[Piece]:
         starts = range(start, stop, _PIECE_BYTES)

@@ -28,11 +28,11 @@ from dataflow.prepared.record import Progress, TooSlowError
 from dataflow.prepared.segments import Segment
 from tensor_map.errors import FeedError
 from tensor_map.memory.pages import map_privately
+from tensor_map.memory.paging import DISK_LEFT_FREE
 from tensor_map.memory.weights import arrays_in
 from tensor_map.process.deferred import Deferred
 
 DEFAULT_GIBIBYTES = 8
-_ROOM_LEFT = 1 << 30  # on the disk, for whatever else is written there
 _MOST_SEGMENTS = 32
 _MOST_WITH_PINS = 8  # tables at one place
 _BYTES_A_SECOND = 1 << 30  # that writing is hoped to reach
@@ -214,7 +214,7 @@ def _make_room(record: Progress, nbytes: int) -> None:
     if nbytes + (0 if record.archive is None else record.archive.end) > most:
         raise OSError("it is larger than DATAFLOW_CACHE_GIB allows")
     folder.keep_within(most - nbytes, MODEL_SUFFIX)
-    if shutil.disk_usage(folder.path).free < nbytes + _ROOM_LEFT:
+    if shutil.disk_usage(folder.path).free < nbytes + DISK_LEFT_FREE:
         raise OSError("it would leave the disk less than 1 GiB")
 
 

@@ -34,7 +34,7 @@ LEAST_PAGED = 1 << 14
 _F_GET_SEALS = 1034  # Linux's number, which the `fcntl` of conda's Pythons does not name
 _UNPAGED_ALLOWANCE = 4 << 20
 _LEAST_SEGMENT = 16 << 20
-_ROOM_LEFT = 1 << 30  # on the disk, for whatever else the program writes there
+DISK_LEFT_FREE = 1 << 30  # bytes, for whatever else the program writes
 _CHUNK = 1 << 20  # what is copied at a time, so that it stays in the processor's cache
 
 
@@ -201,7 +201,7 @@ def _file_on_disk(folders: Iterable[str | None], source: int | None, nbytes: int
             file: IO[bytes] = imported("tempfile").TemporaryFile(buffering=0, dir=folder)
             disk, space = disk_of(file.fileno()), os.fstatvfs(file.fileno())
             is_allowed = disk is not None and (disk == source or _chosen_folder())
-            if is_allowed and space.f_bavail * space.f_frsize >= nbytes + _ROOM_LEFT:
+            if is_allowed and space.f_bavail * space.f_frsize >= nbytes + DISK_LEFT_FREE:
                 return file
             file.close()
     raise OSError("no temporary folder is on the model's disk and has room")

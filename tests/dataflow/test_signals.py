@@ -168,3 +168,21 @@ thread.join()
 print(threading.stack_size() >> 10)
 """
     assert run_program(program) == ["4.0", "128"]
+
+
+def test_a_handler_may_bind_a_model_while_its_thread_compiles_another():
+    printed = run_program("""
+import os
+os.environ["DATAFLOW_CACHE"] = "off"
+import numpy as np, dataflow
+from dataflow.native.jit import background, compiler
+from tests.support import model, node
+
+background.Background.wake = lambda self: None  # as if the other thread never got a turn
+feeds = {"x": np.float32([-3])}
+with compiler.overlapping():
+    step = dataflow.InferenceSession(model(node("Abs", "x"), feeds)).bind(feeds)
+    step()
+    print(step.outputs["y"].item())
+""")
+    assert printed == ["3.0"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import llvmlite.binding as llvm
 
 from dataflow.failures import CompileError
-from dataflow.machine.symbols import ObjectCode, addresses
+from dataflow.machine.symbols import ObjectCode, addresses, promises
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.symbols import is_lasting
 from dataflow.native.codegen.target import Target, host
@@ -37,8 +37,8 @@ class _Overlap(NamedTuple):
     background: Background
 
 
-#: How to write each kernel that this process has compiled, or has asked the cache for.
-compiled: list[Writer] = []
+#: The symbol of each kernel that this process has compiled, or has asked the cache for.
+compiled: list[str] = []
 #: By symbol, in the order that they are translated: a kernel comes after those that it calls.
 _waiting: dict[str, _Written] = {}
 _failures: dict[str, str] = {}  # by symbol, so that no later plan tries again
@@ -59,19 +59,20 @@ def require(symbol: str, name: str, write: Writer) -> None:
         announce("compiling", f"the kernel {name}")
         if not _link_from_cache(symbol, name):
             _compile(symbol, name, write)
-        compiled.append(write)
+        compiled.append(symbol)
     overlap = _overlap.get()
     if overlap is not None and symbol in _waiting:
+        promises[symbol] = _wait_for
         overlap.symbols.append(symbol)
         overlap.background.wake()
     else:
-        address_of(symbol)
+        _wait_for(symbol)
 
 
-def address_of(symbol: str) -> int:
-    """Of a kernel that has been required. It waits for the translation."""
+def _wait_for(symbol: str) -> int:
+    """The address of a kernel that has been required."""
     while symbol in _waiting:
-        _translate_next()
+        _translate_next(symbol)
     if symbol not in addresses:
         raise CompileError(_failures[symbol])
     return addresses[symbol]
@@ -86,7 +87,7 @@ def overlapping() -> Iterator[None]:
         _overlap.set(overlap)
         yield
         for symbol in overlap.symbols:
-            address_of(symbol)
+            _wait_for(symbol)
     finally:
         _overlap.set(outer)
         overlap.background.close()
@@ -132,15 +133,21 @@ def _compile(symbol: str, name: str, write: Writer) -> None:
     _waiting.setdefault(symbol, _Written(name, builder.imports, builder.finish()))
 
 
-def _translate_next() -> bool:
-    """Whether a kernel was waiting. It stops waiting only once it is linked, or has failed."""
+def _translate_next(wanted: str | None = None) -> bool:
+    """Whether a kernel was waiting. It stops waiting only once it is linked, or has failed.
+
+    It takes the oldest, or else the first that the `wanted` one needs.
+    """
 
     def translate() -> bool:
-        symbols = list(_waiting)
-        if symbols:
-            _translate(symbols[0], _waiting[symbols[0]])
-            del _waiting[symbols[0]]
-        return bool(symbols)
+        symbol = wanted or next(iter(list(_waiting)), None)
+        if symbol is None or symbol not in _waiting:
+            return False
+        while callees := [one for one in _waiting[symbol].imports if one in _waiting]:
+            symbol = callees[0]
+        _translate(symbol, _waiting[symbol])
+        del _waiting[symbol]
+        return True
 
     return run_uninterrupted(translate)
 

@@ -36,11 +36,8 @@ class SkipLayerNormalization(Composite):
             operands = (total, gamma, beta)
             results = graph.add_several(3, "LayerNormalization", *operands, epsilon=self.epsilon)
             return (*results, total)
-        # The statistics are float32, so they are of a sum that was never rounded to 16 bits.
-        wide_total = graph.add("Add", _widened(graph, x), _widened(graph, skip))
-        if bias is not None:
-            wide_total = graph.add("Add", wide_total, _widened(graph, bias))
-        wide = (wide_total, _widened(graph, gamma), None if beta is None else _widened(graph, beta))
+        wide = [None if one is None else _widened(graph, one) for one in (gamma, beta)]
+        wide.insert(0, _unrounded_sum(graph, x, skip, bias))
         y, mean, inverse = graph.add_several(3, "LayerNormalization", *wide, epsilon=self.epsilon)
         return graph.add("Cast", y, to=dtype_code(x.dtype)), mean, inverse, total
 
@@ -66,7 +63,8 @@ class SkipSimplifiedLayerNormalization(Composite):
         y = graph.add("RMSNormalization", total, gamma, epsilon=self.epsilon)
         if not any(self.outputs[1:3]):
             return y, None, None, total
-        inverse = _inverse_root_mean_square(graph, total, [-1], self.epsilon)
+        wide_total = _unrounded_sum(graph, x, skip, bias)
+        inverse = _inverse_root_mean_square(graph, wide_total, [-1], self.epsilon)
         return y, graph.add("ConstantOfShape", graph.add("Shape", inverse)), inverse, total
 
 
@@ -85,7 +83,7 @@ class SimplifiedLayerNormalization(Composite):
         y = graph.add("RMSNormalization", x, scale, axis=self.axis, epsilon=self.epsilon)
         if not any(self.outputs[1:]):
             return (y,)
-        return y, _inverse_root_mean_square(graph, x, axes, self.epsilon)
+        return y, _inverse_root_mean_square(graph, _widened(graph, x), axes, self.epsilon)
 
 
 def _sum_with_skip(
@@ -99,6 +97,14 @@ def _sum_with_skip(
     return graph.add("Add", x if bias is None else graph.add("Add", x, bias), skip)
 
 
+def _unrounded_sum(
+    graph: Definition, x: TensorSpec, skip: TensorSpec, bias: TensorSpec | None
+) -> str:
+    """For the statistics, which are float32 even where the sum is an output of 16 bits."""
+    total = graph.add("Add", _widened(graph, x), _widened(graph, skip))
+    return total if bias is None else graph.add("Add", total, _widened(graph, bias))
+
+
 def _widened(graph: Definition, x: Operand) -> str:
     return graph.add("Cast", x, to=dtype_code(FLOAT32))
 
@@ -110,9 +116,8 @@ def _require_features(x: TensorSpec, **vectors: TensorSpec | None) -> None:
 
 
 def _inverse_root_mean_square(
-    graph: Definition, x: Operand, axes: list[int], epsilon: float
+    graph: Definition, wide: Operand, axes: list[int], epsilon: float
 ) -> str:
-    wide = _widened(graph, x)
     mean_square = graph.add("ReduceMean", graph.add("Mul", wide, wide), axes)
     root = graph.add("Sqrt", graph.add("Add", mean_square, np.float32(epsilon)))
     return graph.add("Reciprocal", root)

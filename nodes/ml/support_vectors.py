@@ -44,6 +44,20 @@ class SupportVectors:
         given = attribute_vector(node, "kernel_params").size
         settings = _sized(node, "kernel_params", 3).tolist() if given else [0.0] * 3
         self.gamma, self.coef0, self.degree = map(float, settings)
+        if self.kernel == "LINEAR" and offsets.size < total:
+            self._add_up_vectors()
+
+    def _add_up_vectors(self) -> None:
+        """A weighted sum of dot products is one dot product, with the sum of the vectors."""
+        groups, lines = self.offsets.shape
+        with np.errstate(all="ignore"):
+            sums = [self.weights[:, one] @ self.vectors[one] for one in self._groups()]
+        self.vectors = freeze(np.concatenate(sums))  # in float64
+        self.weights = freeze(np.tile(np.eye(lines), groups))
+        self.bounds = freeze(np.arange(groups + 1, dtype=INT64) * lines)
+
+    def _groups(self) -> list[slice]:
+        return list(itertools.starmap(slice, itertools.pairwise(self.bounds.tolist())))
 
     def check_features(self, count: Size) -> None:
         same_size(count, self.vectors.shape[1], "the feature counts of input X and the model")
@@ -55,7 +69,7 @@ class SupportVectors:
         vectors = self.vectors.astype(FLOAT64)
         room_for_a_row = vectors.size if self.kernel == "RBF" else len(vectors)
         block = max(1, _BLOCK // max(room_for_a_row, self.offsets.size))
-        groups = list(itertools.starmap(slice, itertools.pairwise(self.bounds.tolist())))
+        groups = self._groups()
 
         def step() -> None:
             for start in range(0, len(x), block):

@@ -142,6 +142,16 @@ def test_kernel_values_past_the_range_of_float32_cancel(kernel, size):
     check(proto, {"x": x}, want=[np.zeros((1, 1), np.float32)], native=True)
 
 
+@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF"])
+def test_a_row_scores_the_same_in_any_batch(kernel):
+    settings = {"kernel_type": kernel, "kernel_params": [0.1, 0.5, 3.0], "n_supports": 70}
+    settings |= {"support_vectors": normal(350).tolist(), "coefficients": normal(70).tolist()}
+    x = normal(15, 5)
+    session = check_ml("SVMRegressor", x, tolerance=1e-4, rho=[0.5], **settings)
+    alone = [session.run(None, {"x": row[None]})[0][0] for row in x]
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], alone)
+
+
 def radial(x, vector, gamma, want):
     settings = {"kernel_type": "RBF", "kernel_params": [gamma, 0.0, 0.0], "n_supports": 1}
     settings |= {"support_vectors": vector, "coefficients": [1.0], "rho": [0.0]}

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.loops import each_index, total
 from dataflow.native.codegen.parameters import (
-    AnyOut,
+    AnyTensor,
     Float,
     In,
-    Int,
+    InTensor,
     MaybeIn,
-    Out,
+    OutTensor,
     Record,
 )
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
 from dataflow.native.context import LoweringContext
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Shaped
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.shapes import grouped, shaped
 from nodes.ml.support_vectors import (
     COUPLING_ROUNDS,
     COUPLING_TOLERANCE,
@@ -35,33 +38,28 @@ from tensor_map.memory.allocation import aligned_zeros
 from tensor_map.memory.entries import Entry
 
 _PANEL = 64  # support vectors that are stored, and compared with a row, side by side
-_REGISTERS = 8
+_ABREAST = 6  # rows that share each load of a panel
 _MOST_MULTIPLIED = 8  # higher and fractional degrees call `pow`
 _LEAST_GAMMA = 1e-35  # times the largest float32, it is an exponent that gives zero
 
 
 class Vectors(Record):
-    """The support vectors, and the weights of their kernel values: `lines` for each group."""
+    """The support vectors, and the weights of their kernel values: some lines for each group."""
 
-    panels: Annotated[In, FLOAT32]
-    count: Int
-    padded: Int  # the count in whole panels
-    features: Int
-    bounds: Annotated[In, INT64]
-    groups: Int
-    lines: Int
-    weights: Annotated[In, FLOAT64]
-    offsets: Annotated[In, FLOAT64]
+    panels: AnyTensor  # [panel, feature, vector]
+    bounds: Annotated[In, INT64]  # of each group among the vectors
+    weights: Annotated[InTensor, FLOAT64]  # [line, vector]
+    offsets: Annotated[InTensor, FLOAT64]  # [group, line]
 
 
 @kernel
 def support_sums(
     k: Builder,
-    x: Annotated[In, FLOAT32],
-    sums: AnyOut,
-    rows: Int,
+    x: Annotated[InTensor, FLOAT32],
+    sums: Annotated[OutTensor, "sum_dtype"],
     vectors: Vectors,
-    values: Out,
+    copies: OutTensor,
+    values: OutTensor,
     gamma: Float,
     coef0: Float,
     degree: Float,
@@ -69,110 +67,112 @@ def support_sums(
     kind: str,
     whole_degree: int | None,
     dtype: DType,
+    sum_dtype: DType,
 ) -> None:
     """sums[row, group, line] = the weighted kernel values of a row with a group's vectors.
 
-    Each thread has room in `values` for one row's, which are computed in `dtype`.
+    Each thread has room for `_ABREAST` rows in `dtype`: for `copies` of them, which are
+    [thread, feature, row], and for their kernel `values`, which are [thread, row, vector].
     """
-    lanes, wide_lanes = k.target.lanes(dtype), 2 * k.target.lanes(FLOAT64)
-    registers = min(_REGISTERS, _PANEL // lanes)
-    features, padded, bounds = vectors.features, vectors.padded, vectors.bounds
-    values += k.part * padded
+    lanes, wide_lanes = values.lanes, 2 * k.target.lanes(FLOAT64)
 
-    def finish(total: Value) -> Value:
-        if kind in ("LINEAR", "RBF"):
-            return total if kind == "LINEAR" else exp(total * -gamma)
-        total = multiply_add(total, gamma, coef0)
-        if kind == "SIGMOID":
-            return tanh(total)
-        if whole_degree is None:
-            return total.apply("pow", degree)
-        return functools.reduce(Value.__mul__, [total] * whole_degree, k.constant(1, dtype, lanes))
-
-    with k.loop(*k.share(rows)) as row:
-        with k.loop(0, padded, registers * lanes) as first:
-            panel = vectors.panels + ((first & -_PANEL) * features + (first & _PANEL - 1))
-            totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(registers)]
-            with k.loop(features) as feature:
-                given = x[row * features + feature].astype(dtype).splat(lanes)
-                for index, total in enumerate(totals):
-                    held = (panel + feature * _PANEL + index * lanes).load(lanes).astype(dtype)
+    def compare(abreast: Sequence[Value | int], registers: int) -> None:
+        """values[row, :] = the dot products, or squared distances, of each of these copies."""
+        width = min(registers * lanes, _PANEL)
+        with k.loop(0, vectors.weights.shape[1], width) as first:
+            partials = [k.variable(k.constant(0, dtype, width)) for _ in abreast]
+            with k.loop(x.shape[1]) as feature:
+                some = Chunk(first % _PANEL, width, None)
+                held = vectors.panels[first // _PANEL, feature, some].astype(dtype)
+                for row, partial in zip(abreast, partials, strict=True):
+                    given = copies[k.part, feature, row]
                     factors = (given - held,) * 2 if kind == "RBF" else (given, held)
-                    total.value = multiply_add(*factors, total.value)
-            for index, total in enumerate(totals):
-                (values + first + index * lanes).store(total.value)
-        with k.loop(0, padded, lanes) as first:
-            (values + first).store(finish((values + first).load(lanes)))
-        with k.loop(vectors.groups) as group, k.loop(vectors.lines) as line:
-            weights = vectors.weights + line * vectors.count
-            total = k.variable(k.constant(0, FLOAT64, wide_lanes))
-            for chunk in k.chunks(bounds[group + 1], wide_lanes, bounds[group]):
-                terms = chunk.load(values).astype(FLOAT64), chunk.load(weights)
-                total.value = multiply_add(*terms, total.value)
-            place = group * vectors.lines + line
-            result = across(total.value) + vectors.offsets[place]
-            sums[row * vectors.groups * vectors.lines + place] = result.astype(sums.dtype)
+                    partial.value = multiply_add(*factors, partial.value)
+            for row, partial in zip(abreast, partials, strict=True):
+                values[k.part, row, Chunk(first, width, None)] = partial.value
+
+    def finish(value: Value) -> Value:
+        if kind in ("LINEAR", "RBF"):
+            return value if kind == "LINEAR" else exp(value * -gamma)
+        value = multiply_add(value, gamma, coef0)
+        if kind == "SIGMOID":
+            return tanh(value)
+        if whole_degree is None:
+            return value.apply("pow", degree)
+        return value**whole_degree if whole_degree else k.constant(1, dtype)
+
+    first_row, stop = k.share(x.shape[0])
+    with k.loop(first_row, stop, _ABREAST) as top:
+        count = (stop - top).at_most(_ABREAST)
+        with k.loop(count) as row, k.loop(x.shape[1]) as feature:
+            copies[k.part, feature, row] = x[top + row, feature].astype(dtype)
+        with k.when(count == _ABREAST):
+            compare(range(_ABREAST), registers=2)
+        with k.loop(count) as row:
+            with k.when(count < _ABREAST):
+                compare([row], registers=8)
+            with k.loop(0, vectors.weights.shape[1], lanes) as first:
+                place = k.part, row, Chunk(first, lanes, None)
+                values[place] = finish(values[place])
+            with k.loop(sums.shape[1]) as group, k.loop(sums.shape[2]) as line:
+                partial = k.variable(k.constant(0, FLOAT64, wide_lanes))
+                for some in k.chunks(vectors.bounds[group + 1], wide_lanes, vectors.bounds[group]):
+                    terms = values[k.part, row, some].astype(FLOAT64), vectors.weights[line, some]
+                    partial.value = multiply_add(*terms, partial.value)
+                result = across(partial.value) + vectors.offsets[group, line]
+                sums[top + row, group, line] = result.astype(sum_dtype)
 
 
 @kernel
 def hold_contests(
     k: Builder,
-    sums: Annotated[In, FLOAT64],
-    raw: Annotated[Out, FLOAT32],
+    sums: Annotated[InTensor, FLOAT64],
+    raw: Annotated[OutTensor, FLOAT32],
     platt: Annotated[MaybeIn, FLOAT64],
-    space: Annotated[Out, FLOAT64],
-    rows: Int,
-    classes: Int,
-    scores: Int,
+    space: Annotated[OutTensor, FLOAT64],
     *,
     with_probabilities: bool,
 ) -> None:
     """Fills each raw row as `OneAgainstOne` does. A thread has `classes + 2` rows of `space`."""
-    q = space + k.part * classes * (classes + 2)
-    with k.loop(*k.share(rows)) as row:
-        held, line = sums + row * classes * (classes - 1), raw + row * (scores + classes)
-        wins, contest = line + scores, k.variable(0)
+    rows, classes, _ = sums.shape
+    q = space.part(k.part)
+    for (row,) in each_index(k, rows):
+        wins, contest = raw.pointer(row, raw.shape[1] - classes), k.variable(0)
         with k.loop(classes) as i:
-            wins[i] = 0
-            q[i * classes + i] = 0
+            wins[i] = q[i, i] = 0
         with k.loop(classes) as i, k.loop(i + 1, classes) as j:
-            margin = held[i * (classes - 1) + j - 1] + held[j * (classes - 1) + i]
+            margin = sums[row, i, j - 1] + sums[row, j, i]
             wins[(margin > 0).where(i, j)] += 1
             if with_probabilities:
                 slope, intercept = (platt[contest.value * 2 + n] for n in range(2))
                 chance = sigmoid(-(margin * slope + intercept))
                 chance = chance.at_least(LEAST_PROBABILITY).at_most(1 - LEAST_PROBABILITY)
-                q[i * classes + j] = q[j * classes + i] = chance * (chance - 1)
-                q[i * classes + i] += (1 - chance) * (1 - chance)
-                q[j * classes + j] += chance * chance
+                q[i, j] = q[j, i] = chance * (chance - 1)
+                q[i, i] += (1 - chance) ** 2
+                q[j, j] += chance**2
             else:
-                line[contest.value] = margin.astype(FLOAT32)
+                raw[row, contest.value] = margin.astype(FLOAT32)
             contest.value += 1
         if with_probabilities:
-            probabilities = _couple(k, q, classes)
+            probabilities = _couple(k, q)
             with k.loop(classes) as i:
-                line[i] = probabilities[i].astype(FLOAT32)
+                raw[row, i] = probabilities[i].astype(FLOAT32)
 
 
-def _couple(k: Builder, q: Pointer, classes: Value) -> Pointer:
+def _couple(k: Builder, q: Tensor) -> Pointer:
     """As the NumPy step does. The two rows after `q` take `p` and `q @ p`."""
-    p, slopes = q + classes * classes, q + classes * (classes + 1)
+    classes = q.shape[1]
+    p, slopes = q.pointer(classes), q.pointer(classes + 1)
     share, rounds_left = 1 / classes.astype(FLOAT64), k.variable(classes.at_least(COUPLING_ROUNDS))
     with k.loop(classes) as i:
         p[i] = share
 
     def level() -> Value:
-        total = k.variable(k.constant(0, FLOAT64))
-        with k.loop(classes) as i:
-            total.value += p[i] * slopes[i]
-        return total.value
+        return total(k, classes, lambda i: p[i] * slopes[i])
 
     def goes_on() -> Value:
         with k.loop(classes) as i:
-            slope = k.variable(k.constant(0, FLOAT64))
-            with k.loop(classes) as j:
-                slope.value += q[i * classes + j] * p[j]
-            slopes[i] = slope.value
+            slopes[i] = total(k, classes, lambda j: q[i, j] * p[j])
         mean, unsettled = level(), k.variable(0)
         with k.loop(classes) as i:
             unsettled.value |= (~(abs(slopes[i] - mean) < share * COUPLING_TOLERANCE)).astype(INT64)
@@ -181,19 +181,19 @@ def _couple(k: Builder, q: Pointer, classes: Value) -> Pointer:
     with k.while_(goes_on):
         rounds_left.value -= 1
         with k.loop(classes) as i:
-            change = (level() - slopes[i]) / q[i * classes + i]
+            change = (level() - slopes[i]) / q[i, i]
             p[i] += change
             scale = 1 / (change + 1)
             with k.loop(classes) as j:
                 p[j] *= scale
-                slopes[j] = (slopes[j] + change * q[i * classes + j]) * scale
+                slopes[j] = (slopes[j] + change * q[i, j]) * scale
     return p
 
 
 def _in_panels(vectors: Array) -> Array:
     padded = np.pad(vectors, [(0, -len(vectors) % _PANEL), (0, 0)])
     turned = padded.reshape(-1, _PANEL, vectors.shape[1]).swapaxes(1, 2)
-    panels = aligned_zeros(turned.shape, FLOAT32)
+    panels = aligned_zeros(turned.shape, vectors.dtype)
     panels[...] = turned
     return panels
 
@@ -201,7 +201,7 @@ def _in_panels(vectors: Array) -> Array:
 def support_vector_calls(
     model: SupportVectors, context: LoweringContext, x: Entry, raw: Entry
 ) -> list[Call]:
-    rows, (count, features) = raw.shape[0], model.vectors.shape
+    rows, features = raw.shape[0], model.vectors.shape[1]
     panels = context.weights.derived(model, "panels", lambda: _in_panels(model.vectors))
     padded = len(panels) * _PANEL
     is_classifier = isinstance(model, OneAgainstOne)
@@ -210,43 +210,36 @@ def support_vector_calls(
     # Dot products and their powers can pass float32's range, where terms of both signs would add
     # up to NaN. A squared distance that does so gives zero, which is right unless gamma is tiny.
     dtype = FLOAT32 if model.kernel == "RBF" and model.gamma >= _LEAST_GAMMA else FLOAT64
-    groups, lines = model.offsets.shape
-    vectors = Vectors(
-        panels=panels,
-        count=count,
-        padded=padded,
-        features=features,
-        bounds=model.bounds,
-        groups=groups,
-        lines=lines,
-        weights=model.weights,
-        offsets=model.offsets,
-    )
+    by_groups = shaped(sums, rows, *model.offsets.shape)
+    copies = context.scratch((context.threads, features, _ABREAST), dtype)
     summing = support_sums(
-        x=x,
-        sums=sums,
-        rows=rows,
-        vectors=vectors,
-        values=context.scratch((context.threads, padded), dtype),
+        x=grouped(x, -1),
+        sums=by_groups,
+        vectors=Vectors(
+            panels=Shaped(panels, panels.shape, (None, None, _PANEL)),
+            bounds=model.bounds,
+            weights=model.weights,
+            offsets=model.offsets,
+        ),
+        copies=Shaped(copies, copies.shape, (None, None, _ABREAST)),
+        values=context.scratch((context.threads, _ABREAST, padded), dtype),
         gamma=model.gamma,
         coef0=model.coef0,
         degree=model.degree,
         kind=model.kernel,
         whole_degree=int(model.degree) if is_whole else None,
         dtype=dtype,
+        sum_dtype=sums.dtype,
         work=work_by_rows(rows, padded * (2 * features + 32)),
     )
     if not isinstance(model, OneAgainstOne):
         return [summing]
     classes, has_platt = model.classes, model.platt is not None
     contests = hold_contests(
-        sums=sums,
+        sums=by_groups,
         raw=raw,
         platt=model.platt,
         space=context.scratch((context.threads, classes + 2, classes), FLOAT64),
-        rows=rows,
-        classes=classes,
-        scores=raw.shape[1] - classes,
         with_probabilities=has_platt,
         work=work_by_rows(rows, classes**2 * (400 if has_platt else 20)),
     )

@@ -28,7 +28,8 @@ RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 
 POWER_OF_TWO: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 _EXPONENT_BIAS, _NAN_CODE = 127, 255
-_SPECIAL_TEXT = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+SPECIAL_TEXT = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+SIGNIFICANT_DIGITS = 8  # of a float as text
 
 
 @cache
@@ -78,8 +79,10 @@ def _limits(dtype: DType) -> Any:
 
 def _format(x: Array, out: Array) -> None:
     if is_float(x.dtype):
-        texts = [f"{number:.8g}" for number in x.astype(FLOAT64).ravel().tolist()]
-        out.flat[:] = list(map(_SPECIAL_TEXT.get, texts, texts))
+        texts = [
+            f"{number:.{SIGNIFICANT_DIGITS}g}" for number in x.astype(FLOAT64).ravel().tolist()
+        ]
+        out.flat[:] = list(map(SPECIAL_TEXT.get, texts, texts))
     else:
         out.flat[:] = list(map(str, (x.view(UINT8) if x.dtype == BOOL else x).ravel().tolist()))
 

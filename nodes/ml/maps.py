@@ -26,8 +26,12 @@ def _require_map(x: Spec, key: DType) -> MapSpec:
     return x
 
 
+def key_types(dtype: DType) -> tuple[type, ...]:
+    return (str,) if dtype == STRING else (int, np.integer)
+
+
 def _check_key(key: Any, dtype: DType) -> None:
-    if not isinstance(key, str if dtype == STRING else int | np.integer):
+    if not isinstance(key, key_types(dtype)):
         raise ExecutionError(f"the map has the key {key!r}; its keys must be {kind_of(dtype)}")
 
 

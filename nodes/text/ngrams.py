@@ -44,11 +44,14 @@ class TfIdfVectorizer(Node):
         self.takes_strings = pools[0] is self.pool_strings
         self.width = int(columns.max()) + 1
         make_table = _dictionary if self.takes_strings else _sorted_table
-        #: For each length that is counted, its n-grams with their output columns.
-        self.tables: dict[int, Any] = {
-            grams.shape[1]: make_table(grams, their_columns)
+        #: For each length that is counted, its n-grams, one a row, and their output columns.
+        self.grams = {
+            grams.shape[1]: (grams, their_columns)
             for grams, their_columns in self._groups(pools[0], columns)
             if len(grams) and self.min_gram_length <= grams.shape[1] <= self.max_gram_length
+        }
+        self.tables: dict[int, Any] = {
+            length: make_table(*group) for length, group in self.grams.items()
         }
         self.scaling = self._scaling(columns)
 

@@ -53,15 +53,16 @@ class StringSplit(Node):
         require_strings(x)
         return x.with_shape((*x.shape, size_from_data() if x.size != 0 else 0)), x.with_dtype(INT64)
 
-    def compute(self, x: Array) -> tuple[Array, Array]:
-        rows: list[list[str]]
+    def rows(self, x: Array) -> list[list[str]]:
+        """The pieces of each text."""
         if self.delimiter:
-            rows = [text.split(self.delimiter, self.maxsplit) if text else [] for text in x.flat]
-        else:
-            rows = [text.strip().split(None, self.maxsplit) for text in x.flat]
-        return padded_rows(rows, x.shape, ""), np.array(list(map(len, rows)), INT64).reshape(
-            x.shape
-        )
+            return [text.split(self.delimiter, self.maxsplit) if text else [] for text in x.flat]
+        return [text.strip().split(None, self.maxsplit) for text in x.flat]
+
+    def compute(self, x: Array) -> tuple[Array, Array]:
+        rows = self.rows(x)
+        lengths = np.array(list(map(len, rows)), INT64).reshape(x.shape)
+        return padded_rows(rows, x.shape, ""), lengths
 
 
 @implements("RegexFullMatch", since=20)
@@ -109,12 +110,16 @@ class StringNormalizer(Node):
         may_shrink = self.dropped and x.shape[-1] not in (0, 1)
         return x.with_shape((*x.shape[:-1], size_from_data() if may_shrink else x.shape[-1]))
 
-    def compute(self, x: Array) -> Array:
-        self.determine_output_shape(TensorSpec(x.dtype, x.shape))
+    def rows(self, x: Array) -> list[list[str]]:
+        """Its one row, of the texts that are kept."""
         texts = x.ravel().tolist()
         if self.dropped and texts:
             texts = [text for text in texts if self.comparable(text) not in self.dropped] or [""]
-        return np.array(list(map(self.change_case, texts)), STRING, ndmin=x.ndim)
+        return [list(map(self.change_case, texts))]
+
+    def compute(self, x: Array) -> Array:
+        self.determine_output_shape(TensorSpec(x.dtype, x.shape))
+        return padded_rows(self.rows(x), x.shape[:-1], "")
 
 
 @implements("StringNormalizer", domain=MICROSOFT_DOMAIN)

@@ -53,8 +53,12 @@ class Tokenizer(Node):
         require_rank(x, "its input", 1, 2)
         return x.with_shape((*x.shape, size_from_data() if x.size != 0 else 0))
 
-    def compute(self, x: Array) -> Array:
+    def rows(self, x: Array) -> list[list[str]]:
+        """The tokens of each text."""
         rows = list(map(self.tokens, x.flat))
         if self.mark and any(rows):
             rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
-        return padded_rows(rows, x.shape, self.pad_value)
+        return rows
+
+    def compute(self, x: Array) -> Array:
+        return padded_rows(self.rows(x), x.shape, self.pad_value)

@@ -8,23 +8,26 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias, cast
 
 import numpy as np
+from llvmlite import ir
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
-from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out
+from dataflow.native.codegen.values import Operand, Pointer, Value, type_of
 from dataflow.native.context import Lowered, Lowering, LoweringContext
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import python_kernel
 from nodes.node import Node
-from tensor_map.dtypes import INT64, STRING, Array
+from tensor_map.dtypes import FLOAT64, INT32, INT64, STRING, Array, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.specs import TensorSpec
 
 ObjectsIn: TypeAlias = Annotated[In, STRING]
+MaybeObjectsIn: TypeAlias = Annotated[MaybeIn, STRING]
 ObjectsOut: TypeAlias = Annotated[Out, STRING]
 
 
@@ -50,6 +53,53 @@ def fail_if_raised(k: Builder, has_raised: Value, *owned: Value) -> None:
         k.call_python("PyErr_Clear")
         release_objects(k, *owned)
         k.fail()
+
+
+def put_object(k: Builder, objects: Pointer, index: Operand, new: Value) -> None:
+    """The element takes the reference over. A null one, from a call that raised, is a failure."""
+    fail_if_raised(k, new == 0)
+    replaced, objects.view(INT64)[index] = object_at(objects, index), new
+    release_objects(k, replaced)
+
+
+def new_reference(k: Builder, borrowed: Value) -> Value:
+    k.call_python("Py_IncRef", borrowed)
+    return borrowed
+
+
+def applied(k: Builder, function: Pointer, borrowed: Value) -> Value:
+    """A new reference to `function[0](borrowed)`, or to `borrowed` itself for a null `function`.
+
+    The function is written in C and never looks for signals, whose exceptions would be cleared.
+    """
+    result = k.variable(0)
+    for is_given in k.either(function.is_given):
+        if is_given:
+            result.value = k.call_python("PyObject_CallOneArg", object_at(function), borrowed)
+        else:
+            result.value = new_reference(k, borrowed)
+    return result.value
+
+
+def call_with_floats(k: Builder, name: str, *arguments: Operand, gives: DType = INT64) -> Value:
+    """Like `k.call_python`, for a function that takes or gives a C double."""
+    values = [one if isinstance(one, Value) else k.constant(one) for one in arguments]
+    raws = [one.astype(FLOAT64 if one.dtype.kind == "f" else INT64).raw for one in values]
+    kind = ir.PointerType(ir.FunctionType(type_of(gives), [raw.type for raw in raws]))
+    function = k.emit.inttoptr(k.address_of_python(name).raw, kind)
+    return Value(k.emit, k.emit.call(function, raws), gives)
+
+
+def each_item(k: Builder, mapping: Value) -> Iterator[tuple[Value, Value]]:
+    """Borrowed references to a dict's keys and values."""
+    words = k.local(INT64, 3)
+    words[0] = 0
+
+    def has_next() -> Value:
+        return k.call_python("PyDict_Next", mapping, words, words + 1, words + 2).astype(INT32) != 0
+
+    with k.while_(has_next):
+        yield words[1], words[2]
 
 
 def position_in(k: Builder, table: Value, key: Value, absent: Operand) -> Value:

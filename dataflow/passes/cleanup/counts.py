@@ -21,11 +21,15 @@ from nodes.fused.counted import (
     UniqueTables,
 )
 from nodes.fused.suppression import SurvivingBoxes
+from nodes.fused.text_rows import PaddedRows, RowMaker, TextRows
 from nodes.node import Node
 from nodes.tensor.generators import Range
 from nodes.tensor.selection import Compress, NonZero, Unique
+from nodes.text.strings import StringNormalizer, StringSplit
+from nodes.text.tokenizer import Tokenizer
 from nodes.vision.regions import NonMaxSuppression
 from tensor_map.dtypes import INT64, Array, is_integer, is_narrow_float
+from tensor_map.sizes.dimensions import depends_on_data
 
 
 def split_at_counts(editor: Editor) -> None:
@@ -94,6 +98,17 @@ def _range(new: NodeBuilder, node: Range) -> None:
     new.add(CountedRange("Range", [start, delta, count], node.outputs))
 
 
+def _rows_of_text(new: NodeBuilder, node: RowMaker) -> None:
+    out = new.editor.tensor(node.outputs[0])
+    if out is None or not depends_on_data(out.shape[-1]):
+        return
+    rows, width = new.name("rows"), new.name("width")
+    lengths = (*node.outputs, "")[1] or new.name("lengths")
+    new.add(TextRows(node, [rows, lengths, width]))
+    padding = node.pad_value if isinstance(node, Tokenizer) else ""
+    new.add(PaddedRows("PaddedRows", [rows, width], node.outputs[:1], {"padding": padding}))
+
+
 #: One that adds no node leaves the operator whole.
 _SPLITS: dict[type[Node], Callable[[NodeBuilder, Any], None]] = {
     NonZero: _non_zero,
@@ -101,4 +116,7 @@ _SPLITS: dict[type[Node], Callable[[NodeBuilder, Any], None]] = {
     Unique: _unique,
     NonMaxSuppression: _suppression,
     Range: _range,
+    StringSplit: _rows_of_text,
+    StringNormalizer: _rows_of_text,
+    Tokenizer: _rows_of_text,
 }

@@ -24,7 +24,7 @@ def findings(kind, nodes, feeds=X, outputs="y", constants=None, inputs=None, **o
         (node("Transpose", "x"), np.array([["a", "b"]] * 2, object), "takes no text"),
         (node("Trilu", "x"), np.ones((3, 3), np.complex128), "does not take complex128"),
         (node("Gemm", "x x", transA=1), np.zeros((0, 2), np.float32), "is empty"),
-        (node("StringSplit", "x", "y n"), np.array(["a b"], object), "size of its result"),
+        (node("ImageDecoder", "x"), np.uint8(list(b"P6 1 1 255 abc")), "size of its result"),
     ],
 )
 def test_a_numpy_step_has_its_reason(one, x, words):

@@ -3,6 +3,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import dataflow
+from dataflow.native.kernels.ml.keys import MULTIPLIER
 from tests.nodes.ml.support import assert_refused, check_ml, texts
 from tests.support import check, model, node, normal
 
@@ -29,6 +30,13 @@ def test_the_last_duplicate_key_wins(count):
     tensors = {"values_tensor": np.arange(2.0 * count), "default_tensor": np.array([-5.0])}
     want = np.where(x % 2, -5.0, count + x // 2)
     check_ml("LabelEncoder", x, want, version=4, keys_tensor=keys, **tensors)
+
+
+def test_keys_whose_searches_all_start_at_the_last_home():
+    inverse = pow(MULTIPLIER, -1, 2**64)
+    x = np.array([-n * inverse % 2**64 for n in range(1, 41)], np.uint64).view(np.int64)
+    want = np.where(np.arange(40) < 30, np.arange(40), -1)
+    check_ml("LabelEncoder", x, want, keys_int64s=x[:30].tolist(), values_int64s=range(30))
 
 
 @pytest.mark.parametrize("x", [texts("b", "?", "é"), np.array([[1, -1], [0, 9]])])
@@ -116,6 +124,14 @@ def map_model(op_type, key, value, **attributes):
 def test_dict_vectorizer(key, value, fed, want):
     words = {"string_vocabulary": ["a", "é"]} if key == "STRING" else {"int64_vocabulary": [9, 3]}
     check(map_model("DictVectorizer", key, value, **words), {"x": fed}, want=[want], tolerance=0)
+
+
+def test_dict_vectorizer_fills_each_column_of_a_key_and_forgets_the_last_call():
+    proto = map_model("DictVectorizer", "INT64", "FLOAT", int64_vocabulary=[3, -1, 3])
+    session = check(proto, {"x": {3: -1.0, 8: 2.0}}, want=[np.float32([[-1, 0, -1]])])
+    assert session.run(None, {"x": {-1: 7}})[0].tolist() == [[0, 7, 0]]
+    with pytest.raises(dataflow.DataflowError, match="too large"):
+        session.run(None, {"x": {3: 10**400}})
 
 
 @pytest.mark.parametrize("form", ["DENSE", "SPARSE"])

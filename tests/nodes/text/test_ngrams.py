@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dataflow
-from tests.support import check, model, node
+from tests.support import check, check_sizes, model, node
 
 GRAMS = [list(itertools.product(range(3), repeat=length))[::length] for length in (1, 2, 3)]
 POOL = [word for grams in GRAMS for gram in grams for word in gram]
@@ -40,7 +40,13 @@ def test_against_onnxruntime(dtype, mode, low, high, skip):
         **pool,
     )
     check(model(one, {"x": (dtype, ["n", "c"])}), *({"x": x[:, :n].copy()} for n in (12, 2, 1, 0)))
-    check(model(one, {"x": x[0]}), {"x": x[0]})
+    check(model(one, {"x": x[0]}), {"x": x[0]}, native=True)
+
+
+def test_new_sizes_plan_nothing():
+    proto = model(node("TfIdfVectorizer", "x", **SMALL), {"x": (np.int64, ["n", "c"])})
+    feeds = [{"x": np.arange(n * (n + 3)).reshape(n, -1) % 9} for n in (2, 3, 5, 40)]
+    check_sizes(proto, feeds[:2], feeds[2:])
 
 
 def test_weights_follow_the_pool_as_the_standard_says():

@@ -23,6 +23,7 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.elementwise.text_casts import text_cast_call
 from dataflow.native.kernels.strides import (
     Axis,
     broadcast_strides,
@@ -30,7 +31,8 @@ from dataflow.native.kernels.strides import (
     repeated,
 )
 from nodes.elementwise.arithmetic import Elementwise
-from tensor_map.dtypes import DType
+from nodes.elementwise.cast import Cast
+from tensor_map.dtypes import STRING, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import allows_shortcut
 
@@ -160,6 +162,13 @@ def lower_elementwise(
     if formula is None:
         _decline_formula(node, [*given.values(), context.out])
     return elementwise_call(formula, list(given.values()), context.out)
+
+
+@lowers(Cast, takes_objects=True)
+def lower_cast(node: Cast, context: LoweringContext, x: Entry) -> Lowered:
+    if STRING in (x.dtype, context.out.dtype):
+        return text_cast_call(x, context.out)
+    return lower_elementwise(node, context, x)
 
 
 def _decline_formula(node: Elementwise, operands: Sequence[Entry]) -> NoReturn:

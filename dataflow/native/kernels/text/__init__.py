@@ -1,1 +1,1 @@
-"""Kernels on text. They call CPython, so they hold the GIL."""
+"""Kernels on text. Those that call CPython hold the GIL."""

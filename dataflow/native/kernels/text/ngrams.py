@@ -1,128 +1,131 @@
-"""CountNgrams, for tokens that are runs of one class of characters."""
+"""TfIdfVectorizer, and CountNgrams for tokens that are runs of one class of characters."""
 
 from __future__ import annotations
 
 import sys
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.dtypes import INTEGERS
 from dataflow.native.codegen.expressions import as_formula
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import In, Int, InTensor, Out, OutTensor, Record
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
-from dataflow.native.declining import decline
-from dataflow.native.jit.kernel import python_kernel
+from dataflow.native.declining import require_dtype
+from dataflow.native.jit.calls import Call
+from dataflow.native.jit.kernel import kernel, python_kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from dataflow.native.kernels.ml.lookups import Keys, find_key, keys_of
+from dataflow.native.kernels.ml.keys import Keys, find_key, hashed_keys
+from dataflow.native.kernels.ml.lookups import finding_call
 from dataflow.native.kernels.objects import (
+    MaybeObjectsIn,
     ObjectsIn,
-    as_objects,
+    applied,
     fail_if_raised,
     object_at,
     release_objects,
 )
-from dataflow.native.kernels.text.vocabulary import (
-    UNKNOWN,
-    Vocabulary,
-    WordTable,
-    number_of,
-    vocabulary_of,
-    word_table,
-)
+from dataflow.native.kernels.shapes import grouped
+from dataflow.native.kernels.text.strings import case_function
+from dataflow.native.kernels.text.tokens import Tokens, each_token, tokens_of
+from dataflow.native.kernels.text.vocabulary import Vocabulary, number_of, vocabulary_of
 from nodes.fused.ngrams import CountNgrams
 from nodes.ml.lookups import KeyIndex
 from nodes.text.ngrams import TfIdfVectorizer
-from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array
+from tensor_map.dtypes import FLOAT32, INT32, INT64, STRING, Array
 from tensor_map.memory.entries import Entry
 
-_NONE = UNKNOWN  # for a word, a node of the trie, or a column
+_NO_COLUMN = -1
 _LONG = 20_000  # code points; on fewer, handing the GIL over costs more than it is worth
+_WORK_PER_WORD = 60
 
-
-class Trie(NamedTuple):
-    """The counted n-grams. Its first nodes are the words, and the others their continuations.
-
-    Node `len(words) + n` has the key `parent * len(words) + word` that is number `n` in `steps`.
-    """
-
-    words: WordTable
-    steps: KeyIndex
-    columns: Array  # for each node, and then for none
-
-
-def _trie_of(vectorizer: TfIdfVectorizer) -> Trie:
-    words: dict[str, int] = {}
-    grams = {
-        length: np.array(
-            [
-                words.setdefault(word, len(words))
-                for gram in table
-                for word in ((gram,) if length == 1 else gram)
-            ],
-            INT64,
-        ).reshape(-1, length)
-        for length, table in vectorizer.tables.items()
-    }
-    reached = {length: numbers[:, 0] for length, numbers in grams.items()}
-    steps = np.empty(0, INT64)
-    for depth in range(1, max(grams, default=0)):
-        keys = {n: reached[n] * len(words) + grams[n][:, depth] for n in grams if n > depth}
-        # A deeper node has a later parent, so the steps stay in order.
-        steps = np.append(steps, np.unique(np.concatenate(list(keys.values()))))
-        reached |= {length: len(words) + steps.searchsorted(one) for length, one in keys.items()}
-    columns = np.full(len(words) + len(steps) + 1, _NONE, INT64)
-    for length, table in vectorizer.tables.items():
-        columns[reached[length]] = list(table.values())
-    return Trie(word_table(words), KeyIndex(steps), columns)
-
-
-class Tokens(Record):
-    """A `CharacterRuns`."""
-
-    members: Annotated[In, BOOL]
-    last_member: Int
-    shortest: Int
-    longest: Int
+Counts: TypeAlias = Annotated[OutTensor, FLOAT32]
 
 
 class Grams(Record):
-    """A `Trie`, and how far apart an n-gram's words may be."""
+    """The counted n-grams as a trie, and how far apart their words may be.
 
-    words: Vocabulary
-    word_count: Int
+    Its first nodes are the words, of which the last is any unknown one. Node `words + n` continues
+    another, and has the code `parent * words + word` that is number `n` in `steps`.
+    """
+
+    words: Int
     steps: Keys
-    columns: Annotated[In, INT64]
+    columns: Annotated[In, INT64]  # for each node, and then for none
     longest: Int
     widest_stride: Int
+
+
+class Trie(NamedTuple):
+    words: list[Any]  # texts or integers
+    grams: Grams
+
+
+def _trie_of(vectorizer: TfIdfVectorizer) -> Trie:
+    known: dict[Any, int] = {}
+    grams: dict[int, Array] = {}
+    for length, (pool, _) in vectorizer.grams.items():
+        numbers = [known.setdefault(word, len(known)) for word in pool.ravel().tolist()]
+        grams[length] = np.array(numbers, INT64).reshape(pool.shape)
+    reached = {length: numbers[:, 0] for length, numbers in grams.items()}
+    words, steps = len(known) + 1, np.empty(0, INT64)
+    for depth in range(1, max(grams, default=0)):
+        codes = {n: reached[n] * words + grams[n][:, depth] for n in grams if n > depth}
+        # A deeper node has a later parent, so the steps stay in order.
+        steps = np.append(steps, np.unique(np.concatenate(list(codes.values()))))
+        reached |= {length: words + steps.searchsorted(one) for length, one in codes.items()}
+    columns = np.full(words + len(steps) + 1, _NO_COLUMN, INT64)
+    for length, (_, their_columns) in vectorizer.grams.items():
+        columns[reached[length]] = their_columns
+    counted = Grams(
+        words=words,
+        steps=hashed_keys(steps),
+        columns=columns,
+        longest=max(grams, default=1),
+        widest_stride=min(vectorizer.max_skip_count + 1, sys.maxsize),
+    )
+    return Trie(list(known), counted)
+
+
+@kernel
+def count_numbered_words(
+    k: Builder, words: Annotated[InTensor, INT64], out: Counts, grams: Grams
+) -> None:
+    """out[row, column] = how often words[row, :] holds that column's n-grams."""
+    for (row,) in each_index(k, out.shape[0]):
+        _count_grams(k, words.pointer(row), words.shape[1], grams, out, row)
 
 
 @python_kernel
 def count_ngrams(
     k: Builder,
     texts: ObjectsIn,
-    out: Annotated[Out, FLOAT32],
+    out: Counts,
     starts: Annotated[Out, INT64],
-    rows: Int,
-    width: Int,
-    change_case: Annotated[MaybeIn, STRING],
+    change_case: MaybeObjectsIn,
     tokens: Tokens,
+    vocabulary: Vocabulary,
     grams: Grams,
 ) -> None:
     """out[row, column] = how often texts[row] holds that column's n-grams.
 
     It needs the GIL only to copy the texts' code points out.
     """
+    rows = out.shape[0]
     codes, thread = _code_points(k, texts, starts, rows, change_case), k.variable(0)
     with k.when(starts[rows] >= _LONG):
         thread.value = k.call_python("PyEval_SaveThread")
     with k.loop(rows) as row:
-        counts, text = out + row * width, codes + starts[row]
-        for chunk in k.chunks(width, k.target.lanes(FLOAT32)):
-            chunk.store(counts, k.constant(0, FLOAT32))
-        count = _number_words(k, text, starts[row + 1] - starts[row], tokens, grams.words)
-        _count_grams(k, text, count, grams, counts)
+        text, count = codes + starts[row], k.variable(0)
+        for first, stop in each_token(k, text, starts[row + 1] - starts[row], tokens):
+            # Each word's number is written over code points that have been read.
+            text[count.value] = number_of(k, text + first, stop - first, vocabulary).astype(INT32)
+            count.value += 1
+        _count_grams(k, text, count.value, grams, out, row)
     k.call_python("PyMem_RawFree", codes)
     with k.when(thread.value != 0):
         k.call_python("PyEval_RestoreThread", thread.value)
@@ -141,117 +144,86 @@ def _code_points(
 
     starts[0] = 0
     with k.loop(rows) as row:
-        changed = k.variable(0)
-        with k.when(change_case.address != 0):
-            function, given = object_at(change_case), object_at(texts, row)
-            changed.value = k.call_python("PyObject_CallOneArg", function, given)
-            fail_if(changed.value == 0, changed.value)
-        text = (changed.value != 0).where(changed.value, object_at(texts, row))
+        text = applied(k, change_case, object_at(texts, row))
+        fail_if(text == 0, text)
         length = k.call_python("PyUnicode_GetLength", text)
-        fail_if(length < 0, changed.value)
+        fail_if(length < 0, text)
         stop = starts[row + 1] = starts[row] + length
         with k.when(stop >= capacity.value):
             capacity.value = (stop + 1).at_least(2 * capacity.value)
             grown = k.call_python("PyMem_RawRealloc", block.value, capacity.value * INT32.itemsize)
-            fail_if(grown == 0, changed.value)
+            fail_if(grown == 0, text)
             block.value = grown
         place = Pointer.at(block.value, INT32) + starts[row]
         k.call_python("PyUnicode_AsUCS4", text, place, length + 1, 1)
-        release_objects(k, changed.value)
+        release_objects(k, text)
     return Pointer.at(block.value, INT32)
 
 
-def _number_words(
-    k: Builder, codes: Pointer, length: Value, tokens: Tokens, words: Vocabulary
-) -> Value:
-    """Writes each token's number over the code points that it has read. Returns their count."""
-    position, count = k.variable(0), k.variable(0)
-    with k.while_(lambda: position.value < length):
-        start = position.value
-        limit = start + tokens.longest.at_most(length - start)
-
-        def goes_on() -> Value:
-            code = codes[position.value].astype(INT64)
-            return tokens.members[code.at_most(tokens.last_member)] & (position.value < limit)
-
-        with k.while_(goes_on):
-            position.value += 1
-        with k.when(position.value - start >= tokens.shortest):
-            number = number_of(k, codes + start, position.value - start, words)
-            codes[count.value] = number.astype(INT32)
-            count.value += 1
-        position.value = position.value.at_least(start + 1)
-    return count.value
-
-
-def _count_grams(k: Builder, words: Pointer, count: Value, grams: Grams, counts: Pointer) -> None:
+def _count_grams(
+    k: Builder, words: Pointer, count: Value, grams: Grams, out: Tensor, row: Value
+) -> None:
     def tally(node: Value) -> None:
         column = grams.columns[node]
-        with k.when(column != _NONE):
-            counts[column] += 1
+        with k.when(column != _NO_COLUMN):
+            out[row, column] += 1
 
-    no_node = grams.word_count + grams.steps.count - 1
-    with k.loop(count) as first, k.when(words[first] != _NONE):
+    for chunk in out.chunks():
+        out[row, chunk] = 0
+    unknown, no_node = grams.words - 1, grams.words + grams.steps.count
+    with k.loop(count) as first, k.when(words[first].astype(INT64) != unknown):
         tally(words[first].astype(INT64))
         with k.loop(grams.widest_stride.at_most(count - first - 1)) as skipped:
             stride = skipped + 1
             node, place = k.variable(words[first].astype(INT64)), k.variable(first + stride)
             stop = (first + grams.longest * stride).at_most(count)
             with k.while_(lambda: (place.value < stop) & (node.value != no_node)):
-                word = words[place.value].astype(INT64)
-                key = (word == _NONE).where(_NONE, node.value * grams.word_count + word)
-                node.value = grams.word_count + find_key(k, key, grams.steps)
+                code = node.value * grams.words + words[place.value].astype(INT64)
+                node.value = grams.words + find_key(k, code, grams.steps)
                 tally(node.value)
                 place.value += stride
 
 
-@lowers(CountNgrams, takes_objects=True)
-def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry) -> Lowered:
-    vectorizer, out = node.vectorizer, context.out
-    change_case = str if node.normalizer is None else node.normalizer.change_case
-    runs = context.weights.derived(node.tokenizer, "runs", node.tokenizer.character_runs)
-    if runs is None:
-        decline("its tokens are not plain runs of characters")
-    if change_case not in (str, str.lower, str.upper):  # a kernel runs no bytecode
-        decline("its change of case follows a locale")
-    trie = context.weights.derived(vectorizer, "trie", lambda: _trie_of(vectorizer))
-    counting = count_ngrams(
-        texts=texts,
-        out=out,
-        starts=context.scratch((texts.size + 1,), INT64),
-        rows=texts.size,
-        width=vectorizer.width,
-        change_case=None if change_case is str else as_objects(change_case),
-        tokens=Tokens(
-            members=runs.members,
-            last_member=len(runs.members) - 1,
-            shortest=runs.shortest,
-            longest=runs.longest,
-        ),
-        grams=Grams(
-            words=vocabulary_of(trie.words),
-            word_count=len(trie.words.starts) - 1,
-            steps=keys_of(trie.steps),
-            columns=trie.columns,
-            longest=max(vectorizer.tables, default=1),
-            widest_stride=min(vectorizer.max_skip_count + 1, sys.maxsize),
-        ),
-    )
-    calls = [counting]
+def _weighing_calls(vectorizer: TfIdfVectorizer, context: LoweringContext) -> list[Call]:
+    out, calls = context.out, []
     if vectorizer.mode == "IDF":
-        one = context.constant(np.ones((), FLOAT32))
-        calls.append(
-            elementwise_call(
-                as_formula(lambda count, one: count.apply("Min", one)), [out, one], out
-            )
-        )
+        least = as_formula(lambda count, one: count.apply("Min", one))
+        calls.append(elementwise_call(least, [out, context.constant(np.ones((), FLOAT32))], out))
     if vectorizer.scaling is not None:
         factors = context.weights.derived(vectorizer, "factors", vectorizer.factors)
-        calls.append(
-            elementwise_call(
-                as_formula(lambda count, factor: count * factor),
-                [out, context.constant(factors)],
-                out,
-            )
-        )
+        product = as_formula(lambda count, factor: count * factor)
+        calls.append(elementwise_call(product, [out, context.constant(factors)], out))
     return calls
+
+
+@lowers(TfIdfVectorizer, takes_objects=True)
+def lower_tf_idf(node: TfIdfVectorizer, context: LoweringContext, x: Entry) -> Lowered:
+    require_dtype(x, INTEGERS | {STRING})
+    words, grams = context.weights.derived(node, "trie", lambda: _trie_of(node))
+    dtype = STRING if node.takes_strings else INT64
+    index = context.weights.derived(node, "index", lambda: KeyIndex(np.array(words, dtype)))
+    numbers = context.scratch(x.shape, INT64)
+    counting = count_numbered_words(
+        words=grouped(numbers, -1),
+        out=grouped(context.out, -1),
+        grams=grams,
+        work=context.out.size + x.size * max(node.grams, default=1) * _WORK_PER_WORD,
+    )
+    return [finding_call(index, context, x, numbers), counting, *_weighing_calls(node, context)]
+
+
+@lowers(CountNgrams, takes_objects=True)
+def lower_count_ngrams(node: CountNgrams, context: LoweringContext, texts: Entry) -> Lowered:
+    vectorizer, tokens = node.vectorizer, tokens_of(node.tokenizer, context)
+    change_case = case_function(str if node.normalizer is None else node.normalizer.change_case)
+    words, grams = context.weights.derived(vectorizer, "trie", lambda: _trie_of(vectorizer))
+    counting = count_ngrams(
+        texts=texts,
+        out=context.out,
+        starts=context.scratch((texts.size + 1,), INT64),
+        change_case=change_case,
+        tokens=tokens,
+        vocabulary=context.weights.derived(vectorizer, "words", lambda: vocabulary_of(words)),
+        grams=grams,
+    )
+    return [counting, *_weighing_calls(vectorizer, context)]

@@ -71,5 +71,20 @@ def test_lengths_and_skips(mode, low, high, skip):
     check_against_the_unfused_nodes(counter({"separators": ["[ ,]"]}, mode=mode, **lengths))
 
 
+def test_words_that_share_a_code_are_told_apart():
+    """Thue and Morse's sequence and its complement are equal in any odd base, modulo 2 ** 64."""
+    first, second = ("".join(two[n.bit_count() % 2] for n in range(1024)) for two in ("ab", "ba"))
+    tokenizing = {"mark": 0, "mincharnum": 1, "pad_value": "#", "tokenexp": r"\w+"}
+    counting = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "mode": "TF"}
+    pool = {"ngram_counts": [0], "ngram_indexes": [0, 1, 2], "pool_strings": [first, "a", "\0a"]}
+    nodes = [
+        node("Tokenizer", "x", "tokens", domain="com.microsoft", **tokenizing),
+        node("TfIdfVectorizer", "tokens", **counting, **pool),
+    ]
+    feeds = {"x": np.array([f"{second} a {first}"], object)}
+    proto = model(nodes, feeds, domains={"com.microsoft": 1})
+    check(proto, feeds, want=[np.float32([[1, 1, 0]])], native=True)
+
+
 def test_any_other_pattern_keeps_its_numpy_step():
     check_against_the_unfused_nodes(counter({"tokenexp": "to|be"}), native=False)

@@ -16,6 +16,7 @@ from dataflow.machine.feed_table import FeedTable
 from tensor_map.dtypes import DType
 from tensor_map.process.deferred import Deferred
 from tensor_map.process.uninterrupted import LazyModule
+from tensor_map.sizes.specs import MapSpec
 
 if TYPE_CHECKING:
     from dataflow.execution import numpy_workspace
@@ -73,14 +74,14 @@ class Executor:
     def learn_to_convert(self, feeds: Mapping[str, Any]) -> None:
         """Has `repeat` take feeds of the types of these, which Python has converted."""
         for position, (name, spec) in enumerate(self.feeds.inputs.items()):
-            dtype = getattr(spec, "dtype", None)
+            kind: Any = spec if isinstance(spec, MapSpec) else getattr(spec, "dtype", None)
             value: Any = feeds.get(name)
             is_array = type(value) is np.ndarray
-            if dtype is None or (is_array and _is_plain(value, dtype)):
+            if kind is None or (is_array and _is_plain(value, kind)):
                 continue
             taken = value.dtype.type if is_array else type(value)
             if self.feeds.is_new(position, taken):
-                symbol = self.request.engine.converter(taken, dtype)
+                symbol = self.request.engine.converter(taken, kind)
                 self.feeds.add_converter(position, taken, symbol)
 
     def give_memory_back(self) -> None:

@@ -11,7 +11,7 @@ from dataflow.machine.symbols import kernel_address
 from dataflow.machine.words import FeedWord
 from tensor_map.dtypes import INT64, STRING
 from tensor_map.memory.allocation import address_of
-from tensor_map.sizes.specs import Spec, TensorSpec, UnknownSpec
+from tensor_map.sizes.specs import MapSpec, Spec, TensorSpec, UnknownSpec
 
 PYTHON_TYPES = (list, tuple, float, int, bool, str)
 _MOST_CONVERTERS = 6  # for an input; each is tried in turn
@@ -35,6 +35,8 @@ class FeedTable:
                 words[FeedWord.KIND] = kinds.word_for(spec.dtype)
                 words[FeedWord.DTYPE] = id(kinds.usual(spec.dtype))
                 words[FeedWord.IS_TEXT] = spec.dtype == STRING
+            if isinstance(spec, MapSpec):
+                words[FeedWord.KIND] = kinds.word_for(MapSpec())  # as `spec_of` has any dict
             if isinstance(spec, TensorSpec):
                 sizes = [size if type(size) is int else -1 for size in spec.shape]
                 self._shapes.append(np.array(sizes, INT64))
@@ -47,7 +49,7 @@ class FeedTable:
         """Whether it may have a converter, there is room for one, and none has been sought."""
         known, is_plain = (
             self.converters[position],
-            taken in PYTHON_TYPES or issubclass(taken, np.generic),
+            taken in (*PYTHON_TYPES, dict) or issubclass(taken, np.generic),
         )
         return is_plain and taken not in known and len(known) < _MOST_CONVERTERS
 

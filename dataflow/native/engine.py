@@ -16,11 +16,13 @@ from dataflow.native.runtime.clock import add_clock, ticks_per_second
 from dataflow.native.runtime.converters import converter_for
 from dataflow.native.runtime.encoding import encode
 from dataflow.native.runtime.entry import builtin_repeat, builtin_run, builtin_walk
+from dataflow.native.runtime.map_feeds import map_converter_for
 from dataflow.native.runtime.threads import share_between_threads
 from dataflow.planning.actions import Operation, Reason
 from dataflow.planning.engine import Engine, EntryPoint
 from dataflow.planning.stage import Stage
 from tensor_map.dtypes import Array, DType
+from tensor_map.sizes.specs import MapSpec
 
 _ENTRY_POINTS = {
     "repeat": builtin_repeat,
@@ -75,9 +77,12 @@ class NativeEngine(Engine):
     def entry_point(self, name: EntryPoint) -> str:
         return _ENTRY_POINTS[name].compiled().symbol
 
-    def converter(self, taken: type, dtype: DType) -> str | None:
+    def converter(self, taken: type, kind: DType | MapSpec) -> str | None:
         try:
-            compiled = converter_for(taken, dtype)
+            if isinstance(kind, MapSpec):
+                compiled = map_converter_for(taken, kind)
+            else:
+                compiled = converter_for(taken, kind)
         except CompileError as error:
             warn_of_fallback(f"{error}; converting feeds with NumPy")
             return None

@@ -56,7 +56,7 @@ class Boundary:
         transfers = []
         for slot, (name, entry) in self._inputs.loaded.items():
             external = entry
-            if not self._may_share(entry) or (self._users_of(entry) and not entry.is_tensor):
+            if not self._may_share(entry):
                 external = entry.like()
                 transfers.append(self._transfer(name, external, entry, detaches=False))
             _make_external(external, slot)

@@ -13,6 +13,7 @@ from dataflow.planning.stage import Stage
 from dataflow.settings import Settings
 from tensor_map.dtypes import Array, DType
 from tensor_map.memory.weights import WeightStore
+from tensor_map.sizes.specs import MapSpec
 
 #: The kernels through which Python enters native code.
 EntryPoint: TypeAlias = Literal["repeat", "run", "walk", "checksum"]
@@ -49,8 +50,8 @@ class Engine(ABC):
         """The kernel's symbol."""
         raise NotImplementedError("only an engine with kernels has entry points")
 
-    def converter(self, taken: type, dtype: DType) -> str | None:
-        """The symbol of a kernel that makes a feed of `dtype` from values of that type, if any."""
+    def converter(self, taken: type, kind: DType | MapSpec) -> str | None:
+        """The symbol of a kernel that makes such a feed from values of that type, if any."""
         return None
 
     def lower_reading(self, operation: Operation, total: Array) -> float:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator
 from typing import Annotated, Any, TypeAlias, cast
 
 import numpy as np
@@ -22,7 +21,7 @@ from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import python_kernel
 from nodes.node import Node
-from tensor_map.dtypes import FLOAT64, INT32, INT64, STRING, Array, DType
+from tensor_map.dtypes import FLOAT64, INT64, STRING, Array, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.specs import TensorSpec
 
@@ -88,18 +87,6 @@ def call_with_floats(k: Builder, name: str, *arguments: Operand, gives: DType = 
     kind = ir.PointerType(ir.FunctionType(type_of(gives), [raw.type for raw in raws]))
     function = k.emit.inttoptr(k.address_of_python(name).raw, kind)
     return Value(k.emit, k.emit.call(function, raws), gives)
-
-
-def each_item(k: Builder, mapping: Value) -> Iterator[tuple[Value, Value]]:
-    """Borrowed references to a dict's keys and values."""
-    words = k.local(INT64, 3)
-    words[0] = 0
-
-    def has_next() -> Value:
-        return k.call_python("PyDict_Next", mapping, words, words + 1, words + 2).astype(INT32) != 0
-
-    with k.while_(has_next):
-        yield words[1], words[2]
 
 
 def position_in(k: Builder, table: Value, key: Value, absent: Operand) -> Value:

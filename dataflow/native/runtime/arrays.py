@@ -5,6 +5,9 @@ The offsets are those of NumPy's C structures, which its 1.x and 2.x interfaces 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.values import Pointer, Value
 from tensor_map.dtypes import INT32, INT64, UINT8
 
@@ -19,6 +22,18 @@ def python_type_of(python_object: Value) -> Value:
 def contents_of(scalar: Value) -> Value:
     """The address of the number in one of NumPy's scalars."""
     return scalar + _OBJECT_HEADER
+
+
+def each_item(k: Builder, mapping: Value) -> Iterator[tuple[Value, Value]]:
+    """Borrowed references to a dict's keys and values."""
+    words = k.local(INT64, 3)
+    words[0] = 0
+
+    def has_next() -> Value:
+        return k.call_python("PyDict_Next", mapping, words, words + 1, words + 2).astype(INT32) != 0
+
+    with k.while_(has_next):
+        yield words[1], words[2]
 
 
 class NativeArray:

@@ -41,7 +41,9 @@ def run_stages(k: Builder, state: WordsOut) -> None:
             _patch(k, state, table)
         _make_results(k, state, table)
         with each_record(k, table, Header.USES, 3) as use:
-            table[use[0]] = slot_words(state, use[1])[Slot.ADDRESS] + use[2]
+            # A list or dict has no elements: a kernel gets the place of the slot's reference.
+            address, cell = slot_words(state, use[1])[Slot.ADDRESS], slot_object(state, use[1])
+            table[use[0]] = (address == 0).where(cell.address, address) + use[2]
         status = k.call(walk, state=state, table=table)
         _release_objects(k, state, table)
         k.fail_if(status != 0)

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -5,7 +7,7 @@ from onnx import TensorProto, helper
 import dataflow
 from dataflow.native.kernels.ml.keys import MULTIPLIER
 from tests.nodes.ml.support import assert_refused, check_ml, texts
-from tests.support import check, model, node, normal
+from tests.support import check, model, node, normal, python_calls_in
 
 LIMITS = np.iinfo(np.int64)
 KEYS = {
@@ -132,6 +134,28 @@ def test_dict_vectorizer_fills_each_column_of_a_key_and_forgets_the_last_call():
     assert session.run(None, {"x": {-1: 7}})[0].tolist() == [[0, 7, 0]]
     with pytest.raises(dataflow.DataflowError, match="too large"):
         session.run(None, {"x": {3: 10**400}})
+
+
+@pytest.mark.unguarded
+@pytest.mark.parametrize(
+    ("value", "others", "refused"),
+    [
+        ("FLOAT", [{np.int32(1): np.float32(2)}, [{1: 2.0}]], [{1.5: 2.0}, {1: "2"}, {2**63: 2.0}]),
+        ("INT64", [{1: 2.0}, {True: 2}], [{1: 2.5}, {1: 2**63}, {"1": 2}]),
+    ],
+)
+def test_a_plain_dict_needs_no_python_and_any_other_is_checked(value, others, refused):
+    proto = map_model("DictVectorizer", "INT64", value, int64_vocabulary=[0, 1])
+    session, fed = dataflow.InferenceSession(proto), {1: 2, 10**9: 0}
+    for one in (fed, *others, fed):
+        assert session.run(None, {"x": one})[0].tolist() == [[0, 2]]
+    references = sys.getrefcount(max(fed))
+    assert python_calls_in(session.run, None, {"x": fed}) == ["run"]
+    later = sys.getrefcount(max(fed))
+    assert later == references
+    for one in refused:
+        with pytest.raises(dataflow.FeedError, match="input 'x'"):
+            session.run(None, {"x": one})
 
 
 @pytest.mark.parametrize("form", ["DENSE", "SPARSE"])

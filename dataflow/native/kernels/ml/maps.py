@@ -17,13 +17,13 @@ from dataflow.native.kernels.objects import (
     ObjectsOut,
     as_objects,
     call_with_floats,
-    each_item,
     fail_if_raised,
     object_at,
     put_object,
     release_objects,
 )
 from dataflow.native.kernels.shapes import grouped
+from dataflow.native.runtime.arrays import each_item
 from nodes.ml.maps import DictVectorizer, ZipMap, key_types
 from tensor_map.dtypes import FLOAT64, INT32, INT64, Array, DType
 from tensor_map.memory.entries import Entry

@@ -28,6 +28,7 @@ from dataflow.passes.fusions.elementwise import fuse_elementwise
 from dataflow.passes.fusions.epilogues import fuse_epilogues
 from dataflow.passes.fusions.flattened_products import fuse_flattened_products
 from dataflow.passes.fusions.gelu import fuse_gelu
+from dataflow.passes.fusions.narrow_sums import fuse_narrow_sums
 from dataflow.passes.fusions.normalizations import fuse_layer_normalization, fuse_rms_normalization
 from dataflow.passes.fusions.padding import fuse_padding
 from dataflow.passes.fusions.softmax import fuse_softmax
@@ -107,6 +108,7 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     count_in_steps,
     fuse_scaled_products,
     fuse_bias_of_narrow_product,
+    fuse_narrow_sums,
     fuse_epilogues,  # these two come late, because they hide elementwise nodes from the others
     fuse_elementwise,
     split_at_counts,

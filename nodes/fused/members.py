@@ -80,6 +80,10 @@ class WithEpilogue(Fused):
         super().__init__(_joined(members), members)
 
 
+class NarrowSum(Fused):
+    """A Cast from bytes to float32, and then ReduceSum or ReduceMean along constant axes."""
+
+
 def operands_of(members: Sequence[Node]) -> list[str]:
     """The values that the members read and do not make, in the order of their first use."""
     inside = {"", *(member.outputs[0] for member in members)}

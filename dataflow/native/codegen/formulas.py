@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from dataflow.native.codegen import elementary, halves, quantization, vector_math
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
+from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add, sigmoid
 from nodes.elementwise.arithmetic import Elementwise
@@ -280,11 +281,28 @@ def formula_of(
 
 
 def emit_formula(formula: Formula, operands: Sequence[Value]) -> Value:
+    return _emit_terms(formula, operands)[-1] if formula else operands[0]
+
+
+def emit_on_several(target: Target, formula: Formula, operands: Sequence[Value]) -> Value:
+    """For operands of several vectors, or scalars. Codes that it ends in are packed together."""
+    if not ends_in_codes(formula):
+        return emit_formula(formula, operands)
+    values = _emit_terms(formula[:-1], operands)
+    x, *scale, zero_point = (values[source or 0] for source in formula[-1].sources)
+    return quantization.encode_vectors(target, x / scale[0] if scale else x, zero_point)
+
+
+def ends_in_codes(formula: Formula) -> bool:
+    return bool(formula) and formula[-1].op_type in ("Encode", "Quantize")
+
+
+def _emit_terms(formula: Formula, operands: Sequence[Value]) -> list[Value]:
     values = list(operands)
     for op_type, sources, settings in formula:
         inputs = [None if source is None else values[source] for source in sources]
         values.append(RULES[op_type].emit(*inputs, *settings))
-    return values[-1] if formula else values[0]
+    return values
 
 
 def work_of(formula: Formula) -> int:

@@ -15,7 +15,7 @@ from nodes.registry import MICROSOFT_DOMAIN, implements
 from nodes.support.axes import normalize_axis, require_least_rank, require_one_element
 from nodes.support.composite import Composite, Definition, Operand
 from nodes.support.input_types import BYTES, FLOATS, taking
-from tensor_map.dtypes import BOOL, FLOAT32, INT32, DType, dtype_from_code
+from tensor_map.dtypes import BOOL, FLOAT32, INT32, DType, dtype_code, dtype_from_code
 from tensor_map.errors import ShapeError
 from tensor_map.sizes.specs import TensorSpec
 
@@ -223,7 +223,11 @@ class QLinearGlobalAveragePool(Composite):
     ) -> str:
         require_least_rank(x, "its input", 3)
         axes = list(range(1, x.rank - 1) if self.channels_last else range(2, x.rank))
-        mean = graph.add("ReduceMean", dequantized(graph, x, _ONE, x_zero), axes)
+        codes, zero_code = (
+            graph.add("Cast", one, to=dtype_code(FLOAT32))
+            for one in (x, scalar(graph, x_zero, "each zero point"))
+        )
+        mean = graph.add("Sub", graph.add("ReduceMean", codes, axes), zero_code)
         ratio = graph.add("Div", *(scalar(graph, one, "each scale") for one in (x_scale, scale)))
         return quantized(graph, graph.add("Mul", mean, ratio), _ONE, zero, x.dtype)
 

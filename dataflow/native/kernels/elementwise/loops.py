@@ -12,6 +12,8 @@ from dataflow.native.codegen.formulas import (
     RULES,
     Formula,
     emit_formula,
+    emit_on_several,
+    ends_in_codes,
     formula_of,
     may_divide_by_zero,
     settings_of,
@@ -58,18 +60,20 @@ def emit_row(
     running = [operand.dtype.itemsize for operand in operands if operand.runs]
     lanes = k.target.vector_bytes // max(4, min(out.dtype.itemsize, *running, 8))
     pairs = list(zip(operands, rows, strict=True))
-    fixed = [None if operand.runs else row[0].splat(lanes) for operand, row in pairs]
-    if work_of(formula) in _LATENCY_BOUND:
+    fixed = [None if operand.runs else row[0] for operand, row in pairs]
+    if work_of(formula) in _LATENCY_BOUND or ends_in_codes(formula):
         wide = _SIDE_BY_SIDE * lanes
         first, begin = stop - (stop - first & wide - 1), first
         with k.loop(begin, first, wide) as start:
             values = [
-                (row + start).load(wide) if one.runs else row[0].splat(wide) for one, row in pairs
+                (row + start).load(wide) if one is None else one
+                for one, row in zip(fixed, rows, strict=True)
             ]
-            (out + start).store(emit_formula(formula, values).splat(wide))
+            (out + start).store(emit_on_several(k.target, formula, values).splat(wide))
     for chunk in k.chunks(stop, lanes, first):
         values = [
-            chunk.load(row) if one is None else one for one, row in zip(fixed, rows, strict=True)
+            chunk.load(row) if one is None else one.splat(lanes)
+            for one, row in zip(fixed, rows, strict=True)
         ]
         chunk.store(out, emit_formula(formula, values))
 

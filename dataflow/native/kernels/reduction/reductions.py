@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
 from dataflow.native.codegen.lines import At, Line, each_line
-from dataflow.native.codegen.parameters import InTensor, OutTensor
+from dataflow.native.codegen.parameters import AnyTensor, Int, InTensor, OutTensor
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import exp, log
@@ -19,9 +20,11 @@ from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_dtype, decline_empty
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.fused.members import lower_members
 from dataflow.native.kernels.shapes import is_always_one, lines_of, reduced
+from nodes.fused.members import NarrowSum
 from nodes.reduction.reductions import Reduce, extremes_of
-from tensor_map.dtypes import BOOL, FLOAT64, INT64, DType
+from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from tensor_map.memory.entries import Entry
 
 _WORK_PER_ELEMENT = 8
@@ -167,3 +170,27 @@ def lower_reduce(
     if rounds and len(_adjacent_runs(x, along)) > 1:
         decline("it takes a mean of integers over axes that are not adjacent")
     return reduction_calls(node.op_type, context, x, along, context.out)
+
+
+@kernel
+def sum_bytes(k: Builder, x: AnyTensor, out: Annotated[OutTensor, FLOAT32], divisor: Int) -> None:
+    """Exact, since `Line.sum` moves to float64 long before float32 would round."""
+    for line in each_line(k, x):
+        total = line.sum(lambda at: x[at].astype(FLOAT32), FLOAT32)
+        out[line.result] = (total / divisor.astype(FLOAT64)).astype(FLOAT32)
+
+
+@lowers(NarrowSum)
+def lower_narrow_sum(
+    node: NarrowSum, context: LoweringContext, x: Entry, axes: Entry | None = None
+) -> Lowered:
+    reduction = node.members[1]
+    assert isinstance(reduction, Reduce)
+    along = reduction.reduced_axes(x.rank, None if axes is None else axes.tensor) or ()
+    run, *others = _adjacent_runs(x, along)
+    if others:
+        return lower_members(node, context, *filter(None, (x, axes)))
+    lines = lines_of(x, run.start, run.stop)
+    divisor = lines.shape[1] if reduction.op_type == "ReduceMean" else 1
+    work = _WORK_PER_ELEMENT * x.size
+    return sum_bytes(x=lines, out=reduced(lines, context.out), divisor=divisor, work=work)

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from dataflow.native.codegen.builder import Builder, Chunk, Span
-from dataflow.native.codegen.formulas import Formula, emit_formula, work_of
+from dataflow.native.codegen.formulas import Formula, emit_on_several, work_of
 from dataflow.native.codegen.parameters import In, Int, MaybeCode, MaybeIn, Record, Words
-from dataflow.native.codegen.quantization import encode_vectors
 from dataflow.native.codegen.target import CACHE_LINE, host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Epilogue, LoweringContext
@@ -189,7 +188,7 @@ def _down_strips(
                 for line in range(0, lanes, CACHE_LINE // upcoming.dtype.itemsize):
                     (upcoming + line).prefetch(2)
             values = [fixed[i] if i in fixed else load(one, row) for i, one in enumerate(inputs)]
-            column.store(out.at(row), _emit_with_codes(k, formula, [total, *values]))
+            column.store(out.at(row), emit_on_several(k.target, formula, [total, *values]))
 
     count = region.stop_column - region.first_column
     if strips.is_ragged:
@@ -198,17 +197,6 @@ def _down_strips(
     else:
         with k.loop(0, count, lanes) as start:
             finish_strip(Chunk(start, lanes, None))
-
-
-def _emit_with_codes(k: Builder, formula: Formula, operands: list[Value]) -> Value:
-    """A last term that encodes is done on all the strip's vectors at once."""
-    if formula and formula[-1].op_type == "Encode":
-        steps, zero_point = formula[-1].sources
-        follows = steps == len(operands) + len(formula) - 2
-        if follows and zero_point is not None and zero_point < len(operands):
-            last_steps = emit_formula(formula[:-1], operands)
-            return encode_vectors(k.target, last_steps, operands[zero_point])
-    return emit_formula(formula, operands)
 
 
 def plan_epilogue(epilogue: Epilogue, out: Entry, has_images: bool = True) -> PlannedEpilogue:

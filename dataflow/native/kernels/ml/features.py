@@ -12,12 +12,7 @@ from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.expressions import Expression, as_formula
 from dataflow.native.codegen.lines import At, each_line
 from dataflow.native.codegen.loops import each_index
-from dataflow.native.codegen.parameters import (
-    AnyTensor,
-    Int,
-    InTensor,
-    OutTensor,
-)
+from dataflow.native.codegen.parameters import AnyTensor, Int, InTensor, OutTensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype

@@ -7,56 +7,44 @@ Many rows in small trees take no walks: see `sweeps.py`.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder, Span
+from dataflow.native.codegen.builder import Builder, Chunk, Span
 from dataflow.native.codegen.parameters import (
     AnyIn,
-    AnyOut,
+    AnyTensor,
     Float,
     In,
     Int,
-    Out,
+    InTensor,
+    OutTensor,
     Record,
 )
 from dataflow.native.codegen.target import host
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.ml.rows import rows_of, work_by_rows
 from dataflow.native.kernels.ml.sweeps import rows_in_a_sweep, schedule_of, sweep
 from dataflow.native.kernels.order_keys import order_key
+from dataflow.native.kernels.shapes import grouped
 from nodes.ml.forest import COLUMN, FIELDS, LEAST, NEXT, SPAN, TREES_AT_ONCE, Aggregate, Forest
-from tensor_map.dtypes import FLOAT64, INT32, INT64
+from tensor_map.dtypes import FLOAT64, INT32, INT64, DType
 from tensor_map.memory.entries import Entry
 
 _WALKS = TREES_AT_ONCE
 _BLOCK = 128  # rows that pass through a tree while it is in cache: whole groups
 _STEPS_BETWEEN_CHECKS = 4  # of whether every walk has reached its leaf
 _WORK_PER_STEP = 24
+_ADDING = ("SUM", "AVERAGE")
 
 
 #: How it takes rows that come in groups. With None it has no code for groups.
 Batches: TypeAlias = Literal["walk", "sweep"] | None
-
-
-class Tally(NamedTuple):
-    aggregate: Aggregate
-    width: int  # the weights of one leaf
-    targets: int
-
-    @property
-    def adds(self) -> bool:
-        return self.aggregate in ("SUM", "AVERAGE")
-
-    def combine(self, total: Value, weight: Value) -> Value:
-        if self.adds:
-            return total + weight
-        beats = weight < total if self.aggregate == "MIN" else weight > total
-        return (beats | (total != total)).where(weight, total)
 
 
 class ForestTables(Record):
@@ -67,10 +55,9 @@ class ForestTables(Record):
     sweep_places: AnyIn  # a `Schedule`, for the variant that sweeps
     sweep_bounds: Annotated[In, INT64]
     count: Int
-    columns: Annotated[In, INT64]
-    used: Int  # the length of `columns`
+    columns: Annotated[InTensor, INT64]
     first_targets: Annotated[In, INT32]
-    weights: AnyIn
+    weights: AnyTensor  # [leaf, vote]
     base_values: Annotated[In, FLOAT64]
     divisor: Annotated[Float, FLOAT64]
 
@@ -78,69 +65,67 @@ class ForestTables(Record):
 @kernel
 def walk_forest(
     k: Builder,
-    x: AnyIn,
-    raw: AnyOut,
-    rows: Int,
-    features: Int,
+    x: AnyTensor,
+    raw: OutTensor,
     trees: ForestTables,
-    keys: AnyOut,
-    totals: Annotated[Out, FLOAT64],
-    block: Int,
+    keys: Annotated[OutTensor, "key_dtype"],
+    totals: Annotated[OutTensor, FLOAT64],
     *,
-    tally: Tally,
+    dtype: DType,
+    key_dtype: DType,
+    aggregate: Aggregate,
     batches: Batches,
 ) -> None:
     """raw[row, :] = the trees' votes on x[row, :].
 
-    Each thread has room for `block` rows in `keys` and in `totals`.
+    Each thread has room for a block of rows in `keys` and in `totals`.
     """
-    records, depths, used, targets = trees.records, trees.depths, trees.used, tally.targets
-    keys, totals = keys + k.part * block * used, totals + k.part * block * targets
+    keys, totals = keys.part(k.part), totals.part(k.part)
+    records, depths, (block, targets) = trees.records, trees.depths, totals.shape
+    adds, width = aggregate in _ADDING, trees.weights.fixed[1]
 
     def count_votes(leaves: Sequence[Value], row: Value, row_step: int) -> None:
-        for walk, leaf in _each(k, leaves, unrolled=tally.width == 1):
-            first = 0 if tally.width == targets else trees.first_targets[leaf]
-            into = totals + (row + walk * row_step) * targets + first
-            _add_votes(k, tally, into, trees.weights + leaf * tally.width)
+        for walk, leaf in _each(k, leaves, unrolled=width == 1):
+            first = 0 if width == totals.fixed[1] else trees.first_targets[leaf].astype(INT64)
+            into = totals.pointer(row + walk * row_step, first)
+            _add_votes(k, aggregate, into, trees.weights.part(leaf))
 
     def walk_group(tree: Value, row: Value, count: Value) -> None:
-        starts = [(tree, keys + row * used + walk) for walk in range(_WALKS)]
+        starts = [(tree, keys.pointer(row, walk)) for walk in range(_WALKS)]
         count_votes(_descend(k, records, starts, _WALKS, depths[tree]), row, 1)
 
     def sweep_group(tree: Value, row: Value, count: Value) -> None:
         branches = Span(trees.sweep_bounds[tree], trees.sweep_bounds[tree + 1])
         reached = k.local(records.dtype, group)
-        reached.store(sweep(k, records, tree, trees.sweep_places, branches, keys + row * used))
+        reached.store(sweep(k, records, tree, trees.sweep_places, branches, keys.pointer(row)))
         with k.loop((count - row).at_most(group)) as lane:
             leaf = records[reached[lane].astype(INT64) * FIELDS + LEAST]
             count_votes([leaf.astype(INT64)], row + lane, 0)
 
     group = rows_in_a_sweep(k.target, records.dtype) if batches == "sweep" else _WALKS
     unfilled = group * 3 // 4 if batches == "sweep" else 0  # lanes that a last group may waste
-    first, stop = k.share(rows, _WALKS)
+    first, stop = k.share(x.shape[0], _WALKS)
     with k.loop(first, stop, block) as top:
         count = (stop - top).at_most(block)
-        grouped = (count + unfilled & -group).at_most(count) if batches else k.constant(0)
+        batched = (count + unfilled & -group).at_most(count) if batches else k.constant(0)
         with k.loop(count * targets) as index:
-            totals[index] = 0 if tally.adds else np.nan
+            totals.start[index] = 0 if adds else np.nan
         with k.loop(count) as row:  # the keys of a group's rows are interleaved
-            stride = (row < grouped).where(group, 1)
+            stride = (row < batched).where(group, 1)
             lane = row & stride - 1
-            source, target = x + (top + row) * features, keys + ((row - lane) * used + lane)
-            with k.loop(used) as column:
-                target[column * stride] = order_key(source[trees.columns[column]]).view(keys.dtype)
+            with k.loop(*trees.columns.shape) as column:
+                key = order_key(x[top + row, trees.columns[column]])
+                keys.pointer(row - lane, lane)[column * stride] = key.view(key_dtype)
         if batches:
-            with k.when(grouped > 0), k.loop(trees.count) as tree, k.loop(0, grouped, group) as row:
+            with k.when(batched > 0), k.loop(trees.count) as tree, k.loop(0, batched, group) as row:
                 (sweep_group if batches == "sweep" else walk_group)(tree, row, count)
-        with k.loop(0, trees.count, _WALKS) as tree, k.loop(grouped, count) as row:
-            line = keys + row * used
-            starts = [(tree + walk, line) for walk in range(_WALKS)]
+        with k.loop(0, trees.count, _WALKS) as tree, k.loop(batched, count) as row:
+            starts = [(tree + walk, keys.pointer(row)) for walk in range(_WALKS)]
             count_votes(_descend(k, records, starts, 1, depths[tree]), row, 0)
         with k.loop(count) as row, k.loop(targets) as column:
-            total = totals[row * targets + column]
-            total = total / trees.divisor if tally.adds else (total != total).where(0, total)
-            total += trees.base_values[column]
-            raw[(top + row) * targets + column] = total.astype(raw.dtype)
+            total = totals[row, column]
+            total = total / trees.divisor if adds else (total != total).where(0, total)
+            raw[top + row, column] = (total + trees.base_values[column]).astype(dtype)
 
 
 def _descend(
@@ -177,19 +162,23 @@ def _each(k: Builder, values: Sequence[Value], unrolled: bool) -> Iterator[tuple
         yield index, stored[index]
 
 
-def _add_votes(k: Builder, tally: Tally, totals: Pointer, weights: Pointer) -> None:
-    def add(start: Operand, lanes: int) -> None:
-        weight = (weights + start).load(lanes).astype(FLOAT64)
-        (totals + start).store(tally.combine((totals + start).load(lanes), weight))
+def _add_votes(k: Builder, aggregate: Aggregate, totals: Pointer, votes: Tensor) -> None:
+    def add(some: Chunk) -> None:
+        total, vote = some.load(totals), votes[some].astype(FLOAT64)
+        if aggregate in _ADDING:
+            some.store(totals, total + vote)
+        else:
+            beats = vote < total if aggregate == "MIN" else vote > total
+            some.store(totals, (beats | (total != total)).where(vote, total))
 
-    lanes = k.target.lanes(FLOAT64)
-    done = tally.width & -lanes
+    lanes, width = k.target.lanes(FLOAT64), votes.fixed[0] or 0
+    done = width & -lanes
     if done:
         with k.loop(0, done, lanes) as start:
-            add(start, lanes)
+            add(Chunk(start, lanes, None))
     while lanes := lanes // 2:
-        if tally.width & lanes:
-            add(done, lanes)
+        if width & lanes:
+            add(Chunk(k.constant(done), lanes, None))
             done += lanes
 
 
@@ -211,22 +200,20 @@ def forest_calls(
         sweep_bounds=bounds,
         count=forest.trees,
         columns=forest.columns,
-        used=used,
         first_targets=forest.first_targets,
-        weights=forest.weights,
+        weights=rows_of(forest.weights),
         base_values=forest.base_values,
         divisor=forest.divisor,
     )
     call = walk_forest(
-        x=x,
-        raw=raw,
-        rows=rows,
-        features=x.shape[-1],
+        x=grouped(x, -1),
+        raw=rows_of(raw),
         trees=trees,
         keys=context.scratch((context.threads, block, max(used, 1)), records.dtype),
-        totals=context.scratch((context.threads, block, forest.targets), FLOAT64),
-        block=block,
-        tally=Tally(forest.aggregate, forest.weights.shape[1], forest.targets),
+        totals=rows_of(context.scratch((context.threads, block, forest.targets), FLOAT64)),
+        dtype=raw.dtype,
+        key_dtype=records.dtype,
+        aggregate=forest.aggregate,
         batches="sweep" if schedule else "walk" if many else None,
         work=work_by_rows(rows, int(forest.depths.sum()) * _WORK_PER_STEP, _WALKS),
     )

@@ -10,7 +10,7 @@ from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.strategies import product_calls
-from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.ml.rows import work_by_rows
 from dataflow.native.kernels.shapes import grouped, shaped
 from nodes.ml.linear import Hyperplanes
 from tensor_map.dtypes import FLOAT32, DType

@@ -11,13 +11,7 @@ from numpy.polynomial.chebyshev import cheb2poly
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.expressions import as_formula
-from dataflow.native.codegen.parameters import (
-    In,
-    Int,
-    MaybeIn,
-    MaybeOut,
-    Out,
-)
+from dataflow.native.codegen.parameters import InTensor, MaybeIn, MaybeOut, OutTensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -27,6 +21,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
 from dataflow.native.kernels.ml.forest import forest_calls
 from dataflow.native.kernels.ml.linear import linear_calls
+from dataflow.native.kernels.ml.rows import rows_of
 from dataflow.native.kernels.ml.support_vectors import support_vector_calls
 from dataflow.native.kernels.reduction.argmax import position_of_extreme
 from nodes.ml.decision import NEGLIGIBLE, Decision, probit_series
@@ -44,19 +39,18 @@ _WORK_PER_SCORE = 150
 @kernel
 def decide(
     k: Builder,
-    raw: In,
-    scores: Out,
+    raw: InTensor,
+    scores: OutTensor,
     labels: Annotated[MaybeIn, INT64],
     chosen: Annotated[MaybeOut, INT64],
-    rows: Int,
     *,
     dtype: DType,
     decision: Decision,
     with_labels: bool,
 ) -> None:
     """Each row's final scores and its label. `scores` may be `raw`, if their rows are as long."""
-    with k.loop(*k.share(rows)) as row:
-        source, target = raw + row * decision.raw_columns, scores + row * decision.columns
+    with k.loop(*k.share(raw.shape[0])) as row:
+        source, target = raw.pointer(row), scores.pointer(row)
         if with_labels:
             chosen[row] = labels[_winner(k, decision, source)]
         if decision.total is not None:
@@ -133,11 +127,10 @@ def lower_predictor(node: Predictor, context: LoweringContext, x: Entry) -> Lowe
         calls += support_vector_calls(scorer, context, x, raw)
     if label is not None or raw is not scores or decision.transform != "NONE":
         call = decide(
-            raw=raw,
-            scores=scores,
+            raw=rows_of(raw),
+            scores=rows_of(scores),
             labels=None if label is None else node.labels,
             chosen=label,
-            rows=rows,
             dtype=dtype,
             decision=decision,
             with_labels=label is not None,

@@ -22,9 +22,9 @@ from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import across, exp, multiply_add, sigmoid, tanh
 from dataflow.native.context import LoweringContext
-from dataflow.native.jit.calls import Call, Shaped
+from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.ml.sharing import work_by_rows
+from dataflow.native.kernels.ml.rows import rows_of, work_by_rows
 from dataflow.native.kernels.shapes import grouped, shaped
 from nodes.ml.support_vectors import (
     COUPLING_ROUNDS,
@@ -211,17 +211,16 @@ def support_vector_calls(
     # up to NaN. A squared distance that does so gives zero, which is right unless gamma is tiny.
     dtype = FLOAT32 if model.kernel == "RBF" and model.gamma >= _LEAST_GAMMA else FLOAT64
     by_groups = shaped(sums, rows, *model.offsets.shape)
-    copies = context.scratch((context.threads, features, _ABREAST), dtype)
     summing = support_sums(
         x=grouped(x, -1),
         sums=by_groups,
         vectors=Vectors(
-            panels=Shaped(panels, panels.shape, (None, None, _PANEL)),
+            panels=rows_of(panels),
             bounds=model.bounds,
             weights=model.weights,
             offsets=model.offsets,
         ),
-        copies=Shaped(copies, copies.shape, (None, None, _ABREAST)),
+        copies=rows_of(context.scratch((context.threads, features, _ABREAST), dtype)),
         values=context.scratch((context.threads, _ABREAST, padded), dtype),
         gamma=model.gamma,
         coef0=model.coef0,

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -118,6 +119,8 @@ def _identity(source: object) -> Hashable:
 def arrays_in(result: object) -> Iterator[Array]:
     if isinstance(result, np.ndarray):
         yield result
+    elif isinstance(result, SimpleNamespace):
+        yield from arrays_in(list(vars(result).values()))
     elif isinstance(result, tuple | list):
         for part in result:
             yield from arrays_in(part)

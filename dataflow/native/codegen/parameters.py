@@ -25,7 +25,8 @@ Inside the kernel each is a `Tensor`, a `Pointer` or a `Value`.
 from __future__ import annotations
 
 import enum
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+from types import SimpleNamespace
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
@@ -76,12 +77,9 @@ MaybeCode: TypeAlias = Annotated[Code, Option.MAY_BE_NONE]
 Words: TypeAlias = Annotated[Pointer, Kind.WORDS]
 
 
-class Record:
+class Record(SimpleNamespace):
     """Arguments that travel together, such as the sizes of a window.
 
     A subclass annotates its fields as a kernel does its parameters. Those are their types inside a
     kernel; a caller fills them with what it would give for such a parameter.
     """
-
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)

@@ -67,6 +67,24 @@ def test_all_else_still_works_when_the_models_file_is_gone(save):
         session.run(None, {"x": normal(1, 63)})
 
 
+def test_text_and_a_dict_need_no_new_plan(tmp_path):
+    nodes = [
+        node("StringNormalizer", "x", "kept", stopwords=["the"], case_change_action="UPPER"),
+        node("StringSplit", "kept", "y counts", delimiter="-"),
+        node("Cast", "counts", "spelled", to=onnx.TensorProto.STRING),
+        node("DictVectorizer", "m", "row", domain="ai.onnx.ml", string_vocabulary=["a", "b"]),
+    ]
+    proto = model(nodes, {"x": (object, ["n"])}, "y spelled row", domains={"ai.onnx.ml": 3})
+    element = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    kind = onnx.helper.make_map_type_proto(onnx.TensorProto.STRING, element)
+    proto.graph.input.add(name="m", type=kind)
+    onnx.save(proto, tmp_path / "text.onnx")
+    feeds = {"x": np.array(["a-b", "The", "c"], object), "m": {"b": 2.0}}
+    session = resumed(tmp_path / "text.onnx", feeds)
+    got = [one.tolist() for one in session.run(None, feeds)]
+    assert got == [[["A", "B"], ["C", ""]], ["2", "1"], [[0, 2]]] and not has_planned(session)
+
+
 def test_what_a_later_session_plans_is_added(save):
     path = save()
     second = resumed(path, ROW)

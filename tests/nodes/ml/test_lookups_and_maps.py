@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import dataflow
 from dataflow.native.kernels.ml.keys import MULTIPLIER
-from tests.nodes.ml.support import assert_refused, check_ml, texts
+from tests.nodes.ml.support import assert_refused, check_ml, ml_model, texts
 from tests.support import check, model, node, normal, python_calls_in
 
 LIMITS = np.iinfo(np.int64)
@@ -39,6 +39,13 @@ def test_keys_whose_searches_all_start_at_the_last_home():
     x = np.array([-n * inverse % 2**64 for n in range(1, 41)], np.uint64).view(np.int64)
     want = np.where(np.arange(40) < 30, np.arange(40), -1)
     check_ml("LabelEncoder", x, want, keys_int64s=x[:30].tolist(), values_int64s=range(30))
+
+
+def test_a_hash_table_counts_under_the_memory_limit():
+    feeds, keys = {"x": np.array([3])}, range(50_000)
+    proto = ml_model("LabelEncoder", feeds, keys_int64s=keys, values_int64s=keys)
+    with pytest.raises(dataflow.MemoryLimitError, match="packed weights"):
+        dataflow.InferenceSession(proto, memory_limit=1 << 20).run(None, feeds)
 
 
 @pytest.mark.parametrize("x", [texts("b", "?", "é"), np.array([[1, -1], [0, 9]])])

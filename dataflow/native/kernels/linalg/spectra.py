@@ -13,7 +13,7 @@ forward complex transform serves every form:
 from __future__ import annotations
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def transform_frames(
     def read(places: list[tuple[Value, Value]]) -> None:
         with k.loop(2 * method.length if method.has_gaps else 0) as part:
             first_buffer.part(part).store(zero)
-        for samples in k.chunks(*window.shape, lanes // parts):
+        for samples in k.chunks(window.shape[0], lanes // parts):
             weights = window[samples].astype(FLOAT64).spread(lanes)
             rows = [signals[signal, samples + frame * hop, :] for signal, frame in places]
             for offset, vector in enumerate(
@@ -230,7 +230,7 @@ def lower_stft(
     else:
         size = _fixed_size(signal, 1) if length is None else _fixed_length(length)
     weights = np.ones(size, signal.dtype) if window is None else window
-    step, out = one_size(hop.tensor, "frame_step"), grouped(context.out, 1, 2)
+    step, out = cast("int", one_size(hop.tensor, "frame_step")), grouped(context.out, 1, 2)
     return _frames_call(context, grouped(signal, 1, 2), weights, step, out, size, node.onesided)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.loops import each, total
 from dataflow.native.codegen.parameters import (
+    AnyTensor,
     Float,
     Int,
     InTensor,
@@ -31,6 +33,7 @@ from tensor_map.dtypes import FLOAT32, FLOAT64, INT64, DType
 from tensor_map.memory.entries import Entry
 
 _WORK_PER_TAP = 4
+_AXIS = attrgetter("axis")
 _SMALL_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 2)
 
 
@@ -122,7 +125,7 @@ def _weight(distance: Value, filter: Filter) -> Value:
 @kernel
 def resample(
     k: Builder,
-    x: InTensor,
+    x: AnyTensor,
     sources: Annotated[InTensor, INT64],
     weights: InTensor,
     out: OutTensor,
@@ -133,7 +136,11 @@ def resample(
     taps = sources.fixed[0] or sources.shape[0]
     for outer, position, inner in each(k, out):
         out[outer, position, inner] = total(
-            k, taps, lambda tap: x[outer, sources[tap, position], inner] * weights[tap, position]
+            k,
+            taps,
+            lambda tap: (
+                x[outer, sources[tap, position], inner].astype(dtype) * weights[tap, position]
+            ),
         )
 
 
@@ -159,15 +166,15 @@ def lower_resize(
         decline("its kernel does not crop, as tf_crop_and_resize asks")
     if not samplings:
         return strided_copy(x.dtype, (x.size,), x, (1,), out)
-    # Shrinking comes first, and the short runs of the last axes before the others have grown.
-    samplings.sort(key=lambda one: (one.size >= one.length, -one.axis))
+    # Shrinking comes first. The last axes are read lane by lane, so they go where least is left.
+    shrinking = [one for one in samplings if one.size < one.length]
+    growing = [one for one in samplings if one.size >= one.length]
+    samplings = sorted(shrinking, key=_AXIS) + sorted(growing, key=_AXIS, reverse=True)
     calls: list[Call] = []
-    if truncates:
-        integers, x = x, scratch_like(context, x, [], x, FLOAT64)
-        calls.append(elementwise_call(as_formula(lambda one: one.astype(FLOAT64)), [integers], x))
+    dtype = FLOAT64 if truncates else x.dtype
     for one in samplings:
         is_last = one is samplings[-1] and not truncates
-        target = out if is_last else scratch_like(context, x, [one.axis], out)
+        target = out if is_last else scratch_like(context, x, [one.axis], out, dtype)
         calls += _along_one_axis(node, context, one, x, target)
         x = target
     return [*calls, _truncation(context, x)] if truncates else calls
@@ -190,7 +197,7 @@ def _along_one_axis(
     sources = Shaped(
         context.scratch((taps, sampling.size), INT64), (taps, sampling.size), (fixed_taps, None)
     )
-    weights = sources.of(context.scratch(sources.shape, x.dtype if is_weighted else FLOAT32))
+    weights = sources.of(context.scratch(sources.shape, out.dtype if is_weighted else FLOAT32))
     filter = Filter(node.mode, node.cubic_coeff_a, node.antialias, node.exclude_outside)
     tables = tabulate(
         points=Points(**{name: getattr(sampling, name) for name in Points.__annotations__}),
@@ -205,5 +212,5 @@ def _along_one_axis(
     lines, work = around(x, sampling.axis), _WORK_PER_TAP * taps * out.size
     shared = {"x": lines, "sources": sources, "out": lines.resized(1, sampling.size).of(out)}
     if is_weighted:
-        return [tables, resample(**shared, weights=weights, dtype=x.dtype, work=work)]
+        return [tables, resample(**shared, weights=weights, dtype=out.dtype, work=work)]
     return [tables, pick_nearest(**shared, dtype=x.dtype, work=work)]

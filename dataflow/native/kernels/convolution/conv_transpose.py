@@ -65,6 +65,13 @@ def fold_planes(
             sliding.outputs
         )
         window, place = window * sliding.outputs, place * sliding.size + offset
+        if axis == len(slidings) - 1:  # adjacent places take whole vectors first
+            lanes = k.target.lanes(dtype)
+            whole = first + (sliding.stride == 1).where((stop - first).at_least(0) & -lanes, 0)
+            with k.loop(first, whole, lanes) as index:
+                sums = out + (place + index)
+                sums.store(sums.load(lanes) + (columns + (slab + window + index)).load(lanes))
+            first = whole
         with k.loop(first, stop) as index:
             each_window(axis + 1, offsets, slab, window + index, place + index * sliding.stride)
 

@@ -6,16 +6,19 @@ last are left to `convolution/depthwise.py`, which reads them once.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.expressions import as_formula
-from dataflow.native.codegen.loops import each, fold, total
+from dataflow.native.codegen.loops import each, each_index, fold, total
 from dataflow.native.codegen.parameters import Int, InTensor, OutTensor, Record
-from dataflow.native.codegen.tensors import FEW
+from dataflow.native.codegen.tensors import FEW, Padded, Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import maximum
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -23,14 +26,16 @@ from dataflow.native.declining import decline, decline_empty, require_dtype
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from dataflow.native.kernels.shapes import around, scratch_like
+from dataflow.native.kernels.shapes import around, grouped, scratch_like
 from nodes.nn.pooling import AveragePool, LpPool, MaxPool, Pool
 from nodes.reduction.reductions import extremes_of
 from nodes.support.windows import Slide
-from tensor_map.dtypes import DType
+from tensor_map.dtypes import INT64, DType
 from tensor_map.memory.entries import Entry
 
 _WORK_PER_TAP = 3
+_WORK_PER_SEARCHED_TAP = 32
+_MOST_UNROLLED = 9  # taps
 
 
 class Window(Record):
@@ -40,6 +45,10 @@ class Window(Record):
     stride: Int
     dilation: Int
     before: Int
+
+    @staticmethod
+    def of(slide: Slide) -> Window:
+        return Window(**{name: getattr(slide, name) for name in Window.__annotations__})
 
 
 class Form(NamedTuple):
@@ -64,18 +73,61 @@ def pool(
 ) -> None:
     """Each window's sum along the middle axis, or its `greatest`. A mean has its `divisors`."""
     combine, neutral = (maximum, extremes_of(dtype)[0]) if greatest else (Value.__add__, 0)
-    source = x if form.is_inside else x.padded(axis=1, fill=neutral)
-    taps, stride = form.taps or window.taps, form.stride or window.stride
+    stride = form.stride or window.stride
     for outer, position, inner in each(k, out):
         first = position * stride - window.before
-        result = fold(
-            k,
-            taps,
-            lambda tap: source[outer, first + window.dilation * tap, inner],
-            combine,
-            neutral,
-        )
-        out[outer, position, inner] = result / divisors[0][position] if divisors else result
+
+        def reduce(source: Tensor | Padded, taps: Value | int) -> None:
+            result = fold(
+                k,
+                taps,
+                lambda tap: source[outer, first + window.dilation * tap, inner],
+                combine,
+                neutral,
+            )
+            out[outer, position, inner] = result / divisors[0][position] if divisors else result
+
+        cases: Iterable[bool] = [form.is_inside]
+        if not form.is_inside and (form.stride or not isinstance(first, Chunk)):
+            cases = k.either(_lies_inside(first, window, x.shape[1]))
+        for is_inside in cases:
+            if is_inside:
+                reduce(x, form.taps or window.taps)
+            else:
+                reduce(x.padded(axis=1, fill=neutral), window.taps)
+
+
+def _lies_inside(first: Value | Chunk, window: Window, size: Value) -> Value:
+    """Whether the windows that start there miss the padding."""
+    low = high = first.start if isinstance(first, Chunk) else first
+    if isinstance(first, Chunk):
+        high = low + first.step * (first.lanes - 1)
+    return (low >= 0) & (high + (window.taps - 1) * window.dilation < size)
+
+
+@kernel
+def locate_maxima(
+    k: Builder,
+    x: InTensor,
+    maxima: InTensor,
+    indices: Annotated[OutTensor, INT64],
+    windows: list[Window],
+    steps: list[Int],
+    *,
+    dtype: DType,
+) -> None:
+    """The number of each window's first maximum or NaN, where each axis of `x` counts `steps`."""
+    for plane, *place in each_index(k, *indices.shape):
+        found, peak, spot = k.variable(-1), maxima[plane, *place], [plane]
+        with ExitStack() as loops:
+            for window, position, size in zip(windows, place, x.shape[1:], strict=True):
+                countdown = window.taps - 1 - loops.enter_context(k.loop(window.taps))
+                spot.append(position * window.stride - window.before + countdown * window.dilation)
+                loops.enter_context(k.when((spot[-1] >= 0) & (spot[-1] < size)))
+            number = sum(index * step for index, step in zip(spot, steps, strict=True))
+            value = x[*spot]
+            found.value = ((value == peak) | (value != value)).where(number, found.value)
+        indices[plane, *place] = found.value
 
 
 @kernel
@@ -103,8 +155,8 @@ def pooling_calls(
 ) -> list[Call]:
     """The spatial axes of `x` start at `first_axis`. The last is slowest, so it goes last."""
     require_dtype(x, FLOATS | INTEGERS)
-    if context.outputs[0] is None or any(context.outputs[1:]):
-        decline("its kernel makes no indices", "Export the pool without its second output.")
+    if context.outputs[0] is None:
+        decline("its kernel makes no indices without their maxima")
     if not x.size:
         decline_empty()
     out, axes = context.out, range(first_axis, first_axis + len(node.kernel_shape))
@@ -112,10 +164,7 @@ def pooling_calls(
     calls = []
     for axis, slide in zip(axes, slides, strict=True):
         target = out if axis == axes[-1] else scratch_like(context, x, [axis], out)
-        lines, divisors = around(x, axis), []
-        window = Window(
-            taps=slide.taps, stride=slide.stride, dilation=slide.dilation, before=slide.before
-        )
+        lines, window, divisors = around(x, axis), Window.of(slide), []
         if isinstance(node, AveragePool):
             divisors.append(context.scratch((slide.outputs,), x.dtype))
             first, stop = node.counted_positions(slide)
@@ -142,12 +191,29 @@ def _form_of(node: Pool, slide: Slide, is_last_axis: bool) -> Form:
     stride = slide.stride if is_last_axis and slide.stride <= FEW else None
     is_padded = any(node.pads) or node.auto_pad.startswith("SAME") or node.ceil_mode
     is_inside = not is_padded and (stride is not None or not is_last_axis)
-    return Form(slide.taps if is_inside and slide.taps <= FEW else None, stride, is_inside)
+    return Form(slide.taps if slide.taps <= _MOST_UNROLLED else None, stride, is_inside)
 
 
 @lowers(MaxPool, AveragePool)
 def lower_pool(node: Pool, context: LoweringContext, x: Entry) -> Lowered:
-    return pooling_calls(node, context, x)
+    calls = pooling_calls(node, context, x)
+    if isinstance(node, MaxPool) and context.outputs[1] is not None:
+        calls.append(_indices_call(node, x, context.out, context.outputs[1]))
+    return calls
+
+
+def _indices_call(node: MaxPool, x: Entry, maxima: Entry, indices: Entry) -> Call:
+    sizes, axes = x.shape[2:], range(2, x.rank)
+    faster = [x.shape[2:axis] if node.storage_order else x.shape[axis + 1 :] for axis in axes]
+    return locate_maxima(
+        x=grouped(x, *axes),
+        maxima=grouped(maxima, *axes),
+        indices=grouped(indices, *axes),
+        windows=list(map(Window.of, node.slides(sizes, node.kernel_shape))),
+        steps=list(map(math.prod, [sizes, *faster])),
+        dtype=x.dtype,
+        work=_WORK_PER_SEARCHED_TAP * math.prod(node.kernel_shape) * indices.size,
+    )
 
 
 @lowers(LpPool)

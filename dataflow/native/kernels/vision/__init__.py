@@ -1,1 +1,1 @@
-"""Kernels that resample images or rearrange their blocks."""
+"""Kernels that resample images, rearrange their blocks or work on regions of them."""

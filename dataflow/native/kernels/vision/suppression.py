@@ -6,8 +6,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.parameters import InTensor, MaybeIn, Out, OutTensor, Record
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.codegen.vector_math import any_lane, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -24,26 +25,12 @@ _INDEX_MASK = (1 << _INDEX_BITS) - 1
 _LOWEST_RANK = int(np.iinfo(np.int32).min)
 
 
-class Detections(Record):
-    boxes: In  # [batch, count, 4]
-    scores: In  # [batch, classes, count]
-    batch: Int
-    classes: Int
-    count: Int
-
-
 class Limits(Record):
     """The node's optional inputs."""
 
     most: Annotated[MaybeIn, INT64]
     overlap: MaybeIn
     score: MaybeIn
-
-
-class SuppressionScratch(Record):
-    keys: Annotated[Out, INT64]  # one for each box, and a spare one
-    survivors: Out  # a row for each field of `Box`
-    row: Int  # a multiple of the lanes
 
 
 class Box(NamedTuple):
@@ -57,10 +44,12 @@ class Box(NamedTuple):
 @kernel
 def suppress_boxes(
     k: Builder,
-    detections: Detections,
+    boxes: InTensor,
+    scores: InTensor,
     limits: Limits,
-    space: SuppressionScratch,
-    table: Annotated[Out, INT64],
+    keys: Annotated[Out, INT64],  # one for each box, and a spare one
+    survivors: OutTensor,  # a row of whole vectors for each field of `Box`
+    table: Annotated[OutTensor, INT64],
     total: Annotated[Out, INT64],
     *,
     dtype: DType,
@@ -69,10 +58,10 @@ def suppress_boxes(
     """Writes a row of (image, class, box) to `table` for each survivor, and their `total`."""
     most, overlap = _or_zero(k, limits.most), _or_zero(k, limits.overlap)
     k.fail_if(~((overlap >= 0) & (overlap <= 1)))
-    rows, keys, count = k.variable(0), space.keys, detections.count
-    with k.loop(detections.batch) as image, k.loop(detections.classes) as label:
-        scores = detections.scores + (image * detections.classes + label) * count
-        waiting, kept = k.variable(_collect(k, scores, count, limits.score, keys)), k.variable(0)
+    rows = k.variable(0)
+    with k.loop(scores.shape[0]) as image, k.loop(scores.shape[1]) as label:
+        waiting = k.variable(_collect(k, scores.part(image, label), limits.score, keys))
+        kept = k.variable(0)
         parents = waiting.value // 2
         with k.loop(parents) as done:
             slot = parents - 1 - done
@@ -81,12 +70,12 @@ def suppress_boxes(
             index = ~keys[0] & _INDEX_MASK
             waiting.value -= 1
             _sink(k, keys, keys[waiting.value], 0, waiting.value)
-            box = _read_box(detections.boxes + (image * count + index) * 4, is_centred)
-            with k.when(~_is_covered(k, box, space, kept.value, overlap)):
+            box = _read_box(boxes.part(image, index), is_centred)
+            with k.when(~_is_covered(k, box, survivors, kept.value, overlap)):
                 for field, value in enumerate(box):
-                    space.survivors[space.row * field + kept.value] = value
+                    survivors[field, kept.value] = value
                 for column, number in enumerate((image, label, index)):
-                    table[3 * rows.value + column] = number
+                    table[rows.value, column] = number
                 kept.value += 1
                 rows.value += 1
     total[0] = rows.value
@@ -99,12 +88,12 @@ def _or_zero(k: Builder, optional: Pointer) -> Value:
     return value.value
 
 
-def _collect(k: Builder, scores: Pointer, count: Value, least: Pointer, keys: Pointer) -> Value:
+def _collect(k: Builder, scores: Tensor, least: Pointer, keys: Pointer) -> Value:
     """Write a key for each score above `least`, if that is given. Returns how many there are."""
     found, threshold, takes_all = k.variable(0), _or_zero(k, least), least.address == 0
-    for chunk in k.chunks(count, k.target.lanes(scores.dtype)):
-        has_candidates = takes_all | any_lane(chunk.load(scores) > threshold)
-        stop = (chunk.start + chunk.lanes).at_most(count)
+    for chunk in scores.chunks():
+        has_candidates = takes_all | any_lane(scores[chunk] > threshold)
+        stop = (chunk.start + chunk.lanes).at_most(*scores.shape)
         with k.when(has_candidates), k.loop(chunk.start, stop) as index:
             keys[found.value] = _key(scores[index], index)
             found.value += (takes_all | (scores[index] > threshold)).astype(INT64)
@@ -133,7 +122,7 @@ def _sink(k: Builder, heap: Pointer, key: Value, start: Operand, size: Value) ->
     heap[slot.value] = key
 
 
-def _read_box(numbers: Pointer, is_centred: bool) -> Box:
+def _read_box(numbers: Tensor, is_centred: bool) -> Box:
     pairs = [(numbers[axis], numbers[axis + 2]) for axis in range(2)]
     if is_centred:
         spans = [(centre - size / 2, centre + size / 2) for centre, size in pairs]
@@ -143,15 +132,13 @@ def _read_box(numbers: Pointer, is_centred: bool) -> Box:
     return Box(top, left, bottom, right, (bottom - top) * (right - left))
 
 
-def _is_covered(
-    k: Builder, box: Box, space: SuppressionScratch, kept: Value, threshold: Value
-) -> Value:
+def _is_covered(k: Builder, box: Box, survivors: Tensor, kept: Value, threshold: Value) -> Value:
     """Whether its intersection over union with any of the `kept` survivors is above `threshold`."""
-    lanes = k.target.lanes(box.area.dtype)
+    lanes = survivors.lanes
     first, is_covered = k.variable(0), k.variable(k.constant(False, BOOL))
     with k.while_(lambda: (first.value < kept) & ~is_covered.value):
-        start = space.survivors + first.value
-        others = Box(*((start + space.row * field).load(lanes) for field in range(len(box))))
+        some = Chunk(first.value, lanes, None)
+        others = Box(*(survivors[field, some] for field in range(len(box))))
         height = others.bottom.at_most(box.bottom) - others.top.at_least(box.top)
         width = others.right.at_most(box.right) - others.left.at_least(box.left)
         shared = height.at_least(0) * width.at_least(0)
@@ -171,22 +158,16 @@ def lower_surviving_boxes(
     overlap: Entry | None = None,
     score: Entry | None = None,
 ) -> Lowered:
-    batch, classes, count = scores.shape
+    count = scores.shape[2]
     require_dtype(scores, [FLOAT32])
     if count >= 1 << (_INDEX_BITS - 1):
         decline("it has more boxes than its kernel can number")
-    row = round_up(count, MOST_LANES)
-    space = SuppressionScratch(
-        keys=context.scratch((count + 1,), INT64),
-        survivors=context.scratch((len(Box._fields), row), FLOAT32),
-        row=row,
-    )
     return suppress_boxes(
-        detections=Detections(
-            boxes=boxes, scores=scores, batch=batch, classes=classes, count=count
-        ),
+        boxes=boxes,
+        scores=scores,
         limits=Limits(most=most, overlap=overlap, score=score),
-        space=space,
+        keys=context.scratch((count + 1,), INT64),
+        survivors=context.scratch((len(Box._fields), round_up(count, MOST_LANES)), FLOAT32),
         table=context.out,
         total=context.outputs[1],
         dtype=FLOAT32,

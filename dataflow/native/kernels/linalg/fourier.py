@@ -81,7 +81,7 @@ def butterflies(
     radices: tuple[int, ...],
     lanes: int,
 ) -> None:
-    """Each pass joins `radix` transforms of `span` elements. The input lies as `scrambled` says."""
+    """Each pass joins `radix` transforms of `span` elements. The input is `digit_reversed`."""
     x, twiddles = ComplexArray(signals, lanes), ComplexArray(roots)
     length, span = math.prod(radices), 1
     for radix in radices:
@@ -124,7 +124,7 @@ def radices_of(length: int) -> tuple[int, ...] | None:
     return tuple(radices) if length == 1 else None
 
 
-def scrambled(radices: Sequence[int]) -> Array:
+def digit_reversed(radices: Sequence[int]) -> Array:
     """Where `butterflies` wants each sample: at its index with the digits reversed."""
     return np.arange(math.prod(radices), dtype=INT64).reshape(radices[::-1]).T.ravel()
 
@@ -145,7 +145,7 @@ def chirp_steps(length: int, padded: int) -> tuple[Array, Array]:
     chirp = roots_of_unity(2 * length)[numbers**2 % (2 * length)]
     distances = np.minimum(numbers, padded - numbers)
     response = np.fft.fft(chirp[distances].conj() * (distances < length)) / padded
-    order = np.argsort(scrambled(radices))
+    order = np.argsort(digit_reversed(radices))
     backwards = -numbers % padded  # a second forward transform is the inverse, but for this
     picks = [np.where(order < length, order, -1), order, backwards]
     return np.array(picks, INT64), np.array([chirp[order], response[order], chirp])

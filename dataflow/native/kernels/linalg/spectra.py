@@ -30,9 +30,9 @@ from dataflow.native.kernels.linalg.fourier import (
     ComplexArray,
     butterflies,
     chirp_steps,
+    digit_reversed,
     radices_of,
     roots_of_unity,
-    scrambled,
 )
 from dataflow.native.kernels.shapes import grouped, shaped
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -168,7 +168,7 @@ def _frames_call(
         radices = next(filter(None, map(radices_of, range(2 * count - 1, 4 * count))))
         chirp_picks, chirp_factors = chirp_steps(count, math.prod(radices))
     else:
-        places = scrambled(radices)
+        places = digit_reversed(radices)
     order = [1, 0] if inverse else [0, 1]
     targets = np.add.outer(2 * places, order[:1] if is_real and not is_paired else order)
     sources = np.add.outer(2 * np.arange(length), order[:1] if to_real else order)

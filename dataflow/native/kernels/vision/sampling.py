@@ -84,24 +84,20 @@ def deformed_patches(
     channels_last: bool,
 ) -> None:
     """patches[image, channel, tap, point] is read offsets[image, tap, :, point] from that tap."""
-    sampler, style = (
-        PointSampler(k, images, patches, channels_last),
-        Style("linear", "zeros", False),
-    )
+    sampler = PointSampler(k, images, patches, channels_last)
+    style = Style("linear", "zeros", aligns_corners=False)
     for image, tap, points in sampler.each_vector():
         steps = unravelled(Chunk(tap, 1, None), [window.taps for window in windows])
         places, axes = unravelled(points, out_sizes), []
         for axis, window in enumerate(windows):
             start = steps[axis].astype(INT64) * window.dilation - window.before
-            regular = places[axis].astype(FLOAT64) * window.stride.astype(FLOAT64) + start.astype(
-                FLOAT64
-            )
-            moved = regular.astype(dtype) + offsets[image, tap, axis, points]
+            distance = places[axis].astype(FLOAT64) * window.stride.astype(FLOAT64)
+            regular = (start.astype(FLOAT64) + distance).astype(dtype)
+            moved = regular + offsets[image, tap, axis, points]
             axes.append(_taps(moved, images.sizes[axis].astype(dtype), style))
         for mask in masks:
-            axes[0] = [
-                one._replace(weight=one.weight * mask[image, tap, points]) for one in axes[0]
-            ]
+            factor = mask[image, tap, points]
+            axes[0] = [one._replace(weight=one.weight * factor) for one in axes[0]]
         sampler.sample(image, axes)
 
 
@@ -118,10 +114,9 @@ def affine_grid(
             return 2 * index.astype(dtype) / last.at_least(1) - 1
         return (2 * index.astype(dtype) - last) / (last + 1)
 
+    rows = Chunk(k.constant(0), rank, None)
     for image, *place in each_index(k, *out.shape[:rank]):
-        *columns, shift = (
-            theta[image, Chunk(k.constant(0), rank, None), n] for n in range(rank + 1)
-        )
+        *columns, shift = (theta[image, rows, column] for column in range(rank + 1))
         for axis, index in enumerate(place, 1):
             shift += columns[rank - axis] * coordinate(index, out.shape[axis])
         for points in k.chunks(out.shape[rank], out.lanes):
@@ -181,6 +176,8 @@ def lower_affine_grid(
 ) -> Lowered:
     require_dtype(theta, FLOATS)
     out, rank = context.out, context.out.rank - 2
+    if out.shape[-2] >= LARGEST_PLANE:
+        decline("its grid is too wide for the kernel's 32-bit positions")
     return affine_grid(
         theta=theta,
         out=Shaped(out, out.shape, (None,) * (rank + 1) + (rank,)),

@@ -24,7 +24,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_constant, require_dtype
-from dataflow.native.jit.calls import Call, Shaped, strides_of
+from dataflow.native.jit.calls import Call, Shaped
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.linalg.fourier import (
     ComplexArray,
@@ -35,7 +35,6 @@ from dataflow.native.kernels.linalg.fourier import (
     roots_of_unity,
 )
 from dataflow.native.kernels.shapes import grouped, shaped
-from dataflow.native.kernels.tensor.copies import strided_copy
 from dataflow.native.kernels.tensor.transposition import transposed
 from nodes.linalg.spectra import DFT, STFT
 from nodes.support.axes import one_size
@@ -245,29 +244,13 @@ def lower_dft(
     require_dtype(x, FLOATS)
     require_constant("the axis", axis)
     along = node.signal_axis(x.rank, None if axis is None else axis.value)
+    if along != x.rank - 2:
+        decline("its kernel transforms only along the last axis before the parts")
     given, to_real = _fixed_size(x, along), node.onesided and node.inverse
     size = _fixed_length(length) if length else 2 * (given - 1) if to_real else given
     weights = np.ones(min(given, size // 2 + 1 if to_real else size), x.dtype)
     if to_real:
         weights[1 : (size + 1) // 2] = 2
-    outer, inner = math.prod(x.shape[:along]), math.prod(x.shape[along + 1 : -1])
-    source, out, is_last = x, context.out, along == x.rank - 2
-    bins, parts, out_parts = out.shape[along], x.shape[-1], out.shape[-1]
-    target = out
-    if not is_last:
-        source, target = (context.scratch((one.size,), x.dtype) for one in (x, out))
-    signals = shaped(source, outer * inner, given, parts)
-    spectra = shaped(target, outer * inner, 1, bins * out_parts)
-    call = _frames_call(context, signals, weights, 0, spectra, size, node.onesided, node.inverse)
-    if is_last:
-        return call
-    return [
-        _swap_middle_axes(x, (outer, given, inner, parts), source),
-        call,
-        _swap_middle_axes(target, (outer, inner, bins, out_parts), out),
-    ]
-
-
-def _swap_middle_axes(x: Entry, shape: tuple[int, ...], out: Entry) -> Call:
-    sizes, strides = ([one[axis] for axis in (0, 2, 1, 3)] for one in (shape, strides_of(shape)))
-    return strided_copy(x.dtype, sizes, x, strides, out)
+    signals, out = grouped(x, -2, -1), context.out
+    spectra = shaped(out, signals.shape[0], 1, math.prod(out.shape[-2:]))
+    return _frames_call(context, signals, weights, 0, spectra, size, node.onesided, node.inverse)

@@ -35,9 +35,9 @@ def test_one_side_of_a_real_signal_that_is_padded_or_cut(given, length):
 
 
 @pytest.mark.parametrize("parts", [1, 2])
-def test_the_inverse_along_an_earlier_axis(parts):
-    x = normal(2, 6, 3, 5, parts)
-    check_dft(x, parts_of(np.fft.ifft(numbers_of(x), axis=1)), axis=1, inverse=1)
+def test_the_inverse(parts):
+    x = normal(2, 3, 6, parts)
+    check_dft(x, parts_of(np.fft.ifft(numbers_of(x))), axis=2, inverse=1)
 
 
 @pytest.mark.parametrize("length", [None, 9, 13, 4])

@@ -13,6 +13,7 @@ from tensor_map.process.interruptions import reraise_interruption
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _IMPORTED_AT = time.time_ns()
 _PACKAGES = ("dataflow", "nodes", "tensor_map")
+_checked: set[str] = set()  # the modules whose files had not changed, after they were imported
 
 
 def own_path(path: str) -> str | None:
@@ -54,12 +55,13 @@ def has_stamps(earlier: dict[str, int]) -> bool:
 
 def is_as_imported() -> bool:
     """Whether all that has been imported is the digest's source. Only an import can end that."""
-    return _is_unchanged_with(len(sys.modules))
-
-
-@functools.lru_cache(1)
-def _is_unchanged_with(module_count: int) -> bool:
-    return stamps() is not None
+    names = [name for name in sys.modules.keys() - _checked if name.startswith(_PACKAGES)]
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in names]
+    times = _stamps_of(filter(None, (own_path(file) for file in files if file)))
+    if times is None or max(times.values(), default=0) >= _IMPORTED_AT:
+        return False
+    _checked.update(names)
+    return True
 
 
 @functools.cache

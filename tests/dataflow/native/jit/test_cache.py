@@ -132,9 +132,7 @@ def test_the_cap_drops_our_files_that_were_used_longest_ago(cache, file, folder)
 
 def test_nothing_is_written_once_the_source_has_changed(cache, monkeypatch):
     monkeypatch.setattr(installation, "_IMPORTED_AT", 0)
-    monkeypatch.setattr(
-        installation, "_is_unchanged_with", installation._is_unchanged_with.__wrapped__
-    )
+    monkeypatch.setattr(installation, "_checked", set())
     cache.write(SYMBOL + "4", CODE)
     assert cache.read(SYMBOL + "4") is None
 

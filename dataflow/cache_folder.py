@@ -117,7 +117,7 @@ def chosen_folder() -> CacheFolder | None:
 
 @functools.cache
 def _folder_for(choice: str) -> CacheFolder | None:
-    if choice.lower() == "off":
+    if choice.strip().lower() in ("off", "0", "false", "no", "none"):
         return None
     try:
         path = os.path.expanduser(choice) or _user_folder()

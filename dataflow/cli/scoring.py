@@ -21,7 +21,7 @@ from dataflow.cli.streams import note
 from dataflow.debug.text import count_of, some_of
 from dataflow.scoring.reading import TableOptions, read_table
 from dataflow.scoring.rows import ABSENT, Rows, require_column
-from dataflow.scoring.scorer import Scorer
+from dataflow.scoring.scorer import TableScorer
 from dataflow.scoring.writing import CsvWriter, JsonLinesWriter
 from dataflow.session import InferenceSession
 from tensor_map.dtypes import STRING, Array
@@ -36,7 +36,7 @@ _LONGEST_CELL = 1 << 24  # characters; an unclosed quote must not swallow a whol
 def score_table(session: InferenceSession, source: str, options: Namespace) -> None:
     """`source` is the one of `options.feeds` that holds rows. The others are for all rows."""
     given = session.read_feeds(*(one for one in options.feeds if one != source))
-    scorer = Scorer(session, options.columns, options.fetch, given, options.batch_size)
+    scorer = TableScorer(session, options.columns, options.fetch, given, options.batch_size)
     names = [*(options.columns or scorer.inputs), *options.keep]
     target = None if options.save in (None, Path("-")) else options.save
     csv.field_size_limit(_LONGEST_CELL)
@@ -141,7 +141,7 @@ def _writer(target: Path | None, as_json: bool) -> Iterator[CsvWriter | JsonLine
         draft.unlink(missing_ok=True)
 
 
-def _announce_columns(scorer: Scorer, options: Namespace) -> None:
+def _announce_columns(scorer: TableScorer, options: Namespace) -> None:
     """Where they were taken by their order, which only the user can check."""
     (name, source), *others = scorer.sources.items()
     if not (others or options.columns) and list(source.columns) not in ([], [name]):

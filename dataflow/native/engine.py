@@ -14,7 +14,7 @@ from dataflow.native.overwriting import overwritable_inputs
 from dataflow.native.runtime.checksum import checksum_blocks
 from dataflow.native.runtime.clock import add_clock, ticks_per_second
 from dataflow.native.runtime.converters import converter_for
-from dataflow.native.runtime.encoding import encode
+from dataflow.native.runtime.encoding import table_of
 from dataflow.native.runtime.entry import builtin_repeat, builtin_run, builtin_walk
 from dataflow.native.runtime.map_feeds import map_converter_for
 from dataflow.native.runtime.threads import share_between_threads
@@ -66,7 +66,7 @@ class NativeEngine(Engine):
             share_between_threads(stage.actions, self.settings.threads)
         except CompileError as error:
             warn_of_fallback(f"{error}; using one thread")
-        table = stage.encoding = encode(stage)
+        table = stage.encoding = table_of(stage)
         # What a pinned plan points to may have been made for its shape alone.
         arrays = [one for one in table.referents if isinstance(one, np.ndarray)]
         return sum(array.nbytes for array in arrays) if stage.pinned_by else 0

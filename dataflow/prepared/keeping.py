@@ -62,7 +62,7 @@ class Keeper:
         """It raises if that cannot be done."""
         with self._turn:
             pace = self._yield_to_callers if is_in_background else self._check_deadline
-            writing.write(self.executors, self.record, pace, self.deadline)
+            writing.store(self.executors, self.record, pace, self.deadline)
 
     def try_to_write(self, is_in_background: bool) -> None:
         try:

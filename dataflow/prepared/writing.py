@@ -64,7 +64,7 @@ def take_digests(executors: ExecutorVariants, record: Progress) -> None:
     record.sources = digester, sources
 
 
-def write(
+def store(
     executors: ExecutorVariants, record: Progress, pace: Callable[[], None], deadline: float
 ) -> None:
     """It does nothing if nothing is new."""

@@ -29,4 +29,4 @@ class ScoringCalls:
         Columns feed the inputs of their names. A model's only input takes `columns`, or else the
         numeric ones in order. `given` are feeds that all rows share.
         """
-        return scorer.score(scorer.Scorer(self, columns, outputs, given, batch_size), rows)
+        return scorer.score(scorer.TableScorer(self, columns, outputs, given, batch_size), rows)

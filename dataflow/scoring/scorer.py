@@ -37,7 +37,7 @@ class Scorable(Protocol):
     ) -> list[Any]: ...
 
 
-class Scorer:
+class TableScorer:
     """Scores the batches of one table. The first batch settles which columns feed which input.
 
     `given` are feeds that all rows share. `batch_size` is the most rows to hand to `score`.
@@ -140,7 +140,7 @@ class Scorer:
         return not all(isinstance(size, int) for size in declared[1:])
 
 
-def score(scorer: Scorer, table: Any) -> dict[str, Array]:
+def score(scorer: TableScorer, table: Any) -> dict[str, Array]:
     batches = batches_of(table, scorer.batch_size)
     parts = [scores for rows in batches for _, scores in scorer.score(rows)]
     if not parts:

@@ -36,7 +36,7 @@ class _LockedCall(NamedTuple):
     needs_lock: bool
 
 
-def encode(stage: Stage) -> Table:
+def table_of(stage: Stage) -> Table:
     """The stage's recording must be active."""
     return _Encoder(stage).finish()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.expressions import Expression, as_formula
+from dataflow.native.codegen.expressions import Traced, as_formula
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call, Strided
 from dataflow.native.kernels.attention.heads import (
@@ -89,7 +89,7 @@ def capping_and_masking(
     numbers = [context.constant(np.array(one, dtype)) for one in (cap, -np.inf)]
     inputs = [*masks, *numbers]
 
-    def masked(score: Expression, *others: Expression) -> Expression:
+    def masked(score: Traced, *others: Traced) -> Traced:
         *given, bound, lowest = others
         if cap:
             score = (score / bound).apply("Tanh") * bound

@@ -20,7 +20,7 @@ from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import allows_shortcut
 
 
-class View(NamedTuple):
+class ScaledHeads(NamedTuple):
     """`factor` times some elements. Each stored head stands for `group` heads."""
 
     stored: Strided
@@ -37,9 +37,9 @@ class Views:
         self.calls: list[Call] = []
         self._context = context
         self._specs = specs
-        self._views = {name: View(as_stored(entry)) for name, entry in entries.items()}
+        self._views = {name: ScaledHeads(as_stored(entry)) for name, entry in entries.items()}
 
-    def __getitem__(self, name: str) -> View:
+    def __getitem__(self, name: str) -> ScaledHeads:
         return self._views[name]
 
     def follow(self, members: Sequence[Node]) -> bool:
@@ -51,8 +51,8 @@ class Views:
             self._views[member.outputs[0]] = view
         return True
 
-    def ungrouped(self, x: View) -> View:
-        return x if x.group == 1 else View(self._copied(x.stored, x.group), x.factor)
+    def ungrouped(self, x: ScaledHeads) -> ScaledHeads:
+        return x if x.group == 1 else ScaledHeads(self._copied(x.stored, x.group), x.factor)
 
     def _copied(self, x: Strided, group: int = 1) -> Strided:
         """The same in contiguous scratch, with each head stored as often as it is used."""
@@ -63,13 +63,13 @@ class Views:
         self.calls.append(strided_copy(copy.dtype, shape, x.elements, strides, copy))
         return as_stored(copy)
 
-    def _made_by(self, node: Node) -> View | None:
+    def _made_by(self, node: Node) -> ScaledHeads | None:
         shape = self._specs[node.outputs[0]].shape
         if node.op_type in ("Mul", "Div"):
             return self._scaled(node)
         x = self[node.inputs[0]]
         if isinstance(node, RepeatHeads):
-            return View(x.stored._replace(shape=shape), x.factor, x.group * node.count)
+            return ScaledHeads(x.stored._replace(shape=shape), x.factor, x.group * node.count)
         if isinstance(node, Transpose):
             order = node.order(len(shape))
             x = x if order[1:2] == (1,) else self.ungrouped(x)
@@ -83,9 +83,9 @@ class Views:
             made = _reshaped(stored, shape) or _reshaped(self._copied(stored), shape)
         else:
             return None
-        return None if made is None else View(made, factor)
+        return None if made is None else ScaledHeads(made, factor)
 
-    def _scaled(self, node: Node) -> View:
+    def _scaled(self, node: Node) -> ScaledHeads:
         x, number = self[node.inputs[0]], self._specs[node.inputs[1]].value
         if number is None or number.size != 1:
             x, number = self[node.inputs[1]], self._specs[node.inputs[0]].value

@@ -9,7 +9,7 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
-from dataflow.native.codegen.expressions import Expression, as_formula
+from dataflow.native.codegen.expressions import Traced, as_formula
 from dataflow.native.codegen.lines import At, each_line
 from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import AnyTensor, Int, InTensor, OutTensor
@@ -54,7 +54,7 @@ def lower_imputer(node: Imputer, context: LoweringContext, x: Entry) -> Lowered:
     require_dtype(x, NUMBERS)
     dtype = x.dtype if x.dtype in FLOATS else INT64
 
-    def filled(x: Expression, imputed: Expression, replaced: Expression) -> Expression:
+    def filled(x: Traced, imputed: Traced, replaced: Traced) -> Traced:
         wide = x.astype(dtype)
         is_missing = (
             wide.apply("IsNaN") if np.isnan(node.replaced) else wide.apply("Equal", replaced)

@@ -140,8 +140,9 @@ def test_nothing_is_written_once_the_source_has_changed(cache, monkeypatch):
 def test_the_folder_is_chosen_by_the_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("DATAFLOW_CACHE", str(tmp_path))
     assert chosen_cache().folder.path == str(tmp_path)
-    monkeypatch.setenv("DATAFLOW_CACHE", "off")
-    assert chosen_cache() is None
+    for refusal in ("off", "0", "False", "no", "none"):
+        monkeypatch.setenv("DATAFLOW_CACHE", refusal)
+        assert chosen_cache() is None
     monkeypatch.delenv("DATAFLOW_CACHE")
     platformdirs = pytest.importorskip("platformdirs")
     assert chosen_cache().folder.path.startswith(platformdirs.user_cache_dir())

@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import AnyIn, In, Int, MaybeIn, Out, Record
+from dataflow.native.codegen.parameters import (
+    AnyIn,
+    In,
+    Int,
+    InTensor,
+    MaybeIn,
+    MaybeTensor,
+    Out,
+    Record,
+    Strides,
+)
+from dataflow.native.jit.calls import Strided
 from dataflow.native.jit.signatures import Signature
 from tensor_map.dtypes import FLOAT32, INT64
 
@@ -68,3 +79,21 @@ def test_each_argument_is_a_word_and_open_dtypes_choose_the_variant():
 def test_a_wrong_call_names_the_kernel_and_the_argument(changes, message):
     with pytest.raises(TypeError, match=f"kernel example.*{message}"):
         Signature(example).check(arguments(**changes))
+
+
+def with_strides(
+    k: Builder,
+    x: Annotated[InTensor, FLOAT32, Strides(2)],
+    rows: Annotated[MaybeTensor, FLOAT32, Strides(2, is_adjacent=True)],
+):
+    """Only its parameters matter."""
+
+
+def test_sizes_and_strides_are_words_and_choose_no_variant():
+    floats, signature = np.zeros(6, np.float32), Signature(with_strides)
+    turned = Strided(floats, (2, 3), (3, 1)).transposed((1, 0))
+    checked = signature.check({"x": turned, "rows": floats})
+    assert (checked.words[1:5], checked.words[6:], checked.form) == ([3, 2, 1, 3], [1, 6, 0], [])
+    assert signature.check({"x": floats, "rows": None}).words[5:] == [None, 1, 1, 0]
+    with pytest.raises(TypeError, match="x is a tensor with strides, of at most 2 axes"):
+        signature.check({"x": floats.reshape(1, 2, 3), "rows": None})

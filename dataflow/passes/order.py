@@ -34,9 +34,10 @@ from dataflow.passes.fusions.padding import fuse_padding
 from dataflow.passes.fusions.softmax import fuse_softmax
 from dataflow.passes.fusions.text import fuse_ngram_counts
 from dataflow.passes.layout.channel_constants import fold_channel_constants
-from dataflow.passes.layout.channels_last import keep_channels_last
+from dataflow.passes.layout.channels_last import keep_channels_last, keep_lone_products_planar
 from dataflow.passes.layout.enlargements import convolve_before_enlarging, skip_idle_resizes
 from dataflow.passes.layout.parts import read_parts_in_place
+from dataflow.passes.layout.pooled import fuse_pools
 from dataflow.passes.layout.transposes import fuse_transposed_weights, fuse_transposes
 from dataflow.passes.precision.bias import fuse_bias_of_narrow_product
 from dataflow.passes.precision.cast_weights import keep_cast_weights_narrow
@@ -102,6 +103,7 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     skip_idle_resizes,
     convolve_before_enlarging,
     keep_channels_last,
+    keep_lone_products_planar,
     read_parts_in_place,
     skip_transposes_of_codes,
     tabulate_activations,
@@ -109,7 +111,8 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     fuse_scaled_products,
     fuse_bias_of_narrow_product,
     fuse_narrow_sums,
-    fuse_epilogues,  # these two come late, because they hide elementwise nodes from the others
+    fuse_pools,  # these three come late, because they hide elementwise nodes from the others
+    fuse_epilogues,
     fuse_elementwise,
     split_at_counts,
 )

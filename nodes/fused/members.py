@@ -67,7 +67,7 @@ class ElementwiseRun(Fused):
     """Elementwise nodes that one loop computes."""
 
     def __init__(self, members: Sequence[Node]) -> None:
-        super().__init__(_joined(members), members)
+        super().__init__(joined_op_types(members), members)
         last = members[-1]
         kept = {name for index, name in enumerate(last.inputs) if index not in last.overwritable}
         vars(self)["overwritable"] = tuple(i for i, n in enumerate(self.names) if n not in kept)
@@ -77,7 +77,7 @@ class WithEpilogue(Fused):
     """A product or convolution, then elementwise nodes that keep its shape and dtype."""
 
     def __init__(self, members: Sequence[Node]) -> None:
-        super().__init__(_joined(members), members)
+        super().__init__(joined_op_types(members), members)
 
 
 class NarrowSum(Fused):
@@ -91,6 +91,6 @@ def operands_of(members: Sequence[Node]) -> list[str]:
     return list(dict.fromkeys(name for name in read if name not in inside))
 
 
-def _joined(members: Sequence[Node]) -> str:
+def joined_op_types(members: Sequence[Node]) -> str:
     names = [member.op_type for member in members]
     return "+".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])

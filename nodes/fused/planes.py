@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from nodes.nn.convolution import Conv
+from nodes.node import Node
 from nodes.support.windows import Windowed
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import FLOAT32, FLOAT64
@@ -47,4 +48,28 @@ def prefers_planes(node: Windowed, x: TensorSpec, weights: Shape, is_planar: boo
         fills_vectors = depth % _HALF_VECTOR == 0
         reuse = filters * math.prod(taps) // (math.prod(node.strides) if is_forward else 1)
         return reuse >= _REUSE or not fills_vectors or (is_planar and not is_strided)
-    return filters < _VECTOR and is_planar and is_large and not is_strided
+    # An image with one long side is taken to be large, whatever the other.
+    is_large |= area is None and math.prod(fixed) >= _SMALL_PLANE
+    fills_badly = filters <= _VECTOR + _HALF_VECTOR and (filters != _VECTOR or node.group > 1)
+    return fills_badly and is_planar and is_large and not is_strided
+
+
+def is_one_product(node: Node, x: TensorSpec, weights: Shape) -> bool:
+    """Whether each pixel of many meets every weight once, and no other pixel.
+
+    Such a layer does too little with its input and output to repay transposing both.
+    """
+    if not isinstance(node, Conv | ConvTranspose) or node.group > 1:
+        return False
+    fixed = [size for size in x.shape[2:] if isinstance(size, int)]
+    is_an_open_image = len(fixed) < x.rank - 2 and x.rank > 3  # a signal may well be short
+    if not is_an_open_image and math.prod(fixed) < _LARGE_PLANE:
+        return False
+    if isinstance(node, Conv):
+        return node.is_pointwise(weights)
+    return (
+        tuple(node.strides) == tuple(weights[2:])
+        and node.has_explicit_pads
+        and not any((*node.pads, *node.output_padding, *node.output_shape))
+        and max(node.dilations, default=1) == 1
+    )

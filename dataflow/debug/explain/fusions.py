@@ -11,6 +11,7 @@ from dataflow.debug.profile.profile import Profile
 from dataflow.debug.text import count_of
 from dataflow.passes.near_misses import NearMiss
 from nodes.fused.members import ElementwiseRun, WithEpilogue
+from nodes.fused.pooled import PooledConv
 from nodes.node import Node
 
 
@@ -63,7 +64,7 @@ def near_fusions(misses: Sequence[NearMiss], profile: Profile) -> Iterator[Findi
     for index, timing in enumerate(profile.timings):
         for name in _names_in_model(timing.node):
             steps[name].add(index)
-        is_plain_run = isinstance(timing.node, ElementwiseRun | WithEpilogue)
+        is_plain_run = isinstance(timing.node, ElementwiseRun | WithEpilogue | PooledConv)
         for part in getattr(timing.node, "members", ()) if is_plain_run else [timing.node]:
             unfused.update((part.op_type, name) for name in _names_in_model(part))
     groups: dict[str, list[NearMiss]] = defaultdict(list)

@@ -23,7 +23,7 @@ from nodes.fused.channels_last import (
     channels_last,
     suits_channels_last,
 )
-from nodes.fused.planes import prefers_planes
+from nodes.fused.planes import is_one_product, prefers_planes
 from nodes.fused.quantized import ChannelsLastCodes
 from nodes.nn.pooling import GlobalAveragePool, GlobalMaxPool, Pool
 from nodes.node import Node
@@ -49,6 +49,19 @@ def keep_channels_last(editor: Editor) -> None:
         node = editor.producer(output)  # a rewrite may have given it other inputs
         if node and all(map(editor.tensor, filter(None, (*node.inputs, *node.outputs)))):
             rewriter.visit(node)
+
+
+def keep_lone_products_planar(editor: Editor) -> None:
+    """Undoes `keep_channels_last` for a layer between planes that would not repay transposing."""
+    for node in editor.each(ChannelsLast):
+        after, specs = editor.only_reader(node.outputs[0]), map(editor.tensor, node.inputs)
+        x, weights, *_ = [*specs, None]
+        if type(node) is not ChannelsLast or not (node.reads_planes and after and x and weights):
+            continue
+        restores_planes = order_of(editor, after) == channels_first(range(x.rank))
+        if restores_planes and is_one_product(node.planar, x, weights.shape):
+            planar = node.planar.copy(inputs=node.inputs, outputs=after.outputs)
+            editor.replace([node, after], planar)
 
 
 class _Rewriter:

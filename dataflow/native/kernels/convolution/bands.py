@@ -19,7 +19,9 @@ from dataflow.native.context import LoweringContext
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.convolution.fetching import Prefetches
 from dataflow.native.kernels.convolution.geometry import Sliding, Volume
+from dataflow.native.kernels.convolution.pooled_blocks import BlockPlace, PooledImages, pool_block
 from dataflow.native.kernels.tiling.runs import cover
+from dataflow.native.kernels.variants import words_for
 from nodes.support.windows import Slide
 from tensor_map.dtypes import DType
 from tensor_map.sizes.dimensions import ceiling_divide, round_up
@@ -60,7 +62,8 @@ class Walk(Record):
     """Blocks start at multiples of the units, and a band reaches to the end of its last unit.
 
     Threads share the filters, `filter_unit` at a time, if there are under `few_pixels`. Each window
-    gives `row_phases` by `column_phases` pixels of the output.
+    gives `row_phases` by `column_phases` pixels of the output. If that is `pooled`, the kernel's
+    `out` is only scratch space, with a block for each thread.
     """
 
     sources: Sources
@@ -80,10 +83,12 @@ class Walk(Record):
     out_width: Int
     row_phases: Int
     column_phases: Int
+    pooled: PooledImages
 
 
 class Block(NamedTuple):
-    plane: Value  # of the output: its images' slices, counted through the batch
+    pixel: Value  # its first in `out`, whose lines have `width` pixels
+    width: Value
     row: Value
     rows: Value
     column: Value
@@ -132,6 +137,7 @@ class Bands:
         filters: int,
         filter_unit: int,
         few_pixels: int,
+        pooled: PooledImages,
         spread: Sequence[Slide] = (),
     ) -> Walk:
         """`takes_any_line` says that the kernel needs no band's line to be `self.line` long.
@@ -170,6 +176,7 @@ class Bands:
             out_width=along.size,
             row_phases=down.stride,
             column_phases=along.stride,
+            pooled=pooled,
         )
 
 
@@ -184,8 +191,10 @@ def _extent(slide: Slide, varies: bool, wanted: int, unit: int) -> int:
 
 
 @contextmanager
-def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[Block]:
-    """A loop over this thread's blocks. `outputs` are laid out like the output."""
+def each_block(k: Builder, walk: Walk, out: Pointer, addend: Pointer) -> Iterator[Block]:
+    """A loop over this thread's blocks. The `addend` is laid out like `out`."""
+    is_pooled = walk.pooled.code != 0
+    outputs = [addend, Pointer.at(is_pooled.where(0, out.address), out.dtype)]
     shape, height, width = walk.shape, walk.shape.rows.outputs, walk.shape.columns.outputs
     planes, units = walk.images * shape.slices.outputs, ceiling_divide(height, walk.row_unit)
     panels = (walk.filters // walk.filter_unit).at_least(1)
@@ -215,7 +224,34 @@ def each_block(k: Builder, walk: Walk, outputs: Sequence[Pointer]) -> Iterator[B
                     ends_rows.where(0, column + columns),
                 )
                 _prefetch_block(walk, prefetches, outputs, plane, next_row, next_column)
-            yield Block(plane, row, rows, column, columns, filters, *band, prefetches)
+            line = plane * walk.out_height + row * walk.row_phases
+            pixel = is_pooled.where(
+                k.seat * walk.block_rows * walk.block_columns,
+                line * walk.out_width + column * walk.column_phases,
+            )
+            out_width = is_pooled.where(walk.block_columns, walk.out_width)
+            yield Block(pixel, out_width, row, rows, column, columns, filters, *band, prefetches)
+            with k.when(is_pooled):
+                place = BlockPlace(
+                    image=plane,
+                    row=row,
+                    rows=rows,
+                    column=column,
+                    columns=columns,
+                    first_filter=filters.first,
+                    stop_filter=filters.stop,
+                )
+                words = words_for(
+                    k,
+                    pool_block,
+                    block=out + pixel * walk.filters,
+                    width=out_width,
+                    filters=walk.filters,
+                    place=place,
+                    pooled=walk.pooled,
+                    dtype=out.dtype,
+                )
+                k.call_address(walk.pooled.code, words, 0, 1)
 
 
 def _prefetch_block(

@@ -12,15 +12,17 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import MaybeIn, Out
 from dataflow.native.codegen.target import host
-from dataflow.native.context import LoweringContext
+from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import divisible_kernel
 from dataflow.native.kernels.convolution.bands import Bands, InputChannels, Walk, each_block
-from dataflow.native.kernels.convolution.geometry import Volume, phases_of
+from dataflow.native.kernels.convolution.geometry import Volume, lanes_for, phases_of
+from dataflow.native.kernels.convolution.pooled_blocks import NOT_POOLED, PooledImages, pool_block
 from dataflow.native.kernels.convolution.tiles import Filters, Grid, Panel, Tiling, moved
-from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, Remainder, plan_epilogue
 from dataflow.native.kernels.tiling.finish import Finish
+from nodes.fused.pooled import POOL_SIDE
 from nodes.support.windows import Slide
 from tensor_map.dtypes import FLOAT32, Array, DType
 from tensor_map.memory.entries import Entry
@@ -32,8 +34,18 @@ _BLOCK_LINE = 2048  # elements; memory is read faster in long runs
 _FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256
 
 
+class Pooling(NamedTuple):
+    """What follows the convolution in a `PooledConv`."""
+
+    epilogue: Epilogue
+    out: Entry
+
+
 class Layer(NamedTuple):
-    """One convolution. `out` has its channels last."""
+    """One convolution. `out` has its channels last.
+
+    With a `pool`, `out` is only a shape, until `with_room` gives it scratch space.
+    """
 
     sources: Sequence[InputChannels]
     images: int
@@ -43,6 +55,25 @@ class Layer(NamedTuple):
     bias: Entry | None
     out: Entry
     epilogue: PlannedEpilogue
+    pool: Pooling | None = None
+
+    def units(self, rows: int = 1, columns: int = 1) -> tuple[int, int]:
+        """What blocks start at multiples of, if the method asks for these."""
+        side = POOL_SIDE if self.pool else 1
+        return math.lcm(rows, side), math.lcm(columns, side)
+
+    def with_room(self, context: LoweringContext, bands: Bands) -> tuple[Layer, PooledImages]:
+        """With the `out` and the epilogue that the kernel is given."""
+        if self.pool is None:
+            return self, NOT_POOLED
+        (epilogue, out), filters = self.pool, len(self.weights)
+        pixels = context.threads * bands.rows * bands.columns
+        blocks = context.scratch((1, pixels, filters), out.dtype)
+        planned = plan_epilogue(epilogue, blocks)
+        assert not planned.calls, "the pass takes only operands that are alike for all pixels"
+        code = pool_block.compiled(dtype=out.dtype, lanes=lanes_for(filters, out.dtype))
+        pooled = PooledImages(code=code, out=out, height=out.shape[1], width=out.shape[2])
+        return self._replace(out=blocks, epilogue=planned), pooled
 
 
 @divisible_kernel
@@ -60,9 +91,8 @@ def convolve(
     """out[pixel, filter] = the epilogue of bias[filter] + the window's product with the filter."""
     shape, height, width = walk.shape, walk.out_height, walk.out_width
     row_phases, column_phases = walk.row_phases, walk.column_phases
-    with each_block(k, walk, [finish.addend, out]) as block:
+    with each_block(k, walk, out, finish.addend) as block:
         row, column = block.row * row_phases, block.column * column_phases
-        pixel = (block.plane * height + row) * width + column
         grid = Grid(
             rows=(block.rows * row_phases).at_most(height - row),
             columns=(block.columns * column_phases).at_most(width - column),
@@ -70,15 +100,17 @@ def convolve(
             column_phases=column_phases,
             x_row=block.line * shape.rows.stride,
             x_column=shape.channels * shape.columns.stride,
-            out_row=width * walk.filters,
+            out_row=block.width * walk.filters,
             out_column=walk.filters,
         )
-        offset = pixel * walk.filters
+        offset = block.pixel * walk.filters
         here = Finish(addend=finish.addend.unless_null(offset), bounds=finish.bounds)
         filters.multiply(
             k, block.x, bias, out + offset, grid, block.filters, here, block.prefetches
         )
-        remainder.apply_to_pixels(k, pixel, grid.rows, grid.columns, width, block.filters)
+        remainder.apply_to_pixels(
+            k, block.pixel, grid.rows, grid.columns, block.width, block.filters
+        )
 
 
 def direct_call(context: LoweringContext, layer: Layer) -> Call:
@@ -89,7 +121,7 @@ def direct_call(context: LoweringContext, layer: Layer) -> Call:
     )
     volume, groups = Volume(slices, rows, columns, layer.volume.varies), layer.groups
     filters, channels = layer.weights.shape[:2]
-    bands = _bands(volume, channels * groups, filters, layer.weights.size)
+    bands = _bands(volume, channels * groups, filters, layer)
     depth = math.prod(volume.taps) * channels
     tiling = Tiling(filters // groups, layer.out.dtype, depth, channels)
 
@@ -116,7 +148,7 @@ def transposed_call(context: LoweringContext, layer: Layer) -> Call:
     (forward_rows, row_phases), (forward_columns, column_phases) = map(phases_of, (rows, columns))
     volume = Volume(layer.volume.slices, forward_rows, forward_columns, varies)
     outputs = filters * rows.stride * columns.stride
-    bands = _bands(volume, channels * groups, outputs, layer.weights.size)
+    bands = _bands(volume, channels * groups, outputs, layer)
     deepest = forward_rows.taps * forward_columns.taps * channels
     tiling = Tiling(filters // groups, layer.out.dtype, deepest, channels)
     phases = [(down, along) for down in row_phases for along in column_phases]
@@ -160,8 +192,11 @@ def _call(
     count, images = tiling.filters * layer.groups, layer.images
     unit = tiling.filters if layer.groups > 1 else tiling.unit
     takes_any_line = bands.volume.rows.taps == 1
+    layer, pooled = layer.with_room(context, bands)
     return convolve(
-        walk=bands.walk(context, layer.sources, images, takes_any_line, count, unit, count, spread),
+        walk=bands.walk(
+            context, layer.sources, images, takes_any_line, count, unit, count, pooled, spread
+        ),
         filters=filters,
         bias=layer.bias,
         out=layer.out,
@@ -172,16 +207,16 @@ def _call(
     )
 
 
-def _bands(volume: Volume, channels: int, outputs: int, weights: int) -> Bands:
+def _bands(volume: Volume, channels: int, outputs: int, layer: Layer) -> Bands:
     """Every block reads all the weights, so larger ones call for more pixels in each."""
     elements = channels * volume.rows.stride * volume.columns.stride + outputs
     in_first_cache = host().first_cache * 3 // 4 // FLOAT32.itemsize // elements
-    are_weights_far = weights * FLOAT32.itemsize > host().near_bytes // 2
+    are_weights_far = layer.weights.size * FLOAT32.itemsize > host().near_bytes // 2
     pixels = max(in_first_cache // 8 * 8, 192 if are_weights_far else 96)
     if 1 < volume.rows.stride < volume.rows.taps:  # or each block would be one row, and copy three
         pixels = max(2 * in_first_cache, 192)
     columns = min(max(_BLOCK_LINE // channels // 8 * 8, _FEWEST_COLUMNS), _MOST_COLUMNS)
-    bands = Bands(volume, channels, pixels, columns)
+    bands = Bands(volume, channels, pixels, columns, layer.units())
     if bands.is_too_large:
         decline("its windows reach too far for the kernel's 32-bit offsets")
     return bands

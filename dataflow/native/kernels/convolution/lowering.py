@@ -8,24 +8,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.context import Lowered, LoweringContext, lowers
+from dataflow.native.codegen.expressions import as_formula
+from dataflow.native.context import Epilogue, Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
 from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import InputChannels
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
-from dataflow.native.kernels.convolution.direct import Layer, direct_call, transposed_call
+from dataflow.native.kernels.convolution.direct import Layer, Pooling, direct_call, transposed_call
 from dataflow.native.kernels.convolution.geometry import STILL, Volume
-from dataflow.native.kernels.convolution.plane_calls import planes_call, takes_planes
+from dataflow.native.kernels.convolution.plane_calls import (
+    planes_call,
+    takes_planes,
+    with_fixed_sizes,
+)
 from dataflow.native.kernels.convolution.winograd import winograd_call
+from dataflow.native.kernels.fused.members import formula_after, lower_members
 from dataflow.native.kernels.nn.pooling import has_few_channels, pooling_calls
 from dataflow.native.kernels.reduction.reductions import reduction_call
 from dataflow.native.kernels.tensor.transposition import transposition_call
-from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, plan_epilogue
+from dataflow.native.kernels.tiling.epilogues import PlannedEpilogue, calls_apart, plan_epilogue
 from nodes.fused.channels_last import ChannelsLast, channels_last, suits_channels_last
 from nodes.fused.parts import ConvOfParts
+from nodes.fused.planes import is_one_product
+from nodes.fused.pooled import PooledConv
 from nodes.nn.convolution import Conv
 from nodes.nn.pooling import AveragePool, GlobalAveragePool, GlobalMaxPool, Pool
+from nodes.registry import make
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import Array
@@ -47,6 +56,8 @@ def lower_planar(
     if takes_planes(node, x, weights):
         return planes_call(node, context, x, weights, bias)
     _require_kernels(node, x, weights)
+    if isinstance(node, Conv) and is_one_product(node, with_fixed_sizes(x), weights.shape):
+        return _pointwise_calls(context, x, weights, bias)
     out = context.out
     last, is_same = _twin(context, out)
     calls = _calls(node, context, x, (weights, bias), last, PlannedEpilogue(), is_planar=True)
@@ -101,6 +112,21 @@ def lower_parts(node: ConvOfParts, context: LoweringContext, *inputs: Entry) -> 
     return [call, *epilogue.calls]
 
 
+@lowers(PooledConv)
+def lower_pooled(node: PooledConv, context: LoweringContext, *inputs: Entry) -> Lowered:
+    conv, entries = node.members[0], dict(zip(node.names, inputs, strict=True))
+    assert isinstance(conv, ChannelsLast)
+    specs = node.member_specs([entry.spec for entry in inputs])
+    formula, names = formula_after(node, 0, len(node.members) - 1, specs)
+    if formula is None:
+        return lower_members(node, context, *inputs)
+    x, others = entries[conv.inputs[0]], [entries.get(name) for name in conv.inputs[1:]]
+    _require_kernels(conv.planar, x, *others)
+    pool = Pooling(Epilogue(formula, [entries[name] for name in names]), context.out)
+    whole, is_planar = Entry(specs[conv.outputs[0]]), conv.reads_planes
+    return _calls(conv.planar, context, x, others, whole, PlannedEpilogue(), is_planar, True, pool)
+
+
 @lowers(GlobalAveragePool, GlobalMaxPool)
 def lower_global(
     node: GlobalAveragePool | GlobalMaxPool, context: LoweringContext, x: Entry
@@ -108,6 +134,25 @@ def lower_global(
     require_dtype(x, FLOATS)
     op_type = "ReduceMax" if isinstance(node, GlobalMaxPool) else "ReduceMean"
     return reduction_call(op_type, x, range(2, x.rank), context.out)
+
+
+def _pointwise_calls(
+    context: LoweringContext, x: Entry, weights: Entry, bias: Entry | None
+) -> list[Call]:
+    """Each image is a matrix, with a row for each plane."""
+    (images, channels, *sizes), filters = x.shape, weights.shape[0]
+
+    def seen(entry: Entry, *shape: int) -> Entry:
+        return entry.view(TensorSpec(x.dtype, shape))
+
+    out = seen(context.out, images, filters, math.prod(sizes))
+    factors = [seen(weights, filters, channels), seen(x, images, channels, math.prod(sizes))]
+    epilogue = context.take_epilogue()  # which comes after the bias
+    calls = context.lower(make("MatMul", ["weights", "x"], ["out"]), factors, [out])
+    if bias is not None:
+        adding = Epilogue(as_formula(lambda sums, bias: sums + bias), [seen(bias, filters, 1)])
+        calls += calls_apart(adding, out)
+    return [*calls, *calls_apart(epilogue, context.out)]
 
 
 def _require_operands(x: Entry, weights: Entry | None = None, *_: Entry | None) -> None:
@@ -132,6 +177,7 @@ def _calls(
     epilogue: PlannedEpilogue,
     is_planar: bool,
     may_transform: bool = False,
+    pool: Pooling | None = None,
 ) -> list[Call]:
     """`out` has its channels last. Winograd's method is tried if it `may_transform`."""
     filters, bias = (*others, None, None)[:2]
@@ -155,7 +201,8 @@ def _calls(
     else:
         volume = Volume.of(node.slides(sizes, weights.shape[2:]), varies)
         layer = _layer(x, is_planar, volume, weights, node.group, bias, out, epilogue)
-        call = _conv_call(context, layer, node.is_pointwise(weights.shape), may_transform)
+        is_pointwise = node.is_pointwise(weights.shape) and not pool
+        call = _conv_call(context, layer._replace(pool=pool), is_pointwise, may_transform)
     return [*calls, call]
 
 

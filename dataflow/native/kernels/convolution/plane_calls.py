@@ -10,6 +10,7 @@ import numpy as np
 
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.target import CACHE_LINE, host
+from dataflow.native.codegen.tensors import FEW
 from dataflow.native.context import LoweringContext
 from dataflow.native.declining import decline
 from dataflow.native.jit.calls import Call
@@ -22,14 +23,14 @@ from dataflow.native.kernels.convolution.planes import (
     slide_over_planes,
     tile_vectors,
 )
-from nodes.fused.planes import HIGHEST_RANK, prefers_planes
+from nodes.fused.planes import HIGHEST_RANK, is_one_product, prefers_planes
 from nodes.nn.convolution import Conv
 from nodes.support.windows import Slide
 from nodes.vision.conv_transpose import ConvTranspose
 from tensor_map.dtypes import INT32, INT64, Array
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.dimensions import ceiling_divide, maximum, round_up, size_from_data
-from tensor_map.sizes.specs import TensorSpec
+from tensor_map.sizes.specs import TensorSpec, freeze
 
 _FEWEST_POSITIONS, _MOST_POSITIONS = 512, 2048  # of a block
 _LONGEST_LINE = 256  # outputs, in a block of several rows
@@ -95,9 +96,18 @@ def takes_planes(node: Conv | ConvTranspose, x: Entry, weights: Entry) -> bool:
         return False
     if weights.value is None:
         return True
+    spec, shape = with_fixed_sizes(x), weights.value.shape
+    if isinstance(node, ConvTranspose) and is_one_product(node, spec, shape):
+        return True
+    return prefers_planes(node, spec, shape, is_planar=True)
+
+
+def with_fixed_sizes(x: Entry) -> TensorSpec:
+    """Its spec, with plain integers only for the sizes that cannot vary."""
     pairs = zip(x.shape, x.varies, strict=True)
-    sizes = tuple(size_from_data() if varies else int(size) for size, varies in pairs)
-    return prefers_planes(node, TensorSpec(x.dtype, sizes), weights.value.shape, is_planar=True)
+    return TensorSpec(
+        x.dtype, tuple(size_from_data() if varies else int(size) for size, varies in pairs)
+    )
 
 
 def planes_call(
@@ -118,7 +128,14 @@ def planes_call(
     rows, columns = (STILL, *slides)[-2:]
     down, along = _Axis.of(rows, is_transposed), _Axis.of(columns, is_transposed)
     area, dtype, height = rows.taps * columns.taps, x.dtype, _height(filters)
-    channel_step, filter_step = (filters * area, area) if is_transposed else (area, channels * area)
+    channel_step, filter_step = area, channels * area
+    elements: Entry | Array = weights
+    if is_transposed and (value := weights.value) is not None:  # a filter's terms share lines
+        by_filter = value.reshape(groups, channels, filters, area).swapaxes(1, 2)
+        form = ("by filter", groups)
+        elements = context.weights.derived(value, form, lambda: freeze(by_filter.copy()))
+    elif is_transposed:
+        channel_step, filter_step = filters * area, area
     terms, phases = _tables(down, along, channels, channel_step, columns.taps)
 
     planes, target = channels * down.residues * along.residues, host()
@@ -132,12 +149,13 @@ def planes_call(
     unit = CACHE_LINE // dtype.itemsize
     plane = round_up((block_rows + down.extra) * line, 2 * unit) + unit
     positions = round_up(block_rows * line + tile, unit)
-    size = height * positions + planes * plane + round_up(tile, unit)
+    interleaved = 2 if len(along.phases) == 2 else 1
+    size = interleaved * height * positions + planes * plane + round_up(tile, unit)
     if planes * (3 * down.extra + 1) * (3 * along.extra + 1) > _LARGEST_BAND:
         decline("its windows reach too far for the kernel's scratch space")
     return slide_over_planes(
         x=x,
-        weights=weights,
+        weights=elements,
         bias=bias,
         out=out,
         images=x.shape[0],
@@ -161,6 +179,8 @@ def planes_call(
         ),
         dtype=dtype,
         height=height,
+        stride=along.slide.stride if along.slide.stride <= FEW else None,
+        interleaved=interleaved,
         work=out.size * (len(terms) // len(phases) + _WORK_TO_COPY) + x.size * _WORK_TO_COPY,
     )
 

@@ -14,6 +14,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, Out, Record
 from dataflow.native.codegen.target import Target
 from dataflow.native.codegen.values import Pointer, Value
+from dataflow.native.codegen.vector_math import multiply_add
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.tiling.runs import cover
 from dataflow.native.kernels.tiling.tile import FEWEST_SUMS, RegisterTile, elements_at, load_vectors
@@ -69,7 +70,9 @@ class Room(Record):
 
 
 def tile_vectors(target: Target, height: int) -> int:
-    return min((target.registers - 1) // (height + 1), FEWEST_SUMS)
+    """Registers hold the sums, and either a term's pixels or its weights."""
+    spare = target.registers - 1
+    return min(max(spare // (height + 1), spare // height - 1), FEWEST_SUMS)
 
 
 @kernel
@@ -88,26 +91,33 @@ def slide_over_planes(
     *,
     dtype: DType,
     height: int,
+    stride: int | None,
+    interleaved: int,
 ) -> None:
     """out[filter, pixel] = bias[filter] + sum(x[window + term] * weights[filter, term])
 
-    A tile is `height` filters by a few vectors of positions.
+    A tile is `height` filters by a few vectors of positions. A `stride` along the rows is given if
+    it is short enough for vectors. So many phases of a row are `interleaved` as they are stored.
     """
     lanes, vectors = k.target.lanes(dtype), tile_vectors(k.target, height)
     sums, offsets = room.elements + k.part * room.size, room.offsets + k.part * tables.count
-    band = sums + room.positions * height
+    phase_sums = room.positions * height
+    band = sums + phase_sums * interleaved
     with k.loop(tables.count) as term:
         plane, line, pixel = (tables.terms[term * _TERM_FIELDS + i].astype(INT64) for i in range(3))
         offsets[term] = plane * room.plane + line * room.line + pixel
 
-    def sum_positions(lefts: list[Pointer], first: Value, stop: Value, count: Value) -> None:
+    def sum_positions(lefts: list[Pointer], phase: Value, count: Value, made: Pointer) -> None:
+        first, stop = (field(phase, number) for number in range(2))
         with k.loop(0, count, vectors * lanes) as position:
             tile, start = RegisterTile.of_zeros(k, height, vectors, dtype), band.apart(position)
             with k.loop(first, stop) as term:
                 weight = tables.terms[term * _TERM_FIELDS + 3].astype(INT64)
-                pixels = load_vectors(start + offsets[term], vectors, lanes)
-                tile.add(elements_at(lefts, weight), pixels)
-            tile.store(sums + (room.positions * row + position) for row in range(height))
+                _add_term(k, tile, [left + weight for left in lefts], start + offsets[term])
+            tile.store(made + (room.positions * row + position) for row in range(height))
+
+    def field(phase: Value, number: int) -> Value:
+        return tables.phases[phase * _PHASE_FIELDS + number].astype(INT64)
 
     high, wide = (ceiling_divide(side.outputs, side.phases) for side in (down, along))
     strips, bands = ceiling_divide(wide, along.block), ceiling_divide(high, down.block)
@@ -118,17 +128,19 @@ def slide_over_planes(
         top, group = block // strips % bands * down.block, number % groups.count
         rows, columns = (high - top).at_most(down.block), (wide - left).at_most(along.block)
         planes = x + number * groups.channels * down.size * along.size
-        _fill_band(k, planes, groups.channels, down, along, top, left, rows, band, room)
-        with k.loop(*some, height) as first, k.loop(down.phases * along.phases) as phase:
-            fields = tables.phases + phase * _PHASE_FIELDS
-            begin, stop, row, column = (fields[i].astype(INT64) for i in range(_PHASE_FIELDS))
+        _fill_band(k, planes, groups.channels, down, along, top, left, rows, band, room, stride)
+        phases = down.phases * along.phases
+        with k.loop(*some, height) as first, k.loop(0, phases, interleaved) as phase:
             # A tile that would pass the last filter repeats it.
             filters = [(first + i).at_most(groups.filters - 1) for i in range(height)]
             lefts = [weights.apart(group * groups.step + f * groups.filter_step) for f in filters]
-            sum_positions(lefts, begin, stop, (rows - 1) * room.line + columns)
-            row, column = top * down.phases + row, left * along.phases + column
+            with k.loop(interleaved) as later:
+                count = (rows - 1) * room.line + columns
+                sum_positions(lefts, phase + later, count, sums + later * phase_sums)
+            row, column = top * down.phases + field(phase, 2), left * along.phases + field(phase, 3)
             lines = ceiling_divide(down.outputs - row, down.phases).at_most(rows)
-            pixels = ceiling_divide(along.outputs - column, along.phases).at_most(columns)
+            step = along.phases // interleaved
+            pixels = ceiling_divide(along.outputs - column, step).at_most(columns * interleaved)
             with k.loop((groups.filters - first).at_most(height)) as index:
                 shift = k.variable(k.constant(0, dtype))
                 with k.when(bias.address != 0):
@@ -136,9 +148,25 @@ def slide_over_planes(
                 plane = number * groups.filters + first + index
                 corner = out + ((plane * down.outputs + row) * along.outputs + column)
                 with k.loop(lines) as line:
-                    source = sums + (index * room.positions + line * room.line)
-                    target = corner + line * down.phases * along.outputs
-                    _copy(k, source, k.constant(1), target, along.phases, pixels, shift.value)
+                    source = sums.apart(index * room.positions + line * room.line)
+                    sources = [source + phase_sums * later for later in range(interleaved)]
+                    target = corner.apart(line * down.phases * along.outputs)
+                    _scatter(k, sources, shift.value, target, step, pixels)
+
+
+def _add_term(k: Builder, tile: RegisterTile, weights: list[Pointer], pixels: Pointer) -> None:
+    """Whichever factors are fewer stay in registers, while the others pass through one."""
+    vectors = len(tile.rows[0])
+    if vectors <= len(weights):
+        tile.add(elements_at(weights, 0), load_vectors(pixels, vectors, tile.lanes))
+        return
+    factors = [weight[0].splat(tile.lanes) for weight in weights]
+    for number in range(vectors):
+        vector = (pixels + number * tile.lanes).load(tile.lanes)
+        for factor, totals in zip(factors, tile.rows, strict=True):
+            totals[number].value = multiply_add(factor, vector, totals[number].value)
+        if len(weights) > 1:
+            k.keep_order()
 
 
 def _fill_band(
@@ -152,6 +180,7 @@ def _fill_band(
     rows: Value,
     band: Pointer,
     room: Room,
+    stride: int | None,
 ) -> None:
     """band[channel, row residue, column residue, line, pixel], for windows from `top` and `left`.
 
@@ -170,24 +199,52 @@ def _fill_band(
                 (target + pixel).store(padding)
             with k.when(is_inside):
                 pixel = (channel * down.size + row) * along.size + column + first * along.stride
-                _copy(k, x + pixel, along.stride, target + first, k.constant(1), stop - first)
+                _gather(k, x + pixel, stride or along.stride, target + first, stop - first)
                 with k.loop(stop, room.line, padding.lanes) as pixel:
                     (target + pixel).store(padding)
         planes.value += 1
 
 
-def _copy(
-    k: Builder,
-    source: Pointer,
-    source_step: Value,
-    target: Pointer,
-    target_step: Value,
-    count: Value,
-    shift: Value | None = None,
-) -> None:
-    def move(index: Value, lanes: int) -> None:
-        steps = (source_step, target_step) if lanes == 1 else (1, 1)
-        value = (source + index * steps[0]).load(lanes)
-        (target + index * steps[1]).store(value if shift is None else value + shift)
+def _gather(k: Builder, source: Pointer, step: Value | int, target: Pointer, count: Value) -> None:
+    """target[i] = source[i * step]"""
 
-    cover(k, count, k.target.lanes(source.dtype), move, source_step * target_step == 1)
+    def move(index: Value, lanes: int) -> None:
+        first = source + index * step
+        if lanes > 1 and isinstance(step, int):
+            picks = list(range(0, lanes * step, step))
+            (target + index).store(first.load(lanes * step).shuffle(picks))
+        else:
+            target[index] = first[0]
+
+    if not isinstance(step, int):
+        with k.loop(count) as index:
+            move(index, 1)
+        return
+    if step > 1:  # a vector would read the gap after the last element
+        count -= 1
+        with k.when(count >= 0):
+            move(count, 1)
+    cover(k, count, k.target.lanes(source.dtype), move)
+
+
+def _scatter(
+    k: Builder, sources: list[Pointer], shift: Value, target: Pointer, step: Value, count: Value
+) -> None:
+    """target[i * step] = shift + the next element of each of one or two sources in turn."""
+    ways = len(sources)
+
+    def move(index: Value, lanes: int) -> None:
+        first, *others = ((source + index).load(lanes) + shift for source in sources)
+        if lanes == 1:
+            for way, value in enumerate([first, *others]):
+                target[(index * ways + way) * step] = value
+        elif others:
+            picks = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
+            (target + index * ways).store(first.shuffle(picks, *others))
+        else:
+            (target + index).store(first)
+
+    cover(k, count // ways, k.target.lanes(target.dtype), move, step == 1)
+    if ways > 1:
+        with k.when(count % ways > 0):
+            target[(count - 1) * step] = sources[0][count // ways] + shift

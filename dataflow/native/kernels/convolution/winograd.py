@@ -72,9 +72,8 @@ def convolve_patches(
     inputs and their products, and `input_peaks` for the largest input of each."""
     shape, null = walk.shape, Pointer.at(k.constant(0), dtype)
     inputs = scratch + k.seat * most * (input_step + product_step)
-    products, width = inputs + most * input_step, shape.columns.outputs
-    peaks = input_peaks + k.seat * most
-    with each_block(k, walk, [finish.addend, out]) as block:
+    products, peaks = inputs + most * input_step, input_peaks + k.seat * most
+    with each_block(k, walk, out, finish.addend) as block:
 
         def patches(line: Value, channels: Value, step: Value) -> Patches:
             sizes = {"rows": block.rows, "columns": block.columns, "channels": channels}
@@ -97,7 +96,7 @@ def convolve_patches(
         filters.multiply(
             k, inputs, null, products, grid, block.filters, NO_FINISH, block.prefetches
         )
-        pixel = (block.plane * shape.rows.outputs + block.row) * width + block.column
+        pixel, width = block.pixel, block.width
         words = words_for(
             k,
             collect_patches,
@@ -141,7 +140,9 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
         convolve.compile_ahead(dtype=dtype)
     down, along = transforms
     area, outputs = down.places * along.places, down.outputs * along.outputs
-    units = down.outputs * volume.rows.dilation, along.outputs * volume.columns.dilation
+    units = layer.units(
+        down.outputs * volume.rows.dilation, along.outputs * volume.columns.dilation
+    )
     wanted = _patches_in_a_block(area * filters * channels)
     bands = Bands(volume, channels, wanted * outputs, _PATCHES_IN_A_ROW * along.outputs, units)
     if bands.is_too_large:
@@ -165,8 +166,12 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     input_step = (len(starts) * area | 1) * lanes
     product_step = (len(tiling.starts) * area | 1) * tiling.lanes
     most, unit = bands.rows * bands.columns // outputs, tiling.unit
+    work = layer.out.size * (channels * area // outputs)
+    layer, pooled = layer.with_room(context, bands)
     return convolve_patches(
-        walk=bands.walk(context, layer.sources, layer.images, True, filters, unit, 2 * filters),
+        walk=bands.walk(
+            context, layer.sources, layer.images, True, filters, unit, 2 * filters, pooled
+        ),
         filters=tiling.arguments(packed, terms, panels),
         plain_weights=plain.weights,
         filter_peaks=plain.peaks,
@@ -182,7 +187,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
         finish=layer.epilogue.finish,
         remainder=layer.epilogue.remainder,
         dtype=dtype,
-        work=layer.out.size * (channels * area // outputs) + layer.epilogue.work,
+        work=work + layer.epilogue.work,
     )
 
 

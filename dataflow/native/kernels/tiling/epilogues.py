@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
 from dataflow.native.codegen.builder import Builder, Chunk, Span
 from dataflow.native.codegen.formulas import Formula, emit_on_several, work_of
 from dataflow.native.codegen.parameters import In, Int, MaybeCode, MaybeIn, Record, Words
@@ -21,11 +23,15 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise import loops
 from dataflow.native.kernels.strides import broadcast_strides, merge_axes
 from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish, split_finish
-from tensor_map.dtypes import INT32, INT64, DType
+from dataflow.native.kernels.tiling.tile import hidden
+from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import allows_shortcut
 
-_SIZE_WORDS = 3  # the columns, the rows of an image, and whether every operand is flat
+_SIZE_WORDS = 3  # the columns, the rows of an image, and the rows that make one run
+_ENDLESS_RUN = 1 << 62
+#: A constant row this short is repeated, or starting and ending rows would take most of the time.
+_SHORT_ROW, _REPEATED_ROWS = 64, 32
 _OPERAND_WORDS = 3  # its address, and its steps between images and between rows
 
 
@@ -123,9 +129,9 @@ def finish_region(
     """out = formula(sums, *inputs), in a region of one image. The first operand is `out`.
 
     Without `strips`, the sums are in `out`. `described` holds the sizes' words, then each
-    operand's. An operand is flat if it is one element or is laid out like the output.
+    operand's. Over a run of whole rows, each operand is one element or is laid out like the output.
     """
-    columns, area, is_flat = (described[index] for index in range(_SIZE_WORDS))
+    columns, area, run = (described[index] for index in range(_SIZE_WORDS))
     image, row = k.variable(0), k.variable(region.row)
     with k.when(region.row >= area):
         image.value, row.value = region.row // area, region.row % area
@@ -136,7 +142,7 @@ def finish_region(
         start += image.value * words[1] + row.value * words[2] if operand.by_row else 0
         found.append(_Rows(operand, start, words[2]))
     if strips is None:
-        _along_rows(k, region, formula, found, columns, is_flat != 0)
+        _along_rows(k, region, formula, found, columns, run)
     else:
         _down_strips(k, region, formula, found, sums, sums_stride, strips)
 
@@ -147,16 +153,17 @@ def _along_rows(
     formula: Formula,
     found: list[_Rows],
     columns: Value,
-    is_flat: Value,
+    run: Value,
 ) -> None:
     """Floats lie in the output, whose rows may be long: narrow strips of them miss the cache."""
     first, stop = region.first_column, region.stop_column
-    is_flat &= stop - first == columns
-    rows, stop = is_flat.where(1, region.rows), is_flat.where(region.rows * columns, stop)
+    run = (stop - first == columns).where(run, 1)
     operands = [loops.Operand(one.operand.dtype, one.operand.by_column) for one in found]
-    with k.loop(rows) as row:
-        lines = [one.at(row) for one in found]
-        loops.emit_row(k, formula, operands, lines, lines[0], first, stop)
+    with k.loop(0, region.rows, run) as row:
+        lines, more_rows = [one.at(row) for one in found], (region.rows - row).at_most(run) - 1
+        # Seeing that it is an input, LLVM would do PRelu by masked stores, which are slow on AMD.
+        out = Pointer.at(hidden(lines[0].address), lines[0].dtype)
+        loops.emit_row(k, formula, operands, lines, out, first, stop + more_rows * columns)
 
 
 def _down_strips(
@@ -241,7 +248,7 @@ def _remainder(
 ) -> Remainder | None:
     """None where one step cannot say how an input meets the rows of an image."""
     shape = out.shape or (1,)
-    rows, columns, is_flat = shape[int(has_images) : -1], shape[-1], True
+    rows, columns, run = shape[int(has_images) : -1], shape[-1], _ENDLESS_RUN
     area = math.prod(rows)
     operands = [EpilogueOperand(out.dtype, True)]
     words: list[Argument] = [out, area * columns, columns]
@@ -252,12 +259,18 @@ def _remainder(
         if len(axes) > 1 or (column_step != by_column and columns != 1):
             return None
         row_step = axes[0].strides[0] if axes else by_column * columns
-        is_flat &= allows_shortcut(row_step, by_column * columns)
         is_one_row = not any(entry.varies[:-1]) and math.prod(entry.shape[:-1]) == 1
         operands.append(EpilogueOperand(entry.dtype, by_column, strips is None or not is_one_row))
-        words += (entry, image_step, row_step)
+        elements: Entry | Array = entry
+        if not allows_shortcut(row_step, by_column * columns):
+            row = entry.value if is_one_row and strips is None else None
+            if row is not None and row.size < _SHORT_ROW:
+                elements, run = np.tile(row.ravel(), _REPEATED_ROWS), min(run, _REPEATED_ROWS)
+            else:
+                run = 1
+        words += (elements, image_step, row_step)
     code = finish_region.compiled(formula=epilogue.formula, operands=(*operands,), strips=strips)
-    return Remainder(code=code, described=(columns, area, int(is_flat), *words))
+    return Remainder(code=code, described=(columns, area, run, *words))
 
 
 def _strides_in(entry: Entry, shape: Sequence[int]) -> list[int]:

@@ -82,14 +82,18 @@ class RegisterTile:
                 (start + number * self.lanes).store(total.value)
 
 
-def advance(counter: Variable, step: Value | int) -> None:
-    """`counter += step`, in a way that LLVM cannot follow and that costs no more.
+def hidden(word: Value) -> Value:
+    """The same word, of which LLVM knows nothing. It costs no instruction."""
+    kind = ir.FunctionType(WORD, [WORD])
+    return word.like(word.emit.asm(kind, "", "=r,0", [word.raw], side_effect=False))
 
-    A tile's loop is written with the registers that it should use. LLVM would search for other
-    counters, which takes a third of the time to compile it, and often finds worse ones.
+
+def advance(counter: Variable, step: Value | int) -> None:
+    """`counter += step`, in a tile's loop, which is written with the registers that it should use.
+
+    LLVM would search for other counters. That takes a third of its time, and often finds worse.
     """
-    moved, kind = counter.value + step, ir.FunctionType(WORD, [WORD])
-    counter.value = moved.like(moved.emit.asm(kind, "", "=r,0", [moved.raw], side_effect=False))
+    counter.value = hidden(counter.value + step)
 
 
 def load_vectors(start: Pointer, count: int, lanes: int) -> list[Value]:

@@ -12,12 +12,19 @@ CONVOLUTIONS = [
     ((1, 2, 12, 12), (1, 2, 2, 1), {"strides": [3, 4], "dilations": [2, 1]}),
     ((2, 1, 5000), (1, 1, 63), {"pads": [31, 31]}),
     ((1, 2, 70), (3, 2, 4), {"pads": [9, 90]}),
+    *(((2, 1, 301), (1, 1, 7), {"strides": [stride], "pads": [3, 0]}) for stride in (2, 3, 4, 5)),
+    ((1, 3, 32, 33), (12, 3, 3, 1), {"dilations": [5, 1], "pads": [5, 0, 5, 0]}),
+    ((1, 16, 32, 33), (16, 8, 3, 3), {"group": 2}),
+    ((2, 9, 32, 33), (19, 9, 1, 1), {}),
 ]
 TRANSPOSED = [
     ((2, 5, 9, 8), (5, 3, 4, 4), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
     ((1, 4, 8, 9), (4, 1, 3, 2), {"strides": [2, 3], "group": 4, "output_padding": [1, 2]}),
     ((1, 6, 700), (6, 1, 20), {"strides": [5], "pads": [3, 7]}),
     ((1, 2, 9, 9), (2, 3, 3, 3), {"dilations": [2, 1], "strides": [2, 1]}),
+    ((1, 3, 5, 300), (3, 2, 3, 3), {"strides": [1, 2]}),
+    ((1, 3, 9, 20), (3, 2, 1, 1), {"strides": [2, 2]}),
+    ((2, 9, 32, 33), (9, 17, 2, 2), {"strides": [2, 2]}),
 ]
 CASES = [("Conv", *one) for one in CONVOLUTIONS] + [("ConvTranspose", *one) for one in TRANSPOSED]
 
@@ -68,3 +75,15 @@ def test_new_sizes_need_no_new_plan(op_type):
     sizes = [(2, 9, 10), (3, 12, 7), (2, 2, 3), (2, 70, 300), (4, 5, 600)]
     feeds = [{"x": normal(n, 3, h, w)} for n, h, w in sizes]
     check_sizes(proto, feeds[:2], feeds[2:], engines=["native"])
+
+
+@pytest.mark.parametrize(("op_type", "side"), [("Conv", 1), ("ConvTranspose", 2)])
+def test_a_lone_product_stays_on_planes_unless_they_are_small(op_type, side):
+    one = node(op_type, "x w b", strides=[side, side])
+    constants = {"w": normal(16, 16, side, side) / 4, "b": normal(16)}
+    feeds = [{"x": normal(n, 16, h, w)} for n, h, w in [(2, 9, 10), (3, 12, 7), (4, 5, 60)]]
+    proto = model(one, {"x": ["n", 16, "h", "w"]}, "y", constants)
+    assert op_types(check(proto, *feeds, native=True)) == [op_type]
+    check_sizes(proto, feeds[:2], feeds[2:], engines=["native"])
+    small = check(model(one, feeds[0], "y", constants), feeds[0], native=True)
+    assert op_types(small)[0] == f"ChannelsLast{op_type}"

@@ -94,7 +94,7 @@ def pool(
             if is_inside:
                 reduce(x, form.taps or window.taps)
             else:
-                reduce(x.padded(axis=1, fill=neutral), window.taps)
+                reduce(x.padded(axis=1, fill=neutral), form.taps or window.taps)
 
 
 def _lies_inside(first: Value | Chunk, window: Window, size: Value) -> Value:

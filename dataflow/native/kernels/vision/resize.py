@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from operator import attrgetter
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS, NUMBERS
 from dataflow.native.codegen.expressions import as_formula
-from dataflow.native.codegen.loops import each, total
+from dataflow.native.codegen.loops import each, each_index, total
 from dataflow.native.codegen.parameters import (
     AnyTensor,
     Float,
@@ -19,6 +20,7 @@ from dataflow.native.codegen.parameters import (
     OutTensor,
     Record,
 )
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
@@ -122,6 +124,13 @@ def _weight(distance: Value, filter: Filter) -> Value:
     return (distance <= 1).where(near, (distance < 2).where(far, 0))
 
 
+def _each_place(k: Builder, out: Tensor) -> Iterator[tuple[Any, ...]]:
+    """Like `each`, but a few inner elements, such as a pixel's colours, are read in one load."""
+    if out.fixed[2] in (None, 1):
+        return each(k, out)
+    return ((*place, slice(None)) for place in each_index(k, *out.shape[:2]))
+
+
 @kernel
 def resample(
     k: Builder,
@@ -134,7 +143,7 @@ def resample(
 ) -> None:
     """Each position along the middle axis is a weighted sum of some of those in `x`."""
     taps = sources.fixed[0] or sources.shape[0]
-    for outer, position, inner in each(k, out):
+    for outer, position, inner in _each_place(k, out):
         out[outer, position, inner] = total(
             k,
             taps,
@@ -148,7 +157,7 @@ def resample(
 def pick_nearest(
     k: Builder, x: InTensor, sources: Annotated[InTensor, INT64], out: OutTensor, *, dtype: DType
 ) -> None:
-    for outer, position, inner in each(k, out):
+    for outer, position, inner in _each_place(k, out):
         out[outer, position, inner] = x[outer, sources[0, position], inner]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import AnyTensor, InTensor, OutTensor
-from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.shapes import grouped, shaped
@@ -13,29 +12,21 @@ from nodes.vision.conv_transpose import MaxUnpool
 from tensor_map.dtypes import INT64, DType
 from tensor_map.memory.entries import Entry
 
-_CLEARED_AT_ONCE = 1024  # elements, a power of two
+_UNROLLED = 4  # a power of two
 
 
 @kernel
 def unpool(k: Builder, x: InTensor, indices: AnyTensor, out: OutTensor, *, dtype: DType) -> None:
-    """On one thread, so that the last of equal indices wins.
-
-    Indices mostly rise, so `out` is cleared only just ahead of them, and passes the cache once.
-    """
-    (size,), cleared = out.shape, k.variable(0)
-
-    def clear_to(stop: Value) -> None:
-        for some in out.chunks(cleared.value, stop):
-            out[some] = 0
-        cleared.value = stop
-
-    with k.loop(*x.shape) as position:
-        index = indices[position].astype(INT64)
-        with k.when((index < 0) | (index >= cleared.value)):
-            k.fail_if((index < 0) | (index >= size))
-            clear_to(((index | _CLEARED_AT_ONCE - 1) + 1).at_most(size))
-        out[index] = x[position]
-    clear_to(size)
+    """On one thread, so that the last of equal indices wins."""
+    for some in out.chunks():
+        out[some] = 0
+    whole = x.shape[0] & -_UNROLLED
+    for start, stop, count in ((0, whole, _UNROLLED), (whole, x.shape[0], 1)):
+        with k.loop(start, stop, count) as first:
+            for lane in range(count):
+                index = indices[first + lane].astype(INT64)
+                k.fail_if((index < 0) | (index >= out.shape[0]))
+                out[index] = x[first + lane]
 
 
 @lowers(MaxUnpool)

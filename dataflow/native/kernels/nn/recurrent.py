@@ -14,6 +14,7 @@ from dataflow.machine.pool import pool
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
 from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
+from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
@@ -29,7 +30,7 @@ from dataflow.native.runtime.threads import dispatch
 from nodes.nn.recurrent import GRU, LSTM, RNN, Recurrent
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.memory.entries import Entry
-from tensor_map.sizes.dimensions import minimum
+from tensor_map.sizes.dimensions import ceiling_divide, minimum
 
 _GATE_WORK = 20
 _WEIGHTS_PER_THREAD = 48_000  # of R; with fewer, meeting on each step costs more than it saves
@@ -88,13 +89,17 @@ class GateProduct(Record):
     width: Int  # of a row of `sums`
     hidden: Int
     span: Int
+    piece: Int  # columns, a few times whose weights fit in the second cache
     gates: Int
     time: Int
 
     def emit(self, k: Builder, first: Value | int, stop: Value) -> None:
         """Some columns of each gate. Odd steps go in reverse, to start on what is in cache."""
-        with k.loop(self.gates) as turn:
-            column = self.span * (self.time % 2 == 0).where(turn, self.gates - 1 - turn) + first
+        pieces = ceiling_divide(stop - first, self.piece)
+        with k.loop(self.gates) as gate, k.loop(pieces) as piece:
+            is_forward = self.time % 2 == 0
+            start = is_forward.where(piece, pieces - 1 - piece) * self.piece + first
+            column = is_forward.where(gate, self.gates - 1 - gate) * self.span + start
             result = ProductResult(
                 out=self.sums + column,
                 out_stride=self.width,
@@ -102,7 +107,7 @@ class GateProduct(Record):
                 start_stride=0,
                 bounds=UNBOUNDED,
                 rows=self.rows,
-                columns=stop - first,
+                columns=(stop - start).at_most(self.piece),
             )
             panels = self.weights + column * self.hidden
             emit_packed_product(k, self.state, 2 * self.span, self.hidden, panels, result)
@@ -129,6 +134,7 @@ def recur(
     states: Out,
     hidden: Int,
     span: Int,
+    piece: Int,
     backwards: Int,
     teams: list[Team],
     *,
@@ -176,17 +182,18 @@ def recur(
             k, x, projection.item_stride, projection.depth, projection.weights, result
         )
 
-    def multiply_state(which: int, first_gate: int, gates: int, time: Value) -> None:
+    def multiply_state(which: int, first_gate: int, gates: int, time: Value, rows: Value) -> None:
         column = span * first_gate
         product = GateProduct(
             state=state(first, which),
             weights=weights + column * hidden,
             bias=bias.unless_null(column),
             sums=sums + (first * width + column),
-            rows=stop - first,
+            rows=rows,
             width=width,
             hidden=hidden,
             span=span,
+            piece=piece,
             gates=k.constant(gates),
             time=time,
         )
@@ -229,10 +236,13 @@ def recur(
         time = (backwards != 0).where(steps - 1 - index, index)
         with k.when(projection.depth > 0):
             project(time)
-        multiply_state(0, 0, cell.gates - cell.resets_first, time)
+        rows = k.variable(stop - first)  # but for the last items, if those have ended
+        with k.while_(lambda: (rows.value > 1) & (length_of(first + rows.value - 1) <= time)):
+            rows.value -= 1
+        multiply_state(0, 0, cell.gates - cell.resets_first, time, rows.value)
         if cell.resets_first:
             each_vector(reset_gru, time)
-            multiply_state(1, 2, 1, time)
+            multiply_state(1, 2, 1, time, rows.value)
         each_vector(ADVANCES[cell.gates], time)
         with k.when(sequences.y.address != 0), k.loop(first, stop) as item:
             offset = time * sequences.y_time_stride + item * sequences.y_item_stride
@@ -349,6 +359,7 @@ def lower_recurrent(
             states=states,
             hidden=hidden,
             span=span,
+            piece=padded(host().second_cache // 4 // (hidden * dtype.itemsize) + 1, dtype),
             backwards=int(backwards),
             teams=[Team(pool=pool, parts=parts)] if parts > 1 else [],
             dtype=dtype,
@@ -359,4 +370,5 @@ def lower_recurrent(
             * (hidden + stepwise * depth + _GATE_WORK),  # one item has one thread
         )
         calls.append(call)
+    context.padded_columns = hidden, span
     return calls

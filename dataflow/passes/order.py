@@ -38,7 +38,11 @@ from dataflow.passes.layout.channels_last import keep_channels_last, keep_lone_p
 from dataflow.passes.layout.enlargements import convolve_before_enlarging, skip_idle_resizes
 from dataflow.passes.layout.parts import read_parts_in_place
 from dataflow.passes.layout.pooled import fuse_pools
-from dataflow.passes.layout.transposes import fuse_transposed_weights, fuse_transposes
+from dataflow.passes.layout.transposes import (
+    fuse_transposed_factors,
+    fuse_transposed_weights,
+    fuse_transposes,
+)
 from dataflow.passes.precision.bias import fuse_bias_of_narrow_product
 from dataflow.passes.precision.cast_weights import keep_cast_weights_narrow
 from dataflow.passes.precision.float32_arithmetic import compute_in_float32
@@ -111,6 +115,7 @@ AFTER_FOLDING: tuple[Pass, ...] = (
     fuse_scaled_products,
     fuse_bias_of_narrow_product,
     fuse_narrow_sums,
+    fuse_transposed_factors,
     fuse_pools,  # these three come late, because they hide elementwise nodes from the others
     fuse_epilogues,
     fuse_elementwise,

@@ -1,9 +1,13 @@
-"""A matrix product with a bias."""
+"""Matrix products with a bias, or with a transposed factor."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 import numpy as np
 
+from nodes.fused.members import Fused, joined_op_types
 from nodes.linalg.products import multiply_step, product_shape
 from nodes.node import Node, Step
 from nodes.support.steps import call, in_order
@@ -26,3 +30,12 @@ class Dense(Node):
             multiply_step(a.reshape(len(rows), len(weights)), weights, rows, scratch),
             call(np.add, rows, bias.reshape(-1), rows),
         )
+
+
+class TransposedProduct(Fused):
+    """A Transpose of the last two axes, and the MatMul whose right factor that is."""
+
+    takes_epilogue: ClassVar[bool] = True
+
+    def __init__(self, members: Sequence[Node]) -> None:
+        super().__init__(joined_op_types(members), members)

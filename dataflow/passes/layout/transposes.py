@@ -1,4 +1,4 @@
-"""Makes one Transpose of two, drops one that moves nothing, and lets Gemm absorb one."""
+"""Makes one Transpose of two, drops one that moves nothing, and lets a product absorb one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataflow.passes.editor import Editor
 from dataflow.passes.matching import AnyValue, Match, Op
 from dataflow.passes.patterns import floats
 from dataflow.passes.rewriting import rewrites
+from nodes.fused.dense import TransposedProduct
 from nodes.node import Node
 from nodes.registry import make
 from nodes.tensor.movement import Transpose
@@ -51,3 +52,15 @@ def fuse_transposed_weights(match: Match) -> Node:
     attributes = node.attributes | {"transB": not node.attributes.get("transB")}
     inputs = [node.inputs[0], match.value("weights"), *node.inputs[2:]]
     return make("Gemm", inputs, node.outputs, **attributes)
+
+
+@rewrites(Op("MatMul", *_operands[:2]))
+def fuse_transposed_factors(match: Match) -> Node:
+    """For a batch of them. It comes after the passes that look for such a product."""
+    turned, made = match.node("turned"), floats(match.editor, match.output)
+    order = order_of(match.editor, turned) or ()
+    *batch, down, across = range(max(len(order), 3))
+    match.require(order == (*batch, across, down), "it does not swap the last two of several axes")
+    match.require(made is not None, "they are not floats")
+    match.require(match.root.inputs[0] != turned.outputs[0], "both factors are the transpose")
+    return TransposedProduct([turned, match.root])

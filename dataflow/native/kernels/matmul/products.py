@@ -11,7 +11,7 @@ from dataflow.native.declining import decline_empty, require_dtype
 from dataflow.native.jit.calls import strides_of
 from dataflow.native.kernels.matmul.strategies import integer_product_call, product_calls
 from dataflow.native.kernels.tensor.copies import strided_copy
-from nodes.fused.dense import Dense
+from nodes.fused.dense import Dense, TransposedProduct
 from nodes.fused.narrow_product import NarrowProduct
 from nodes.linalg.products import Gemm, MatMul
 from tensor_map.dtypes import DType
@@ -40,6 +40,15 @@ def lower_matmul(node: MatMul, context: LoweringContext, a: Entry, b: Entry) -> 
 @lowers(Dense)
 def lower_dense(node: Dense, context: LoweringContext, a: Entry, b: Entry, bias: Entry) -> Lowered:
     return product_calls(context, a, b, False, bias, context.take_epilogue())
+
+
+@lowers(TransposedProduct)
+def lower_transposed_product(
+    node: TransposedProduct, context: LoweringContext, *inputs: Entry
+) -> Lowered:
+    b, a = inputs[0], inputs[-1]  # which may be one value
+    _require_floats(a)
+    return product_calls(context, a, b, True, None, context.take_epilogue())
 
 
 @lowers(NarrowProduct)

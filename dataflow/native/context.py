@@ -51,6 +51,8 @@ class LoweringContext:
         self.weights = weights
         self.temporaries: list[Entry] = []
         self.epilogue = Epilogue()
+        #: For `profile`: the columns of its product, and those that filling its panels makes them.
+        self.padded_columns: tuple[int, int] | None = None
 
     @property
     def out(self) -> Entry:
@@ -96,6 +98,7 @@ class LoweringContext:
         inner.temporaries, inner.epilogue = self.temporaries, self.epilogue
         calls = lowering(node, inner, *inputs)
         self.epilogue = inner.epilogue
+        self.padded_columns = inner.padded_columns or self.padded_columns
         return [calls] if isinstance(calls, Call) else calls
 
 

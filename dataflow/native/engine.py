@@ -57,6 +57,7 @@ class NativeEngine(Engine):
             operation.declined = Reason(str(error), "Report this, with the model if you can.")
         else:
             operation.calls, operation.scratch = calls, context.temporaries
+            operation.padded_columns = context.padded_columns
             operation.kernels_overwrite = overwritable_inputs(
                 calls, operation.inputs, operation.outputs
             )

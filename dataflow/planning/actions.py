@@ -28,6 +28,7 @@ class Operation:
     scratch: Sequence[Entry] = ()
     declined: Reason | None = None
     kernels_overwrite: tuple[int, ...] = ()
+    padded_columns: tuple[int, int] | None = None  # of a product: its own, and with its padding
 
     @property
     def overwritable(self) -> tuple[int, ...]:

@@ -50,7 +50,7 @@ class Unrolling(NamedTuple):
     stride: int | None = None
 
 
-class Lines(Record):
+class WindowLines(Record):
     """The lines of the input that the windows of one row meet, along its rows or its slices."""
 
     count: Int
@@ -64,8 +64,8 @@ class Strip(Record):
     pixel: Int
     first: Int
     stop: Int
-    slices: Lines
-    rows: Lines
+    slices: WindowLines
+    rows: WindowLines
     counted_lines: Int  # that a mean is over
     #: Addresses where the strip's next row first reads and writes; zero if they are in cache.
     next_read: Int
@@ -144,8 +144,8 @@ def combine_windows(
             remainder.apply(k, OutputRegion.of(pixel + first, stop - first, every))
 
 
-def _lines(sliding: Sliding, taps: Span, step: Value, weights_step: Value) -> Lines:
-    return Lines(
+def _lines(sliding: Sliding, taps: Span, step: Value, weights_step: Value) -> WindowLines:
+    return WindowLines(
         count=taps.stop - taps.first, step=sliding.dilation * step, weights_step=weights_step
     )
 

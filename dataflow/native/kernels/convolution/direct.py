@@ -34,7 +34,7 @@ _BLOCK_LINE = 2048  # elements; memory is read faster in long runs
 _FEWEST_COLUMNS, _MOST_COLUMNS = 32, 256
 
 
-class Pooling(NamedTuple):
+class PoolAfter(NamedTuple):
     """What follows the convolution in a `PooledConv`."""
 
     epilogue: Epilogue
@@ -55,7 +55,7 @@ class Layer(NamedTuple):
     bias: Entry | None
     out: Entry
     epilogue: PlannedEpilogue
-    pool: Pooling | None = None
+    pool: PoolAfter | None = None
 
     def units(self, rows: int = 1, columns: int = 1) -> tuple[int, int]:
         """What blocks start at multiples of, if the method asks for these."""

@@ -15,7 +15,12 @@ from dataflow.native.jit.calls import Call, Inside
 from dataflow.native.kernels.convolution.bands import InputChannels
 from dataflow.native.kernels.convolution.conv_transpose import folding_calls
 from dataflow.native.kernels.convolution.depthwise import Combination, depthwise_call
-from dataflow.native.kernels.convolution.direct import Layer, Pooling, direct_call, transposed_call
+from dataflow.native.kernels.convolution.direct import (
+    Layer,
+    PoolAfter,
+    direct_call,
+    transposed_call,
+)
 from dataflow.native.kernels.convolution.geometry import STILL, Volume
 from dataflow.native.kernels.convolution.plane_calls import (
     planes_call,
@@ -122,7 +127,7 @@ def lower_pooled(node: PooledConv, context: LoweringContext, *inputs: Entry) -> 
         return lower_members(node, context, *inputs)
     x, others = entries[conv.inputs[0]], [entries.get(name) for name in conv.inputs[1:]]
     _require_kernels(conv.planar, x, *others)
-    pool = Pooling(Epilogue(formula, [entries[name] for name in names]), context.out)
+    pool = PoolAfter(Epilogue(formula, [entries[name] for name in names]), context.out)
     whole, is_planar = Entry(specs[conv.outputs[0]]), conv.reads_planes
     return _calls(conv.planar, context, x, others, whole, PlannedEpilogue(), is_planar, True, pool)
 
@@ -177,7 +182,7 @@ def _calls(
     epilogue: PlannedEpilogue,
     is_planar: bool,
     may_transform: bool = False,
-    pool: Pooling | None = None,
+    pool: PoolAfter | None = None,
 ) -> list[Call]:
     """`out` has its channels last. Winograd's method is tried if it `may_transform`."""
     filters, bias = (*others, None, None)[:2]

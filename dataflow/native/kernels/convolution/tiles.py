@@ -24,7 +24,7 @@ from dataflow.native.kernels.tiling.tile import (
     FEWEST_SUMS,
     TALLEST,
     RegisterTile,
-    advance,
+    count_on,
     load_vectors,
     tallest_tile,
 )
@@ -171,12 +171,12 @@ def multiply_panels(
                     k.keep_order()
                 factors = load_vectors(Pointer.at(row.value, dtype) + step * width, vectors, lanes)
                 tile.add(inputs([window + offset + step for window in windows]), factors)
-            advance(row, at_once * width * dtype.itemsize)
+            count_on(row, at_once * width * dtype.itemsize)
             if height == tall:
                 for line in range(0, most_fetched, CACHE_LINE):
                     Pointer.at(ahead.value + line, UINT8).prefetch(2)
-                advance(ahead, share.value)
-            advance(term, at_once * INT32.itemsize)
+                count_on(ahead, share.value)
+            count_on(term, at_once * INT32.itemsize)
         sums = tile.sums
         if along_terms:
             sums = [k.variable(across(total.value)) for total in sums]

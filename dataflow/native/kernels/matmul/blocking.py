@@ -19,7 +19,7 @@ from dataflow.native.kernels.matmul.depth_blocks import (
     wide_tiles_for,
 )
 from dataflow.native.kernels.matmul.multiply import Panels, emit_packed_product, tile_heights
-from dataflow.native.kernels.matmul.panels import panel_width
+from dataflow.native.kernels.matmul.panels import padded, panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult
 from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
@@ -61,6 +61,7 @@ def product_call(
     """
     left_stride, out_stride = strides or (left.shape[-1], weights.columns)
     (panels, depth, columns, blocks), dtype = weights, left.dtype
+    context.padded_columns = columns, padded(columns, dtype)
     depth_block = depth_block_for(weights)
     row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
     spare = None

@@ -17,7 +17,7 @@ from dataflow.native.kernels.matmul.tiling import ProductResult, TilePlace, emit
 from dataflow.native.kernels.tiling.tile import (
     LONGEST_SUM,
     RegisterTile,
-    advance,
+    count_on,
     elements_at,
     tallest_tile,
 )
@@ -137,7 +137,7 @@ def multiply_tiles(
             if turn % 2 == 0:
                 for later in range(panels):
                     Pointer.at(ahead.value + later * upcoming.stride, UINT8).prefetch(2)
-                advance(ahead, share.value * min(at_once, 2))
+                count_on(ahead, share.value * min(at_once, 2))
         return tile
 
     if blocks:
@@ -192,8 +192,8 @@ def _plain_rows(k: Builder, panels: list[Pointer], depth: Value, at_once: int) -
             for step in range(count):
                 yield index.value + step, [load_row(k, one + step * stride) for one in starts]
             for row in rows:
-                advance(row, count * stride * panels[0].dtype.itemsize)
-            advance(index, count)
+                count_on(row, count * stride * panels[0].dtype.itemsize)
+            count_on(index, count)
 
 
 def _streamed_terms(
@@ -217,8 +217,8 @@ def _streamed_terms(
                 for line in range(0, row_bytes, CACHE_LINE) if fetches else ():
                     (start + (_STREAM_AHEAD + line)).prefetch(2)
                 yield elements[index.value], [load_row(k, start.view(panel.dtype))]
-            advance(offset, row_bytes)
-            advance(index, 1)
+            count_on(offset, row_bytes)
+            count_on(index, 1)
 
     with k.when(~is_cached):  # this leaves no turn to the next loop
         yield from each_turn(0, ends, fetches=True)

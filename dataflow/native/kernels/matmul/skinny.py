@@ -27,7 +27,7 @@ _COST_OF_A_TOTAL = 5  # in multiply-adds, to sum across a vector and store the r
 _FEWEST_TERMS_AT_ONCE = 16
 
 
-class Lines(Record):
+class DotOperands(Record):
     """The rows of a left matrix, or the columns of a right one, each with its terms side by side.
 
     `out_step` leads from one line's results to the next one's.
@@ -46,7 +46,14 @@ def is_sooner_along_depth(depth: int, columns: int, dtype: DType) -> bool:
 
 @kernel
 def multiply_along_depth(
-    k: Builder, many: Lines, few: Lines, out: Out, depth: Int, *, dtype: DType, breadth: int
+    k: Builder,
+    many: DotOperands,
+    few: DotOperands,
+    out: Out,
+    depth: Int,
+    *,
+    dtype: DType,
+    breadth: int,
 ) -> None:
     """The dot product of each of `many` lines with each of `few`, `breadth` of those at a time."""
     lanes = k.target.lanes(dtype)

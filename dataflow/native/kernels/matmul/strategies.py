@@ -23,7 +23,7 @@ from dataflow.native.kernels.matmul.blocking import STREAMING_ROWS, Weights, pro
 from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
 from dataflow.native.kernels.matmul.skinny import (
     MOST_ROWS_IN_PLACE,
-    Lines,
+    DotOperands,
     is_sooner_along_depth,
     multiply_along_depth,
     multiply_in_place,
@@ -190,8 +190,8 @@ def _along_depth_call(factors: Factors, lines: Entry | Array, out: Entry) -> Cal
     if batch and not any(a.varies[:-1]) and math.prod(a.shape[:-1]) == 1:
         # One row meets every matrix, whose columns are then those of one product.
         columns, fixed_columns, batch = out.size, None, []
-    of_a = Lines(elements=a, count=factors.rows, out_step=columns)
-    of_b = Lines(elements=lines, count=columns, out_step=1)
+    of_a = DotOperands(elements=a, count=factors.rows, out_step=columns)
+    of_b = DotOperands(elements=lines, count=columns, out_step=1)
     fewest = min(count for count in (rows, fixed_columns) if count)
     many, few = (of_a, of_b) if fewest == fixed_columns else (of_b, of_a)
     call = multiply_along_depth(

@@ -7,15 +7,18 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dataflow.native.codegen.builder import Builder
-from dataflow.native.codegen.parameters import In, Int, Out
+from dataflow.native.codegen.builder import Builder, Chunk
+from dataflow.native.codegen.loops import each_index
+from dataflow.native.codegen.parameters import In, Int, InTensor, OutTensor
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.shapes import shaped
 from dataflow.native.kernels.tensor.bits import seen_as
 from dataflow.native.kernels.tiling.runs import cover
+from nodes.fused.channels_last import channels_first
 from nodes.support.windows import Slide
 from tensor_map.dtypes import INT8, UINT8, DType
 from tensor_map.memory.entries import Entry
@@ -77,19 +80,14 @@ def padded_copy(context: LoweringContext, images: Images, dtype: DType, slack: i
     planes = 0
     if images.is_planar:
         planes = int(images.channels) if images.channels <= _FEW_PLANES else _FEW_PLANES + 1
+    sizes = (images.batch, images.down.size, images.across.size, images.channels)
     call = pad_images(
-        codes=seen_as(images.codes, UINT8),
+        codes=shaped(seen_as(images.codes, UINT8), *(channels_first(sizes) if planes else sizes)),
         zero_point=seen_as(images.zero_point, UINT8),
-        out=out,
+        out=shaped(out, images.batch, height, width, images.channels),
         flip=shift_between(images.codes.dtype, dtype) % 256,
-        count=images.batch,
-        height=images.down.size,
-        width=images.across.size,
-        channels=images.channels,
         top=images.down.before,
         left=images.across.before,
-        out_height=height,
-        out_width=width,
         slack=slack,
         dtype=dtype,
         planes=planes,
@@ -101,18 +99,12 @@ def padded_copy(context: LoweringContext, images: Images, dtype: DType, slack: i
 @kernel
 def pad_images(
     k: Builder,
-    codes: Annotated[In, UINT8],
+    codes: Annotated[InTensor, UINT8],
     zero_point: Annotated[In, UINT8],
-    out: Out,
+    out: OutTensor,
     flip: Int,
-    count: Int,
-    height: Int,
-    width: Int,
-    channels: Int,
     top: Int,
     left: Int,
-    out_height: Int,
-    out_width: Int,
     slack: Int,
     *,
     dtype: DType,
@@ -123,7 +115,8 @@ def pad_images(
     `planes` is 0 if the channels are last already. Otherwise it counts them, if they are few.
     """
     lanes, sign = k.target.lanes(dtype), flip.astype(UINT8)
-    row_codes, out_row_codes = width * channels, out_width * channels
+    count, out_height, out_width, channels = out.shape
+    height, width = codes.shape[2:] if planes else codes.shape[1:3]
 
     def stored(given: Value) -> Value:
         return (given ^ sign).astype(dtype)
@@ -134,39 +127,35 @@ def pad_images(
         cover(k, length, _SHORT_VECTOR, lambda at, n: (start + at).store(filler.splat(n)))
 
     def copy_row(image: Value, row: Value, to: Pointer) -> None:
-        if not planes:
-            source = codes + (image * height + row) * row_codes
-            cover(k, row_codes, lanes, lambda at, n: (to + at).store(stored((source + at).load(n))))
-            return
-        first, plane = codes + (image * channels * height + row) * width, height * width
-        if planes > _FEW_PLANES:
-            with k.loop(width) as column, k.loop(channels) as channel:
-                to[column * channels + channel] = stored(first[channel * plane + column])
-            return
+        def copy(at: Value, run: int) -> None:
+            (to + at).store(stored((codes.pointer(image, row) + at).load(run)))
 
         def interleave(at: Value, pixels: int) -> None:
-            lines = [stored((first + (plane * one + at)).load(pixels)) for one in range(planes)]
+            lines = [
+                stored(codes[image, one, row, Chunk(at, pixels, None)]) for one in range(planes)
+            ]
             if pixels == 1:
                 for channel, code in enumerate(lines):
                     to[at * planes + channel] = code
             else:
                 (to + at * planes).store(interleaved(lines, planes))
 
-        cover(k, width, _SHORT_VECTOR, interleave)
+        if not planes:
+            cover(k, width * channels, lanes, copy)
+        elif planes <= _FEW_PLANES:
+            cover(k, width, _SHORT_VECTOR, interleave)
+        else:
+            with k.loop(width) as column, k.loop(channels) as channel:
+                to[column * channels + channel] = stored(codes[image, channel, row, column])
 
-    with k.loop(*k.share(count * out_height)) as index:
-        image, row, line = (
-            index // out_height,
-            index % out_height - top,
-            out + index * out_row_codes,
-        )
-        is_inside = (row >= 0) & (row < height)
-        fill(line, is_inside.where(left * channels, out_row_codes))
+    for image, row in each_index(k, count, out_height):
+        line, is_inside = out.part(image, row), (row >= top) & (row < top + height)
+        fill(line.start, is_inside.where(left, out_width) * channels)
         with k.when(is_inside):
-            copy_row(image, row, line + left * channels)
-            fill(line + (left + width) * channels, (out_width - left - width) * channels)
+            copy_row(image, row - top, line.pointer(left))
+            fill(line.pointer(left + width), (out_width - left - width) * channels)
     with k.when(k.part == 0):
-        fill(out + count * out_height * out_row_codes, slack)
+        fill(out.pointer(count), slack)
 
 
 def interleaved(lines: Sequence[Value], period: int) -> Value:

@@ -23,7 +23,7 @@ from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise import loops
 from dataflow.native.kernels.strides import broadcast_strides, merge_axes
 from dataflow.native.kernels.tiling.finish import NO_FINISH, Finish, split_finish
-from dataflow.native.kernels.tiling.tile import hidden
+from dataflow.native.kernels.tiling.tile import opaque
 from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import allows_shortcut
@@ -162,7 +162,7 @@ def _along_rows(
     with k.loop(0, region.rows, run) as row:
         lines, more_rows = [one.at(row) for one in found], (region.rows - row).at_most(run) - 1
         # Seeing that it is an input, LLVM would do PRelu by masked stores, which are slow on AMD.
-        out = Pointer.at(hidden(lines[0].address), lines[0].dtype)
+        out = Pointer.at(opaque(lines[0].address), lines[0].dtype)
         loops.emit_row(k, formula, operands, lines, out, first, stop + more_rows * columns)
 
 

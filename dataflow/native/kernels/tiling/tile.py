@@ -82,18 +82,18 @@ class RegisterTile:
                 (start + number * self.lanes).store(total.value)
 
 
-def hidden(word: Value) -> Value:
+def opaque(word: Value) -> Value:
     """The same word, of which LLVM knows nothing. It costs no instruction."""
     kind = ir.FunctionType(WORD, [WORD])
     return word.like(word.emit.asm(kind, "", "=r,0", [word.raw], side_effect=False))
 
 
-def advance(counter: Variable, step: Value | int) -> None:
+def count_on(counter: Variable, step: Value | int) -> None:
     """`counter += step`, in a tile's loop, which is written with the registers that it should use.
 
     LLVM would search for other counters. That takes a third of its time, and often finds worse.
     """
-    counter.value = hidden(counter.value + step)
+    counter.value = opaque(counter.value + step)
 
 
 def load_vectors(start: Pointer, count: int, lanes: int) -> list[Value]:

@@ -42,7 +42,13 @@ def _joined(parts: Array) -> Array:
     return (parts if parts.shape[-1] == 1 else parts.view(f"c{2 * parts.itemsize}"))[..., 0]
 
 
-def _write_parts(numbers: Array, out: Array) -> None:
+def _write_parts(numbers: Array, samples: Array, axis: int, out: Array) -> None:
+    """Which bins an infinite sample makes infinite, and which NaN, would depend on the method."""
+    if not np.isfinite(numbers).all():
+        has_spread, is_cause = (
+            ~np.isfinite(x).all(axis, keepdims=True) for x in (numbers, samples)
+        )
+        numbers = np.where(has_spread & is_cause, complex(np.nan, np.nan), numbers)
     out[..., 0] = numbers.real
     if out.shape[-1] == 2:
         out[..., 1] = numbers.imag
@@ -92,7 +98,8 @@ class DFT(Node):
 
         def step() -> None:
             size = None if length is None else int(length.item())
-            _write_parts(transform(_joined(x), size, self.signal_axis(x.ndim, axis)), out)
+            samples, along = _joined(x), self.signal_axis(x.ndim, axis)
+            _write_parts(transform(samples, size, along), samples, along, out)
 
         return step
 
@@ -144,7 +151,8 @@ class STFT(Node):
             frames = sliding_window_view(samples, size, 1)[:, :: int(hop.item())]
             # Rounded products can cancel to a bin of exactly zero, whose phase is 0/0 to a vocoder.
             weights = np.ones(size) if window is None else window.astype(FLOAT64)
-            _write_parts(transform(frames * weights), out)
+            weighted = frames * weights
+            _write_parts(transform(weighted), weighted, -1, out)
 
         return step
 

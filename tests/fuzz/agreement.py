@@ -119,7 +119,8 @@ def _onnxruntime(case, oracle):
 
     def run(feeds):
         values = [*feeds.values(), *oracle.run(names, feeds)]
-        is_plain = all(x.size and not np.isnan(x).any() for x in values)
+        tensors = [x for x in values if not isinstance(x, list)]
+        is_plain = all(x.size and not np.isnan(x).any() for x in tensors)
         return session.run(None, feeds) if is_plain and _are_finite(feeds.values()) else None
 
     return run

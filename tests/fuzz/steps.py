@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tests.fuzz.drafts import is_fixed, is_small
+from tests.fuzz.indexing_steps import INDEXING_STEPS
 from tests.support import graph, node
 
 SMOOTH = "Tanh Relu Neg Abs Sigmoid Erf Softplus Softsign LeakyRelu Elu HardSigmoid HardSwish Gelu"
@@ -218,4 +219,4 @@ def stage(d):
 
 STEPS = (unary, binary, view, clip, divide, outer, choose, whole_numbers, transpose, reshape)
 STEPS += (flatten, cut, split, join, gather, pad, expand, reduce, softmax, branch, stage)
-STEPS += (normalize, accumulate, repeat, loop)
+STEPS += (normalize, accumulate, repeat, loop, *INDEXING_STEPS)

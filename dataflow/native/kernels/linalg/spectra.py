@@ -116,10 +116,13 @@ def transform_frames(
             k.call(butterflies, signals=source.start, **passes)
 
     def write(places: list[tuple[Value, Value]]) -> None:
+        # The first bin is the sum of a frame. Adding NaN if that is not finite does what the NumPy
+        # step does, and adding zero turns -0 into 0, so that the phase of silence is not pi.
+        whole = last_buffer.part(0).load(lanes) + last_buffer.part(1).load(lanes)
+        zero_or_nan = whole - whole
         for some in k.chunks(out.shape[2], lanes):
             sources = [last_buffer.part(tables.sources[some.start + n]) for n in range(lanes)]
-            # Adding zero turns -0 into 0, so that the phase of silence is not pi.
-            scaled = [multiply_add(one.load(lanes), tables.scale, zero) for one in sources]
+            scaled = [multiply_add(one.load(lanes), tables.scale, zero_or_nan) for one in sources]
             rows = transposed([vector.astype(dtype) for vector in scaled])
             for (signal, frame), row in zip(places, rows, strict=True):
                 out[signal, frame, some] = row

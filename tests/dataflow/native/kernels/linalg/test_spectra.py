@@ -84,3 +84,13 @@ def test_a_length_that_varies_is_left_to_numpy_and_plans_nothing():
     feeds = [{"x": normal(2, length, 1)} for length in (4, 6, 9, 10)]
     session = check_sizes(proto, feeds[:2], feeds[2:])
     assert not operations(session, feeds[0])[0].is_native
+
+
+@pytest.mark.parametrize("length", [8, 31, 101])
+@pytest.mark.parametrize("onesided", [0, 1])
+@pytest.mark.parametrize("sample", [np.inf, -np.inf, np.nan])
+def test_a_sample_that_is_not_finite_makes_its_own_frame_nan(length, onesided, sample):
+    x = normal(3, length, 1)
+    want = parts_of((np.fft.rfft if onesided else np.fft.fft)(numbers_of(x)))
+    x[1, 3], want[1] = sample, np.nan
+    check_dft(x, want, onesided=onesided)

@@ -13,6 +13,7 @@ def _fixed(d, *ranks):
 
 
 def einsum(d):
+    """Of bounded operands: the standard does not say which sums come first, and inf would tell."""
     x = d.pick(lambda x: 0 < x.rank < 4 and not {0, "n"} & set(x.shape), lambda: ("m", 5))
     sizes = dict(zip("abc", x.shape, strict=False))
     operands, terms = [x], ["".join(sizes)]
@@ -26,6 +27,7 @@ def einsum(d):
     used = list(dict.fromkeys("".join(terms)))
     result = "".join(d.random.sample(used, d.random.randint(0, min(len(used), 4))))
     equation = f"{','.join(terms)}->{result}"
+    operands = [x if x.name in d.constants else d.add("Tanh", [x], x.shape) for x in operands]
     return d.add("Einsum", operands, [sizes[label] for label in result], equation=equation)
 
 

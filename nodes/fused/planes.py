@@ -6,6 +6,8 @@ With the channels last, a vector holds filters or channels. On planes it holds p
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import cast
 
 from nodes.nn.convolution import Conv
 from nodes.node import Node
@@ -66,7 +68,7 @@ def is_one_product(node: Node, x: TensorSpec, weights: Shape) -> bool:
     if not is_an_open_image and math.prod(fixed) < _LARGE_PLANE:
         return False
     if isinstance(node, Conv):
-        return node.is_pointwise(weights)
+        return node.is_pointwise(cast("Sequence[int]", weights))  # which are constant
     return (
         tuple(node.strides) == tuple(weights[2:])
         and node.has_explicit_pads

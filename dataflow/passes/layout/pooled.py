@@ -15,8 +15,9 @@ from nodes.node import Node
 
 def fuse_pools(editor: Editor) -> None:
     for node in editor.each(ChannelsLast):
-        is_conv = type(node) is ChannelsLast and type(node.planar) is Conv
-        made = floats(editor, node.outputs[0]) if is_conv and node.planar.group == 1 else None
+        if type(node) is not ChannelsLast or type(node.planar) is not Conv or node.planar.group > 1:
+            continue
+        made = floats(editor, node.outputs[0])
         if made is None or made.rank != 4 or 1 in made.shape[1:3]:
             continue
         run = run_from(editor, node)

@@ -82,6 +82,7 @@ def multiply_by_expert(
                 dtype=dtype,
                 blocks=blocks,
                 is_rounded=is_rounded,
+                may_be_wide=False,
             )
 
 

@@ -24,7 +24,6 @@ from dataflow.native.kernels.tiling.tile import (
     FEWEST_SUMS,
     TALLEST,
     RegisterTile,
-    count_on,
     load_vectors,
     tallest_tile,
 )
@@ -159,24 +158,22 @@ def multiply_panels(
         if height == tall:
             following.value += pace.steps * share.value
             Prefetches(k, prefetches).take(pace, ahead, share)
-        windows = [x.apart(cursor.windows[i]) for i in range(height)]
+        windows = [x + cursor.windows[i] for i in range(height)]
         tile = RegisterTile(k, height, load_vectors(firsts, vectors, lanes))
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms
-        term, table_end = k.variable(table.address), (table + panel.depth).address
         at_once = run if height == tall else 1
-        with k.while_(lambda: term.value < table_end):
-            offset = Pointer.at(term.value, INT32)[0].astype(INT64)
+        with k.loop(-panel.depth, 0, at_once) as term:
+            offset = (table + panel.depth)[term].astype(INT64)
             for step in range(at_once):
                 if step:
                     k.keep_order()
                 factors = load_vectors(Pointer.at(row.value, dtype) + step * width, vectors, lanes)
                 tile.add(inputs([window + offset + step for window in windows]), factors)
-            count_on(row, at_once * width * dtype.itemsize)
+            row.value += at_once * width * dtype.itemsize
             if height == tall:
                 for line in range(0, most_fetched, CACHE_LINE):
                     Pointer.at(ahead.value + line, UINT8).prefetch(2)
-                count_on(ahead, share.value)
-            count_on(term, at_once * INT32.itemsize)
+                ahead.value += share.value
         sums = tile.sums
         if along_terms:
             sums = [k.variable(across(total.value)) for total in sums]

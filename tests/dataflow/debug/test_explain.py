@@ -19,7 +19,7 @@ def findings(kind, nodes, feeds=X, outputs="y", constants=None, inputs=None, **o
 @pytest.mark.parametrize(
     ("one", "x", "words"),
     [
-        (node("Det", "x"), normal(3, 3), "no kernel"),
+        (node("GlobalLpPool", "x"), normal(2, 3, 3), "no kernel"),
         (node("StringConcat", "x x"), np.array(["a"], object), "no kernel"),
         (node("Transpose", "x"), np.array([["a", "b"]] * 2, object), "takes no text"),
         (node("Trilu", "x"), np.ones((3, 3), np.complex128), "does not take complex128"),

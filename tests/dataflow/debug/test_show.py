@@ -62,12 +62,15 @@ def test_a_node_that_writes_over_its_input_is_marked():
 
 
 def test_a_numpy_step_says_why():
-    nodes = [node("Det", "x", "a", name="det"), node("CumSum", "a axis", name="sums")]
+    nodes = [node("GlobalLpPool", "x", "a", name="pool"), node("CumSum", "a axis", name="sums")]
     proto = model(nodes, {"x": [2, 3, 3], "axis": np.array(0)})
     chain = dataflow.InferenceSession(proto, engine="native").show(dims={})
     whys = {name: plan["why"] for name, plan in plans(chain).items()}
-    assert whys == {"det": "there is no kernel for Det", "sums": "its axis is not a constant"}
-    assert "because there is no kernel for Det" in str(chain)
+    assert whys == {
+        "pool": "there is no kernel for GlobalLpPool",
+        "sums": "its axis is not a constant",
+    }
+    assert "because there is no kernel for GlobalLpPool" in str(chain)
 
 
 def test_feeds_plan_every_stage(engine):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
@@ -25,6 +26,24 @@ from tensor_map.sizes.specs import TensorSpec, freeze
 _WORK_PER_ELEMENT = 16
 
 
+class _Reach(NamedTuple):
+    """One tap along one axis: its place in the first window, and the windows where it is inside."""
+
+    sliding: Sliding
+    offset: Value
+    first: Value
+    stop: Value
+
+    @staticmethod
+    def of(sliding: Sliding, tap: Value) -> _Reach:
+        offset = tap * sliding.dilation - sliding.before
+        first, stop = (
+            ceiling_divide((edge - offset).at_least(0), sliding.stride)
+            for edge in (0, sliding.size)
+        )
+        return _Reach(sliding, offset, first, stop.at_most(sliding.outputs))
+
+
 @kernel
 def fold_planes(
     k: Builder,
@@ -36,44 +55,39 @@ def fold_planes(
     slidings: list[Sliding],
     *,
     dtype: DType,
+    is_dense: bool,
 ) -> None:
-    """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`, which start at their biases."""
+    """Sums `[planes, *taps, *windows]` into `[planes, *sizes]`, which start at their biases.
+
+    It `is_dense` if the last axis has a stride of 1.
+    """
     area = math.prod((sliding.size for sliding in slidings), start=k.constant(1))
     windows = math.prod((sliding.outputs for sliding in slidings), start=k.constant(1))
 
-    def each_tap(plane: Value, tap: Value, offsets: list[Value]) -> None:
-        if len(offsets) == len(slidings):
-            each_window(0, offsets, tap * windows, k.constant(0), plane)
+    def each_tap(plane: Value, tap: Value, reaches: list[_Reach]) -> None:
+        if len(reaches) == len(slidings):
+            each_window(reaches, tap * windows, k.constant(0), plane)
             return
-        sliding = slidings[len(offsets)]
+        sliding = slidings[len(reaches)]
         with k.loop(sliding.taps) as index:
-            each_tap(
-                plane,
-                tap * sliding.taps + index,
-                [*offsets, index * sliding.dilation - sliding.before],
-            )
+            each_tap(plane, tap * sliding.taps + index, [*reaches, _Reach.of(sliding, index)])
 
-    def each_window(
-        axis: int, offsets: list[Value], slab: Value, window: Value, place: Value
-    ) -> None:
-        if axis == len(slidings):
-            out[place] += columns[slab + window]
-            return
-        sliding, offset = slidings[axis], offsets[axis]
-        first = ceiling_divide((-offset).at_least(0), sliding.stride)
-        stop = ceiling_divide((sliding.size - offset).at_least(0), sliding.stride).at_most(
-            sliding.outputs
-        )
+    def each_window(reaches: list[_Reach], slab: Value, window: Value, place: Value) -> None:
+        (sliding, offset, first, stop), *inner = reaches
         window, place = window * sliding.outputs, place * sliding.size + offset
-        if axis == len(slidings) - 1:  # adjacent places take whole vectors first
+        if inner:
+            with k.loop(first, stop) as index:
+                each_window(inner, slab, window + index, place + index * sliding.stride)
+            return
+        sums, terms = out.apart(place), columns.apart(slab + window)
+        if is_dense:
             lanes = k.target.lanes(dtype)
-            whole = first + (sliding.stride == 1).where((stop - first).at_least(0) & -lanes, 0)
+            whole = first + ((stop - first).at_least(0) & -lanes)
             with k.loop(first, whole, lanes) as index:
-                sums = out + (place + index)
-                sums.store(sums.load(lanes) + (columns + (slab + window + index)).load(lanes))
+                (sums + index).store((sums + index).load(lanes) + (terms + index).load(lanes))
             first = whole
         with k.loop(first, stop) as index:
-            each_window(axis + 1, offsets, slab, window + index, place + index * sliding.stride)
+            sums[index * sliding.stride] += terms[index]
 
     with k.loop(*k.share(planes)) as plane:
         start = k.variable(k.constant(0, dtype))
@@ -94,6 +108,7 @@ def _fold(columns: Entry, slides: Sequence[Slide], bias: Entry | None, out: Entr
         channels=channels,
         slidings=list(map(Sliding.of, slides)),
         dtype=out.dtype,
+        is_dense=slides[-1].stride == 1,
         work=_WORK_PER_ELEMENT * columns.size,
     )
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tensor_map.memory.paging import means_off
 from tensor_map.process.interruptions import reraise_interruption, suppress_own
 from tensor_map.process.uninterrupted import imported
 
@@ -117,7 +118,7 @@ def chosen_folder() -> CacheFolder | None:
 
 @functools.cache
 def _folder_for(choice: str) -> CacheFolder | None:
-    if choice.strip().lower() in ("off", "0", "false", "no", "none"):
+    if means_off(choice):
         return None
     try:
         path = os.path.expanduser(choice) or _user_folder()

@@ -47,6 +47,9 @@ the engine and the processor. |
 | Pad | Negative pads crop first. `reflect` and `wrap` may be wider than the axis. |
 | ScatterElements, ScatterND | Of several updates to one element without a reduction, the last \
 wins. |
+| DFT, STFT | A sample that is infinite or NaN makes every bin of its frames NaN. |
+| Einsum | Each engine chooses the order of its sums and products, so an infinite operand may give \
+NaN on one and an infinity on the other. |
 | TopK, Unique | NaN is the largest value. TopK always sorts. |
 | Softmax, LogSoftmax | Spelled out in other operators, either is fused into one node, which \
 keeps log-probabilities near zero that the separate steps would round away. |

@@ -183,6 +183,11 @@ def _segment_of(array: Array) -> _Segment | None:
     return base if isinstance(base, _Segment) else None
 
 
+def means_off(choice: str) -> bool:
+    """Of a setting that names a folder, where nobody who types one of these means a path."""
+    return choice.strip().lower() in ("off", "0", "false", "no", "none")
+
+
 def _chosen_folder() -> str | None:
     return os.environ.get("DATAFLOW_WEIGHTS_FOLDER")
 
@@ -190,7 +195,7 @@ def _chosen_folder() -> str | None:
 def _folders() -> list[str | None]:
     """Where to try, in order. None is the usual temporary folder."""
     chosen = _chosen_folder()
-    if chosen == "off":
+    if chosen and means_off(chosen):
         return []
     return [chosen] if chosen else [None, "/var/tmp"]
 

@@ -12,7 +12,7 @@ Inside the kernel each is a `Tensor`, a `Pointer` or a `Value`.
 | `InTensor`, `OutTensor` | a `Shaped`, an entry or an array. Its rank is part of the variant |
 | `AnyTensor` | the same to read, of any dtype |
 | `Annotated[InTensor, Strides(2)]` | a `Strided` or an entry, of that rank or less |
-| `Annotated[MaybeTensor, Strides(2)]` | the same, or None |
+| `Annotated[MaybeTensor, Strides(2)]` | the same, or None. `MaybeOutTensor` is to write |
 | `Overwritable[In]` | the same. The kernel is right if the node's output lies exactly on it |
 | `Int`, `Float` | a number. A `Float` has the variant's `dtype`, or is annotated like a pointer |
 | `Code` | a compiled variant of a kernel, to be called by its address |
@@ -70,6 +70,7 @@ InTensor: TypeAlias = Annotated[Tensor, Kind.IN]
 OutTensor: TypeAlias = Annotated[Tensor, Kind.OUT]
 AnyTensor: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE]
 MaybeTensor: TypeAlias = Annotated[InTensor, Option.MAY_BE_NONE]
+MaybeOutTensor: TypeAlias = Annotated[OutTensor, Option.MAY_BE_NONE]
 Int: TypeAlias = Annotated[Value, Kind.INTEGER]
 Float: TypeAlias = Annotated[Value, Kind.FLOAT]
 Code: TypeAlias = Annotated[Value, Kind.CODE]

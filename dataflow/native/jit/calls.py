@@ -50,6 +50,16 @@ class Strided(NamedTuple):
     shape: Sequence[int]
     strides: Sequence[int]
 
+    @staticmethod
+    def of(elements: Entry | Array) -> Strided:
+        return Strided(elements, elements.shape, strides_of(elements.shape))
+
+    def part(self, index: int) -> Strided:
+        """What lies at that index of the first axis."""
+        return Strided(self.elements, self.shape[1:], self.strides[1:]).moved(
+            index * self.strides[0]
+        )
+
     def transposed(self, order: Sequence[int]) -> Strided:
         shape, strides = ([one[axis] for axis in order] for one in (self.shape, self.strides))
         return Strided(self.elements, shape, strides)

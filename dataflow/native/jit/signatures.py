@@ -14,7 +14,7 @@ from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.parameters import Kind, Option, Record, Strides
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped, Strided, strides_of
+from dataflow.native.jit.calls import CompiledKernel, Inside, Shaped, Strided
 from tensor_map.dtypes import FLOAT64, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.recording import RecordedSize
@@ -179,9 +179,10 @@ def _add(arguments: Arguments, name: str, parameter: Parameter, given: Any) -> N
 
 def _add_strided(arguments: Arguments, name: str, parameter: WithStrides, given: Any) -> None:
     """Axes that are missing come first, and have size 1."""
-    if isinstance(given, Entry | np.ndarray | None):
-        shape = () if given is None else given.shape
-        given = Strided(given, shape, strides_of(shape))  # type: ignore[arg-type]
+    if isinstance(given, Entry | np.ndarray):
+        given = Strided.of(given)
+    elif given is None:
+        given = Strided(given, (), ())  # type: ignore[arg-type]
     rank, is_adjacent = parameter.layout
     if not isinstance(given, Strided) or len(given.shape) > rank:
         raise TypeError(f"{name} is a tensor with strides, of at most {rank} axes")

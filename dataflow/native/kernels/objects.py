@@ -66,7 +66,7 @@ def new_reference(k: Builder, borrowed: Value) -> Value:
     return borrowed
 
 
-def applied(k: Builder, function: Pointer, borrowed: Value) -> Value:
+def result_of(k: Builder, function: Pointer, borrowed: Value) -> Value:
     """A new reference to `function[0](borrowed)`, or to `borrowed` itself for a null `function`.
 
     The function is written in C and never looks for signals, whose exceptions would be cleared.

@@ -96,8 +96,8 @@ class Views:
 def _picked(x: Strided, axis: int, index: int) -> Strided | None:
     if not -x.shape[axis] <= index < x.shape[axis]:
         return None
-    shape, strides = ([*one[:axis], *one[axis + 1 :]] for one in (x.shape, x.strides))
-    return Strided(x.elements, shape, strides).moved(index % x.shape[axis] * x.strides[axis])
+    others = [other for other in range(len(x.shape)) if other != axis]
+    return x.transposed([axis, *others]).part(index % x.shape[axis])
 
 
 def _reshaped(x: Strided, shape: Sequence[int]) -> Strided | None:

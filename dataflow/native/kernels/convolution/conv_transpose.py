@@ -91,7 +91,7 @@ def fold_planes(
 
     with k.loop(*k.share(planes)) as plane:
         start = k.variable(k.constant(0, dtype))
-        with k.when(bias.address != 0):
+        with k.when(bias.is_given):
             start.value = bias[plane % channels]
         for chunk in k.chunks(area, k.target.lanes(dtype)):
             chunk.store(out + plane * area, start.value)

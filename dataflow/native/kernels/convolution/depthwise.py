@@ -186,7 +186,7 @@ def combine_strip(
         ]
         with k.loop(0, channels, lanes) as channel:
             channel, first = channel.at_most(channels - lanes), k.variable(neutral.load(lanes))
-            with k.when(bias.address != 0):
+            with k.when(bias.is_given):
                 first.value = (bias + channel).load(lanes)
             tile = RegisterTile(k, len(places), [first.value], _ARITHMETIC[how])
             _fetch_ahead(

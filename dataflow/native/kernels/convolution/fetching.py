@@ -41,7 +41,7 @@ class Prefetches:
 
     def add(self, base: Pointer, offset: Value, rows: Value, run: Value, step: Value) -> None:
         """In elements. It is ignored if `base` is null, and may lie outside any buffer."""
-        with self._k.when((base.address != 0) & (rows > 0)):
+        with self._k.when(base.is_given & (rows > 0)):
             size, is_one_run = base.dtype.itemsize, run == step
             rows, run = is_one_run.where(1, rows), is_one_run.where(rows * run, run)
             entry = self.words + (1 + self.words[0] * _FIELDS)

@@ -136,7 +136,7 @@ def mend_outputs(
             row = spot.row + place // spot.columns * spot.row_dilation
             column = spot.column + place % spot.columns * spot.column_dilation
             total = k.variable(_window_product(k, windows, spot, row, column, number))
-            with k.when(bias.address != 0):
+            with k.when(bias.is_given):
                 total.value += bias[number]
             offset = corner + row * out_line + column * filters + number
             finish.apply(k, [total], [offset])

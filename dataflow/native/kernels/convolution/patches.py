@@ -111,7 +111,7 @@ def collect_patches(
                 for i in range(down.places)
             ]
             channel, shift = start.at_most(stop - lanes), k.variable(k.constant(0, dtype, lanes))
-            with k.when(bias.address != 0):
+            with k.when(bias.is_given):
                 shift.value = (bias + channel).load(lanes)
             outputs = _both_ways(down.to_outputs, along.to_outputs, square)
             peak = peaks[number.value] * (windows.peaks + channel).load(lanes)

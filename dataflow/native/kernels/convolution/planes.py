@@ -143,7 +143,7 @@ def slide_over_planes(
             pixels = ceiling_divide(along.outputs - column, step).at_most(columns * interleaved)
             with k.loop((groups.filters - first).at_most(height)) as index:
                 shift = k.variable(k.constant(0, dtype))
-                with k.when(bias.address != 0):
+                with k.when(bias.is_given):
                     shift.value = bias[group * groups.filters + first + index]
                 plane = number * groups.filters + first + index
                 corner = out + ((plane * down.outputs + row) * along.outputs + column)

@@ -188,7 +188,7 @@ def multiply_panels(
         with k.when((panel.vectors == vectors) & (panel.filter >= first) & (panel.filter < stop)):
             columns = [*(panel.step * j for j in range(vectors - 1)), panel.last]
             firsts.store(k.constant(0, dtype, width))
-            with k.when(bias.address != 0):
+            with k.when(bias.is_given):
                 for j, column in enumerate(columns):
                     biases = (bias + panel.out + column).load(1 if along_terms else lanes)
                     (firsts + j * lanes).store(biases)

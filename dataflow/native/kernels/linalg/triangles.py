@@ -30,7 +30,7 @@ def clear_triangle(
     """Zeroes one side of the `given` diagonal, or of the main one, in each matrix."""
     count, height, width = out.shape
     diagonal = k.variable(0)
-    with k.when(given.address != 0):
+    with k.when(given.is_given):
         diagonal.value = given[0].at_least(-height).at_most(width)
     for matrix, row in each_index(k, count, height):
         edge = (row + diagonal.value + (0 if keeps_upper else 1)).at_least(0).at_most(width)

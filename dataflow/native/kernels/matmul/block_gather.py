@@ -56,7 +56,7 @@ def gather_blocks(
             packed = table.pointer(row, column // per_byte).load(lanes // per_byte)
             spread = packed.shuffle([lane // per_byte for lane in range(lanes)])
             zero = k.variable(usual_zero.astype(INT32))
-            with k.when(zeros.address != 0):
+            with k.when(zeros.is_given):
                 byte = zeros[row * ceiling_divide(blocks, per_byte) + block // per_byte]
                 zero.value = code(byte, block.astype(INT32))
             centred = code(spread, k.constant(list(range(lanes)), INT32, lanes)) - zero.value

@@ -161,7 +161,7 @@ def _each_strip(
 def _finish_in_registers(
     k: Builder, strip: ProductResult, tile: RegisterTile, place: TilePlace
 ) -> None:
-    with k.when(strip.start.address != 0):
+    with k.when(strip.start.is_given):
         starts = place.row_starts(strip.start, strip.start_stride)
         for start, totals in zip(starts, tile.rows, strict=True):
             for number, total in enumerate(totals):
@@ -185,7 +185,7 @@ def _finish_tile(
 
     def finish(row: Value, first: Operand, lanes: int, mask: Value | None = None) -> None:
         total = k.variable((sums + (row * width + first)).load(lanes))
-        with k.when(result.start.address != 0):
+        with k.when(result.start.is_given):
             total.value += (start + (row * result.start_stride + first)).load(lanes, mask)
         (out + (row * result.out_stride + first)).store(result.bounds.clamp(total.value), mask)
 

@@ -13,12 +13,23 @@ import numpy as np
 from dataflow.machine.pool import pool
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS
-from dataflow.native.codegen.parameters import In, Int, MaybeIn, MaybeOut, Out, Record
+from dataflow.native.codegen.parameters import (
+    In,
+    Int,
+    InTensor,
+    MaybeIn,
+    MaybeOutTensor,
+    MaybeTensor,
+    Out,
+    OutTensor,
+    Record,
+    Strides,
+)
 from dataflow.native.codegen.target import host
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_constant, require_dtype
-from dataflow.native.jit.calls import Inside
+from dataflow.native.jit.calls import Strided
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.matmul.blocking import Weights, product_call
 from dataflow.native.kernels.matmul.multiply import emit_packed_product
@@ -39,36 +50,26 @@ _LARGE_BATCH = 24
 
 
 class Sequences(Record):
-    """A row for each time and item of the batch. Strides count elements."""
+    """[time, item, feature], whichever order the model has them in."""
 
-    inputs: Out  # x @ W + bias
-    input_time_stride: Int
-    input_item_stride: Int
-    y: MaybeOut
-    y_time_stride: Int
-    y_item_stride: Int
+    inputs: Annotated[OutTensor, Strides(3, is_adjacent=True)]  # x @ W + bias
+    y: Annotated[MaybeOutTensor, Strides(3, is_adjacent=True)]
     lengths: Annotated[MaybeIn, INT32]
-    steps: Int
-    batch: Int
 
 
 class Projection(Record):
-    """How the walk makes each step's `inputs` itself. With a `depth` of zero they are all made."""
+    """How the walk makes each step's `inputs` itself. If `x` has no features, they are all made."""
 
-    x: In
-    time_stride: Int
-    item_stride: Int
-    depth: Int
+    x: Annotated[InTensor, Strides(3, is_adjacent=True)]
     weights: In
     bias: MaybeIn
 
 
 class Ends(Record):
-    """One state before the first step and after the last. The model may omit either."""
+    """One state of each item, before the first step and after the last. Either may be omitted."""
 
-    initial: MaybeIn
-    final: MaybeOut
-    item_stride: Int
+    initial: Annotated[MaybeTensor, Strides(2, is_adjacent=True)]
+    final: Annotated[MaybeOutTensor, Strides(2, is_adjacent=True)]
 
 
 class Team(Record):
@@ -130,10 +131,9 @@ def recur(
     weights: In,
     bias: MaybeIn,
     peepholes: MaybeIn,
-    sums: Out,
-    states: Out,
+    sums: OutTensor,
+    states: OutTensor,
     hidden: Int,
-    span: Int,
     piece: Int,
     backwards: Int,
     teams: list[Team],
@@ -146,15 +146,13 @@ def recur(
     `weights` is R in panels, and `bias` its bias. For each item, `sums` is room for every gate and
     `states` for two states. It fails on a length that is out of range.
     """
-    lanes, width, steps = k.target.lanes(dtype), span * cell.gates, sequences.steps
-    first, stop = k.share(sequences.batch)
-
-    def state(item: Value, which: int = 0) -> Pointer:
-        return states + (item * 2 + which) * span
+    (steps, batch, _), span, x = sequences.inputs.shape, states.shape[2], projection.x
+    width = span * cell.gates
+    first, stop = k.share(batch)
 
     def length_of(item: Value) -> Value:
         length = k.variable(steps)
-        with k.when(sequences.lengths.address != 0):
+        with k.when(sequences.lengths.is_given):
             length.value = sequences.lengths[item].astype(steps.dtype)
         return length.value
 
@@ -169,7 +167,7 @@ def recur(
 
     def project(time: Value) -> None:
         result = ProductResult(
-            out=sequences.inputs + first * width,
+            out=sequences.inputs.pointer(time, first),
             out_stride=width,
             start=projection.bias,
             start_stride=0,
@@ -177,18 +175,16 @@ def recur(
             rows=stop - first,
             columns=width,
         )
-        x = projection.x + (time * projection.time_stride + first * projection.item_stride)
-        emit_packed_product(
-            k, x, projection.item_stride, projection.depth, projection.weights, result
-        )
+        rows = x.pointer(time, first)
+        emit_packed_product(k, rows, x.strides[1], x.shape[2], projection.weights, result)
 
     def multiply_state(which: int, first_gate: int, gates: int, time: Value, rows: Value) -> None:
         column = span * first_gate
         product = GateProduct(
-            state=state(first, which),
+            state=states.pointer(first, which),
             weights=weights + column * hidden,
             bias=bias.unless_null(column),
-            sums=sums + (first * width + column),
+            sums=sums.pointer(first, column),
             rows=rows,
             width=width,
             hidden=hidden,
@@ -211,30 +207,22 @@ def recur(
 
     def each_vector(work: Callable[[CellForm, Lanes], None], time: Value) -> None:
         with k.loop(first, stop) as item, k.when(time < length_of(item)):
-            offset = time * sequences.input_time_stride + item * sequences.input_item_stride
-            lines = (
-                sequences.inputs + offset,
-                sums + item * width,
-                state(item),
-                state(item, 1),
-                peepholes,
-            )
+            lines = [sequences.inputs.pointer(time, item), sums.pointer(item)]
+            lines += (states.pointer(item, 0), states.pointer(item, 1), peepholes)
             # A panel's two vectors at once hide some of the gate functions' latency.
-            with k.loop(0, span, 2 * lanes) as unit:
-                work(cell, Lanes._make([*(one + unit for one in lines), span, 2 * lanes]))
+            with k.loop(0, span, 2 * sums.lanes) as unit:
+                work(cell, Lanes._make([*(one + unit for one in lines), span, 2 * sums.lanes]))
 
     with k.loop(first, stop) as item:
         length = length_of(item)
         k.fail_if((length < 0) | (length > steps))
         for which, end in enumerate(ends):
-            copy_if(
-                end.initial.address != 0, state(item, which), end.initial + item * end.item_stride
-            )
+            copy_if(end.initial.is_given, states.pointer(item, which), end.initial.pointer(item))
             with k.loop(hidden, span) as unit:  # leftover bytes could be slow subnormals
-                state(item, which)[unit] = 0
+                states[item, which, unit] = 0
     with k.loop((first < stop).where(steps, 0)) as index:
         time = (backwards != 0).where(steps - 1 - index, index)
-        with k.when(projection.depth > 0):
+        with k.when(x.shape[2] > 0):
             project(time)
         rows = k.variable(stop - first)  # but for the last items, if those have ended
         with k.while_(lambda: (rows.value > 1) & (length_of(first + rows.value - 1) <= time)):
@@ -244,12 +232,11 @@ def recur(
             each_vector(reset_gru, time)
             multiply_state(1, 2, 1, time, rows.value)
         each_vector(ADVANCES[cell.gates], time)
-        with k.when(sequences.y.address != 0), k.loop(first, stop) as item:
-            offset = time * sequences.y_time_stride + item * sequences.y_item_stride
-            copy_if(time < length_of(item), sequences.y + offset, state(item))
+        with k.when(sequences.y.is_given), k.loop(first, stop) as item:
+            copy_if(time < length_of(item), sequences.y.pointer(time, item), states.pointer(item))
     for which, end in enumerate(ends):
-        with k.when(end.final.address != 0), k.loop(first, stop) as item:
-            copy_if(length_of(item) > 0, end.final + item * end.item_stride, state(item, which))
+        with k.when(end.final.is_given), k.loop(first, stop) as item:
+            copy_if(length_of(item) > 0, end.final.pointer(item), states.pointer(item, which))
 
 
 def _by_gate(values: Array, hidden: int) -> Array:
@@ -272,8 +259,12 @@ def _prepared(context: LoweringContext, entry: Entry, direction: int, hidden: in
     return context.weights.derived(value, ("gates", direction, hidden), prepare)
 
 
-def _inside(entry: Entry | None, element: int) -> Inside | None:
-    return None if entry is None else Inside(entry, element)
+def _one_direction(node: Recurrent, entry: Entry | None, direction: int) -> Strided | None:
+    """Of a state, as [item, feature], or of `y`, as [time, item, feature]."""
+    if entry is None:
+        return None
+    orders = [(0, 1, 2), (1, 0, 2)] if entry.rank == 3 else [(1, 0, 2, 3), (2, 1, 0, 3)]
+    return Strided.of(entry).transposed(orders[node.layout]).part(direction)
 
 
 @lowers(RNN, GRU, LSTM)
@@ -296,7 +287,7 @@ def lower_recurrent(
         decline_empty()
     if others := {one.name for group in node.functions for one in group} - FUNCTIONS.keys():
         decline(f"its kernel does not take the activation {min(others)}")
-    dtype, (directions, _, hidden), depth = x.dtype, r.shape, x.shape[2]
+    dtype, hidden, depth = x.dtype, r.shape[2], x.shape[2]
     steps, batch = x.shape[1::-1] if node.layout else x.shape[:2]
     span = padded(hidden, dtype)
     width, rows = node.gates * span, steps * batch
@@ -305,7 +296,11 @@ def lower_recurrent(
     inputs = context.scratch((at_once * rows + stepwise * batch, width), dtype)
     sums, states = context.scratch((batch, width), dtype), context.scratch((batch, 2, span), dtype)
     parts = min(context.threads, int(width * hidden) // _WEIGHTS_PER_THREAD)
-    direction_stride = hidden if node.layout else batch * hidden
+    by_time = Strided.of(x).transposed((1, 0, 2) if node.layout else (0, 1, 2))
+    time_rows, item_rows = (1, at_once * steps + stepwise) if node.layout else (batch, 1)
+    projected = Strided(
+        inputs, (steps, batch, width), (at_once * time_rows * width, item_rows * width, 1)
+    )
     y, *finals = [*context.outputs, None, None][:3]
     calls = []
     for index, backwards in enumerate(node.backwards):
@@ -314,32 +309,10 @@ def lower_recurrent(
         panels = _prepared(context, w, index, hidden)
         weights = Weights(panels, depth, width)
         calls.append(product_call(context, x, at_once * rows, weights, input_bias, inputs))
-        projection = Projection(
-            x=x,
-            time_stride=depth if node.layout else batch * depth,
-            item_stride=steps * depth if node.layout else depth,
-            depth=stepwise * depth,
-            weights=panels,
-            bias=input_bias,
-        )
-        sequences = Sequences(
-            inputs=inputs,
-            input_time_stride=at_once * (width if node.layout else batch * width),
-            input_item_stride=(at_once * steps + stepwise) * width if node.layout else width,
-            y=_inside(y, index * direction_stride),
-            y_time_stride=directions * direction_stride,
-            y_item_stride=steps * directions * hidden if node.layout else hidden,
-            lengths=lengths,
-            steps=steps,
-            batch=batch,
-        )
+        features = by_time._replace(shape=(steps, batch, stepwise * depth))
         ends = [
-            Ends(
-                initial=_inside(initial, index * direction_stride),
-                final=_inside(final, index * direction_stride),
-                item_stride=directions * hidden if node.layout else hidden,
-            )
-            for initial, final in zip((initial_h, initial_c), finals, strict=True)
+            Ends(initial=_one_direction(node, start, index), final=_one_direction(node, end, index))
+            for start, end in zip((initial_h, initial_c), finals, strict=True)
         ]
         cell = CellForm(
             node.gates,
@@ -349,8 +322,10 @@ def lower_recurrent(
             isinstance(node, GRU) and not node.linear_before_reset,
         )
         call = recur(
-            sequences=sequences,
-            projection=projection,
+            sequences=Sequences(
+                inputs=projected, y=_one_direction(node, y, index), lengths=lengths
+            ),
+            projection=Projection(x=features, weights=panels, bias=input_bias),
             ends=ends[: node.states],
             weights=_prepared(context, r, index, hidden),
             bias=state_bias,
@@ -358,7 +333,6 @@ def lower_recurrent(
             sums=sums,
             states=states,
             hidden=hidden,
-            span=span,
             piece=padded(host().second_cache // 4 // (hidden * dtype.itemsize) + 1, dtype),
             backwards=int(backwards),
             teams=[Team(pool=pool, parts=parts)] if parts > 1 else [],

@@ -24,10 +24,10 @@ from dataflow.native.kernels.ml.lookups import finding_call
 from dataflow.native.kernels.objects import (
     MaybeObjectsIn,
     ObjectsIn,
-    applied,
     fail_if_raised,
     object_at,
     release_objects,
+    result_of,
 )
 from dataflow.native.kernels.shapes import grouped
 from dataflow.native.kernels.text.strings import case_function
@@ -144,7 +144,7 @@ def _code_points(
 
     starts[0] = 0
     with k.loop(rows) as row:
-        text = applied(k, change_case, object_at(texts, row))
+        text = result_of(k, change_case, object_at(texts, row))
         fail_if(text == 0, text)
         length = k.call_python("PyUnicode_GetLength", text)
         fail_if(length < 0, text)

@@ -15,13 +15,13 @@ from dataflow.native.kernels.objects import (
     MaybeObjectsIn,
     ObjectsIn,
     ObjectsOut,
-    applied,
     as_objects,
     fail_if_raised,
     new_reference,
     object_at,
     put_object,
     release_objects,
+    result_of,
 )
 from dataflow.native.kernels.text.tokens import Tokens, each_token, tokens_of
 from nodes.fused.text_rows import PaddedRows, TextRows
@@ -32,7 +32,7 @@ from tensor_map.memory.entries import Entry
 
 
 def case_function(change: Callable[[str], str]) -> Array | None:
-    """As `applied` takes it."""
+    """As `result_of` takes it."""
     if change not in (str, str.lower, str.upper):
         decline("its change of case follows a locale")
     return None if change is str else as_objects(change)
@@ -43,7 +43,7 @@ def change_cases(
     k: Builder, x: ObjectsIn, out: ObjectsOut, count: Int, change_case: MaybeObjectsIn
 ) -> None:
     with k.loop(count) as index:
-        put_object(k, out, index, applied(k, change_case, object_at(x, index)))
+        put_object(k, out, index, result_of(k, change_case, object_at(x, index)))
 
 
 @lowers(StringNormalizer, EarlyStringNormalizer, takes_objects=True)
@@ -54,7 +54,7 @@ def lower_string_normalizer(node: StringNormalizer, context: LoweringContext, x:
     return change_cases(x=x, out=context.out, count=x.size, change_case=change_case)
 
 
-class Rows(Record):
+class RowOutputs(Record):
     """The outputs of `TextRows`."""
 
     lists: ObjectsOut
@@ -63,7 +63,7 @@ class Rows(Record):
     count: Int
 
 
-def _each_row(k: Builder, rows: Rows) -> Iterator[Value]:
+def _each_row(k: Builder, rows: RowOutputs) -> Iterator[Value]:
     """The body puts a list in `rows.lists` at the index, which is then measured."""
     rows.width[0] = 0
     with k.loop(rows.count) as index:
@@ -72,7 +72,7 @@ def _each_row(k: Builder, rows: Rows) -> Iterator[Value]:
         rows.width[0] = rows.width[0].at_least(rows.lengths[index])
 
 
-def _new_row(k: Builder, rows: Rows, index: Value) -> Value:
+def _new_row(k: Builder, rows: RowOutputs, index: Value) -> Value:
     """A borrowed reference to an empty list."""
     put_object(k, rows.lists, index, k.call_python("PyList_New", 0))
     return object_at(rows.lists, index)
@@ -89,7 +89,7 @@ def _append(k: Builder, row: Value, new: Value) -> Value:
 def split_texts(
     k: Builder,
     x: ObjectsIn,
-    rows: Rows,
+    rows: RowOutputs,
     strip: MaybeObjectsIn,
     delimiter: MaybeObjectsIn,
     maxsplit: Int,
@@ -99,7 +99,7 @@ def split_texts(
     with k.when(delimiter.is_given):
         separator.value = object_at(delimiter)
     for index in _each_row(k, rows):
-        text = applied(k, strip, object_at(x, index))
+        text = result_of(k, strip, object_at(x, index))
         fail_if_raised(k, text == 0)
         length = k.call_python("PyUnicode_GetLength", text)
         fail_if_raised(k, length < 0, text)
@@ -110,7 +110,7 @@ def split_texts(
 
 
 @python_kernel
-def tokenize(k: Builder, x: ObjectsIn, rows: Rows, tokens: Tokens) -> None:
+def tokenize(k: Builder, x: ObjectsIn, rows: RowOutputs, tokens: Tokens) -> None:
     for index in _each_row(k, rows):
         row, text = _new_row(k, rows, index), object_at(x, index)
         codes = k.call_python("PyUnicode_AsUCS4Copy", text)
@@ -129,7 +129,7 @@ def drop_stop_words(
     k: Builder,
     x: ObjectsIn,
     count: Int,
-    rows: Rows,
+    rows: RowOutputs,
     dropped: ObjectsIn,
     comparable: MaybeObjectsIn,
     change_case: MaybeObjectsIn,
@@ -138,13 +138,13 @@ def drop_stop_words(
     for only in _each_row(k, rows):
         row = _new_row(k, rows, only)
         with k.loop(count) as index:
-            word = applied(k, comparable, object_at(x, index))
+            word = result_of(k, comparable, object_at(x, index))
             fail_if_raised(k, word == 0)
             found = k.call_python("PySet_Contains", object_at(dropped), word).astype(INT32)
             release_objects(k, word)
             fail_if_raised(k, found < 0)
             with k.when(found == 0):
-                fail_if_raised(k, _append(k, row, applied(k, change_case, object_at(x, index))))
+                fail_if_raised(k, _append(k, row, result_of(k, change_case, object_at(x, index))))
         with k.when(k.call_python("PyList_Size", row) == 0):
             fail_if_raised(k, _append(k, row, k.call_python("PyUnicode_New", 0, 0)))
 
@@ -152,7 +152,7 @@ def drop_stop_words(
 @lowers(TextRows, takes_objects=True)
 def lower_text_rows(node: TextRows, context: LoweringContext, x: Entry) -> Lowered:
     maker, (lists, lengths, width) = node.maker, context.outputs
-    rows = Rows(lists=lists, lengths=lengths, width=width, count=context.out.size)
+    rows = RowOutputs(lists=lists, lengths=lengths, width=width, count=context.out.size)
     if isinstance(maker, Tokenizer):
         return tokenize(x=x, rows=rows, tokens=tokens_of(maker, context))
     if isinstance(maker, StringSplit):

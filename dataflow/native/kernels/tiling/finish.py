@@ -54,7 +54,7 @@ class Finish(Record):
     def apply(self, k: Builder, sums: Sequence[Variable], offsets: Sequence[Value]) -> None:
         """`offsets` are where the sums go in the output."""
         lanes = sums[0].value.lanes
-        with k.when(self.addend.address != 0):
+        with k.when(self.addend.is_given):
             for total, offset in zip(sums, offsets, strict=True):
                 total.value += (self.addend + offset).load(lanes)
         self.bounds.apply(k, sums)

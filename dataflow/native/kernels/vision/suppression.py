@@ -83,14 +83,14 @@ def suppress_boxes(
 
 def _or_zero(k: Builder, optional: Pointer) -> Value:
     value = k.variable(k.constant(0, optional.dtype))
-    with k.when(optional.address != 0):
+    with k.when(optional.is_given):
         value.value = optional[0]
     return value.value
 
 
 def _collect(k: Builder, scores: Tensor, least: Pointer, keys: Pointer) -> Value:
     """Write a key for each score above `least`, if that is given. Returns how many there are."""
-    found, threshold, takes_all = k.variable(0), _or_zero(k, least), least.address == 0
+    found, threshold, takes_all = k.variable(0), _or_zero(k, least), ~least.is_given
     for chunk in scores.chunks():
         has_candidates = takes_all | any_lane(scores[chunk] > threshold)
         stop = (chunk.start + chunk.lanes).at_most(*scores.shape)

@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/dataflow demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -28,6 +29,11 @@ def pytest_configure(config):
         from tests import targets
 
         targets.choose(name)  # before any test module asks for the host
+
+
+def pytest_collection_finish():
+    """Or every full collection would visit thousands of tests, and all that they import."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -32,13 +32,13 @@ def around(x: Entry, first: int, stop: int | None = None) -> Shaped:
     An `inner` that is few for all inputs is fixed, so that `each` can look for a longer axis.
     """
     stop = first + 1 if stop is None else stop
-    return grouped(x, first, stop)._replace(fixed=(None, None, _few(x, range(stop, x.rank))))
+    return grouped(x, first, stop)._replace(fixed=(None, None, few_along(x, range(stop, x.rank))))
 
 
 def lines_of(x: Entry, first: int, stop: int | None = None) -> Shaped:
     """Like `around`, for `each_line`, which also has a way for lines that are always short."""
     stop = first + 1 if stop is None else stop
-    lines, length = around(x, first, stop), _few(x, range(first, stop))
+    lines, length = around(x, first, stop), few_along(x, range(first, stop))
     if lines.fixed[2] is None or length == 1:
         return lines
     return lines._replace(fixed=(None, length, lines.fixed[2]))
@@ -67,10 +67,10 @@ def scratch_like(
 
 def is_always_one(x: Entry, axes: range) -> bool:
     """Whether these axes have size 1 for every input."""
-    return _few(x, axes) == 1
+    return few_along(x, axes) == 1
 
 
-def _few(x: Entry, axes: range) -> int | None:
+def few_along(x: Entry, axes: range) -> int | None:
     """The count of elements along these axes, if it is at most `FEW` and is so for every input."""
     varies = x.varies
     if any(varies[axis] for axis in axes):

@@ -14,7 +14,7 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.jit.calls import Call, Shaped, Strided, strides_of
 from dataflow.native.jit.kernel import kernel
-from dataflow.native.kernels.shapes import is_always_one
+from dataflow.native.kernels.shapes import few_along, is_always_one
 from dataflow.native.kernels.strides import Axis, repeated
 from dataflow.native.kernels.tensor.bits import Elements, as_bits, required_bits, seen_as
 from dataflow.native.kernels.tensor.copies import strided_copy
@@ -144,21 +144,32 @@ def _runs_that_stay_together(x: Entry, order: tuple[int, ...]) -> list[range]:
     return runs
 
 
+def _as_one_element(x: Entry, run: range) -> DType | None:
+    """The integer that holds all of the last axes, such as a complex number's, if one does."""
+    count = few_along(x, range(run.start, x.rank))
+    nbytes = 0 if count is None else count * x.dtype.itemsize
+    return np.dtype(f"i{nbytes}") if nbytes in (2, 4, 8) else None
+
+
 @lowers(Transpose)
 def lower_transpose(node: Transpose, context: LoweringContext, x: Entry) -> Lowered:
-    order, out = node.order(x.rank), context.out
+    order, shape, bits = node.order(x.rank), x.shape, as_bits(x.dtype)
     runs = _runs_that_stay_together(x, order)
-    innermost = max(range(len(runs)), key=lambda place: runs[place].start, default=-1)
-    if innermost == len(runs) - 1 or as_bits(x.dtype) is None:
-        strides = strides_of(x.shape)
-        return strided_copy(x.dtype, out.shape, x, [strides[axis] for axis in order], out)
-    sizes = [math.prod(x.shape[run.start : run.stop]) for run in runs]
+    if not runs or all(run.start <= runs[-1].start for run in runs):  # the last axes stay last
+        bits = _as_one_element(x, runs[-1]) if len(runs) > 1 else None
+        shape = shape if bits is None else shape[: runs.pop().start]
+    if bits is None:
+        strides = [strides_of(x.shape)[axis] for axis in order]
+        return strided_copy(x.dtype, context.out.shape, x, strides, context.out)
+    source, out = seen_as(x, bits), seen_as(context.out, bits)
+    sizes = [math.prod(shape[run.start : run.stop]) for run in runs]
     if len(runs) == 2 or (len(runs) == 3 and runs[0].start < runs[2].start < runs[1].start):
-        return transposition_call(x, out, math.prod(sizes[:-2]), sizes[-1], sizes[-2])
+        return transposition_call(source, out, math.prod(sizes[:-2]), sizes[-1], sizes[-2])
     axes = [
-        Axis(sizes[place], (math.prod(x.shape[run.stop :]), math.prod(sizes[place + 1 :])))
+        Axis(sizes[place], (math.prod(shape[run.stop :]), math.prod(sizes[place + 1 :])))
         for place, run in enumerate(runs)
     ]
+    innermost = max(range(len(runs)), key=lambda place: runs[place].start)
     rows, columns = axes.pop(), axes.pop(innermost)
     matrices = axes.pop() if axes else Axis(1, (0, 0))
-    return repeated(_call(x, out, matrices, rows, columns), axes, "x", "out")
+    return repeated(_call(source, out, matrices, rows, columns), axes, "x", "out")

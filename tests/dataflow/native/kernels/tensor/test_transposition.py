@@ -24,3 +24,13 @@ def test_the_last_axis_moves_among_others(order):
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_transpose(order, dtype):
     check_node("Transpose", {"x": (9 * normal(3, 17, 35)).astype(dtype)}, perm=order, native=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "parts"),
+    [(np.float32, 2), (np.float32, 3), (np.uint8, 2), (np.uint8, 4), (np.int64, 2)],
+)
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 0, 2), (2, 0, 1)])
+def test_a_few_last_elements_move_as_one(dtype, parts, order):
+    x = np.random.default_rng(0).integers(0, 200, (3, 18, 7, parts, 1)).astype(dtype)
+    check_node("Transpose", {"x": x}, perm=[*order, 3, 4], native=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nodes.node import Node, Step
 from nodes.support.axes import normalize_axis, one_size
-from nodes.tensor.generators import range_length
+from nodes.tensor.generators import range_length, require_range_inputs
 from nodes.tensor.selection import Unique
 from tensor_map.dtypes import INT64, Array
 from tensor_map.sizes.dimensions import Size, maximum, minimum
@@ -87,6 +87,7 @@ class RangeLength(Node):
     def determine_output_shape(
         self, start: TensorSpec, limit: TensorSpec, delta: TensorSpec
     ) -> TensorSpec:
+        require_range_inputs(start, limit, delta)
         return _COUNT
 
     def bind(self, start: Array, limit: Array, delta: Array, *, out: Array) -> Step:

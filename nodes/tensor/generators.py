@@ -117,9 +117,9 @@ class Range(Node):
     def determine_output_shape(
         self, start: TensorSpec, limit: TensorSpec, delta: TensorSpec
     ) -> Spec:
+        require_range_inputs(start, limit, delta)
         bounds: list[Any] = []
         for spec in (start, limit, delta):
-            require_one_element(spec, "each input")
             if spec.elements is None or delta.value is None:
                 return sized_by_data(start.dtype, 1)
             bounds.append(spec.elements.item())
@@ -132,6 +132,12 @@ class Range(Node):
             call(np.multiply, positions, delta.reshape(()), out),
             call(np.add, out, start.reshape(()), out),
         )
+
+
+def require_range_inputs(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> None:
+    require_one_element(start, "start")
+    require_one_element(limit, "limit")
+    require_one_element(delta, "delta")
 
 
 def range_length(dtype: DType, start: Any, limit: Any, delta: Any) -> Size:

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
+import dataflow
 from tests.nodes.cases import INF, NAN, case, check_refusal, check_result, floats, ints
+from tests.support import model, node
 
 RESULTS = [
     case("Range", ints(5), ints(-3), ints(-3)),
@@ -22,3 +25,16 @@ def test_results(one, want):
 @pytest.mark.parametrize(("one", "words"), REFUSALS)
 def test_refusals(one, words, engine):
     check_refusal(one, words, engine)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.int16])
+@pytest.mark.parametrize("length", [0, 2])
+@pytest.mark.parametrize("wrong", ["start", "limit", "delta"])
+def test_a_range_refuses_an_open_input_that_is_not_one_number(wrong, length, dtype, engine):
+    feeds = {"start": dtype([1]), "limit": dtype([5]), "delta": dtype([2])}
+    inputs = {name: (dtype, [f"{name}s"]) for name in feeds}
+    proto = model(node("Range", "start limit delta"), inputs)
+    session = dataflow.InferenceSession(proto, engine=engine)
+    assert session.run(None, feeds)[0].tolist() == [1, 3]
+    with pytest.raises(dataflow.DataflowError, match=f"{wrong} must have exactly one element"):
+        session.run(None, feeds | {wrong: np.full(length, 2, dtype)})

@@ -22,10 +22,12 @@ _TANH_LIMIT = 9.1
 _LOG_2_HIGH = 0.693359375  # few enough bits that its multiples are exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH + 2.3190468138462996e-17  # the last is what the float lacks
 _WIDE_EXP = tuple(1 / math.factorial(n) for n in range(14))
-_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 11))
 _SINE_LIMIT = 2.0**20  # beyond it the C library reduces the angle
 _PI_HIGH = round(math.pi * 2**28) / 2**28  # few enough bits that its multiples are exact
-_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what the float lacks of pi
+_PI_MIDDLE = math.pi - _PI_HIGH  # and so are its multiples
+_PI_LOW = math.sin(math.pi)  # what the float lacks of pi
+_LEAST_REST = 2.0**-50  # of an angle, below which those three parts are too few
 _WIDE_ERF = tuple(
     2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(18)
 )
@@ -123,17 +125,27 @@ def log(x: Value, terms: int | None = None) -> Value:
 
 
 def sine(x: Value, name: str = "sin") -> Value:
-    """Or, by name, the cosine. float32 is reduced by whole half turns, in float64."""
-    if x.dtype != FLOAT32:
-        return x.apply(name)
+    """Or, by name, the cosine. The angle is reduced by whole half turns, in float64."""
     wide, phase = x.astype(FLOAT64), 0.5 if name == "cos" else 0.0
     shifted = multiply_add(wide, 1 / math.pi, phase) + _WIDE_ROUNDER
     turns = shifted - _WIDE_ROUNDER - phase
-    rest = multiply_add(turns, -_PI_LOW, multiply_add(turns, -_PI_HIGH, wide)).astype(FLOAT32)
-    square = rest * rest
-    near = multiply_add(rest * square, polynomial(square, _SINE), rest).at_least(-1).at_most(1)
-    near = (near.view(INT32) ^ shifted.view(INT64).astype(INT32) << 31).view(FLOAT32)
-    return mended(near, abs(x) > _SINE_LIMIT, lambda: x.apply(name))
+    rough, is_rare = multiply_add(turns, -_PI_HIGH, wide), abs(x) > _SINE_LIMIT
+    if x.dtype == FLOAT32:
+        rest = multiply_add(turns, -(_PI_MIDDLE + _PI_LOW), rough).astype(FLOAT32)
+        near, integers = multiply_add(rest**3, polynomial(rest**2, _SINE[:6]), rest), INT32
+    else:
+        exact = multiply_add(turns, -_PI_MIDDLE, rough)
+        rest = multiply_add(turns, -_PI_LOW, exact)
+        lost = multiply_add(turns, -_PI_LOW, exact - rest)  # as `rest` was rounded
+        lost *= multiply_add(rest**2, -0.4, 1)  # nearly its cosine
+        near, integers = multiply_add(rest**3, polynomial(rest**2, _SINE), lost) + rest, INT64
+        is_rare |= abs(rest) < abs(x) * _LEAST_REST
+    near = near.at_least(-1).at_most(1)
+    signs = shifted.view(INT64).astype(integers) << 8 * integers.itemsize - 1
+    near = (near.view(integers) ^ signs).view(x.dtype)
+    if name == "sin":
+        near = (x == 0).where(x, near)  # with its sign
+    return mended(near, is_rare, lambda: x.apply(name))
 
 
 def mended(usual: Value, is_rare: Value, slowly: Callable[[], Value]) -> Value:

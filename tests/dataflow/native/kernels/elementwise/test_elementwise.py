@@ -122,11 +122,14 @@ def test_an_integer_divisor_of_zero_is_refused(op_type, engine):
 
 
 @pytest.mark.parametrize(("op_type", "exact"), [("Sin", np.sin), ("Cos", np.cos)])
-def test_sines_are_accurate_near_their_zeros_and_far_away(op_type, exact):
-    quarter_turns = np.arange(-9000, 9000) * np.pi / 2
-    x = np.float32([*np.linspace(-7, 7, 9001), *quarter_turns, *np.geomspace(1e-30, 1e38, 9001)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-7), (np.float64, 5e-16)])
+def test_sines_are_accurate_near_their_zeros_and_far_away(op_type, exact, dtype, tolerance):
+    quarter_turns = np.concatenate([np.arange(-9000, 9000), np.arange(9000, 660_000, 7)])
+    near_zeros = quarter_turns * np.pi / 2 * np.array([[1], [1 + 4e-15]])
+    x = dtype([-0.0, *np.linspace(-7, 7, 9001), *near_zeros.flat, *np.geomspace(1e-30, 1e38, 9001)])
     (got,) = dataflow.InferenceSession(model(node(op_type, "x"), {"x": x})).run(None, {"x": x})
-    np.testing.assert_allclose(got, exact(x, dtype=float), 3e-7)
+    np.testing.assert_allclose(got, exact(x, dtype=float), tolerance)
+    assert np.signbit(got[0]) == (op_type == "Sin")
 
 
 def test_remainders_of_floats_are_exact():

@@ -72,6 +72,7 @@ def multiply_by_expert(
                 bias=bias.unless_null(expert * columns),
                 spare=spare,
                 wide_tiles=k.constant(0),
+                narrow_tiles=k.constant(0),
                 rows=rows,
                 depth=depth,
                 columns=columns,

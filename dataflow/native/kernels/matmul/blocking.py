@@ -19,7 +19,8 @@ from dataflow.native.kernels.matmul.depth_blocks import (
     wide_tiles_for,
 )
 from dataflow.native.kernels.matmul.multiply import Panels, emit_packed_product, tile_heights
-from dataflow.native.kernels.matmul.panels import padded, panel_width
+from dataflow.native.kernels.matmul.narrow_tiles import narrow_tiles_for
+from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult
 from dataflow.native.kernels.tiling.epilogues import OutputRegion, PlannedEpilogue, Remainder
 from dataflow.native.kernels.tiling.finish import Bounds
@@ -61,7 +62,9 @@ def product_call(
     """
     left_stride, out_stride = strides or (left.shape[-1], weights.columns)
     (panels, depth, columns, blocks), dtype = weights, left.dtype
-    context.padded_columns = columns, padded(columns, dtype)
+    narrow_tiles = None if is_rounded else narrow_tiles_for(rows, depth, columns, dtype)
+    narrowest = host().lanes(dtype) if narrow_tiles else panel_width(dtype)
+    context.padded_columns = columns, round_up(columns, narrowest)
     depth_block = depth_block_for(weights)
     row_bytes = (left.shape[-1] if is_rounded else depth_block) * dtype.itemsize
     spare = None
@@ -79,6 +82,7 @@ def product_call(
         bias=bias,
         spare=spare,
         wide_tiles=wide_tiles,
+        narrow_tiles=narrow_tiles,
         rows=rows,
         depth=depth,
         columns=columns,
@@ -125,6 +129,7 @@ def product(
     bias: MaybeIn,
     spare: MaybeOut,
     wide_tiles: MaybeCode,
+    narrow_tiles: MaybeCode,
     rows: Int,
     depth: Int,
     columns: Int,
@@ -161,7 +166,16 @@ def product(
         stride = blocks.words_for(depth, width) if blocks else depth * width
         right = Panels(elements=panels + own_columns.first // width * stride, stride=stride)
         parts = DepthBlocks(
-            k, left_stride, right, blocks, depth, depth_block, spare, wide_tiles, may_be_wide
+            k,
+            left_stride,
+            right,
+            blocks,
+            depth,
+            depth_block,
+            spare,
+            wide_tiles,
+            narrow_tiles,
+            may_be_wide,
         )
         with k.loop(*own_rows, row_block) as top:
             result = result_of(Span(top, (top + row_block).at_most(own_rows.stop)), own_columns)

@@ -21,6 +21,7 @@ from dataflow.native.kernels.matmul.multiply import (
     multiply_tiles,
     widen_panel,
 )
+from dataflow.native.kernels.matmul.narrow_tiles import multiply_narrow_tiles
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.matmul.tiling import ProductResult, changed
 from dataflow.native.kernels.variants import words_for
@@ -61,6 +62,7 @@ class DepthBlocks:
     depth_block: Value
     spare: Pointer
     wide_tiles: Value
+    narrow_tiles: Value
     may_be_wide: bool
 
     def emit(self, left: Pointer, result: ProductResult) -> None:
@@ -105,6 +107,27 @@ class DepthBlocks:
             self.k.call_address(code, words_for(self.k, multiply_tiles, **named, **variant), 0, 1)
 
     def _multiply_floats(
+        self, left: Pointer, count: Value, right: Panels, result: ProductResult, upcoming: Upcoming
+    ) -> None:
+        """A last panel that is not whole is left to the narrow tiles, if there are any."""
+        k, width = self.k, panel_width(left.dtype, self.k.target)
+        is_narrow = (self.narrow_tiles != 0) & (result.rows > 1)
+        usual = is_narrow.where(result.columns & -width, result.columns)
+        self._multiply_panels(left, count, right, result.of_columns(0, usual), upcoming)
+        with k.when(usual < result.columns):
+            words = words_for(
+                k,
+                multiply_narrow_tiles,
+                left=left,
+                left_stride=self.left_stride,
+                depth=count,
+                panel=right.elements + usual // width * right.stride,
+                result=result.of_columns(usual, result.columns - usual),
+                dtype=left.dtype,
+            )
+            k.call_address(self.narrow_tiles, words, 0, 1)
+
+    def _multiply_panels(
         self, left: Pointer, count: Value, right: Panels, result: ProductResult, upcoming: Upcoming
     ) -> None:
         """Whole pairs of panels are left to the wide tiles."""

@@ -38,10 +38,13 @@ class DotOperands(Record):
     out_step: Int
 
 
-def is_sooner_along_depth(depth: int, columns: int, dtype: DType) -> bool:
-    """Than in one panel, which takes two multiply-adds for each term, though at a higher rate."""
+def is_sooner_along_depth(depth: int, columns: int, dtype: DType, has_narrow_tiles: bool) -> bool:
+    """Than in one panel, which takes two multiply-adds for each term, though at a higher rate.
+
+    Narrow tiles take one.
+    """
     vectors = ceiling_divide(depth, host().lanes(dtype))
-    return 3 * columns * (vectors + _COST_OF_A_TOTAL) < 4 * depth
+    return 3 * columns * (vectors + _COST_OF_A_TOTAL) < (2 if has_narrow_tiles else 4) * depth
 
 
 @kernel

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.expressions import as_formula
+from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import STREAMING_ROWS, Weights, product_call
@@ -39,6 +40,7 @@ from tensor_map.sizes.specs import freeze
 _USUAL_DEPTH = 256  # where it can vary
 _FEWEST_TERMS = 4096  # of all rows; fewer, by constant weights, do not repay another kernel
 _ROWS_THAT_REPAY_TRANSPOSING = 16
+_ROWS_THAT_REPAY_PACKING = 64  # a panel that is half padding
 _ADD = as_formula(lambda sums, bias: sums + bias)
 
 
@@ -114,7 +116,7 @@ def product_calls(
     if calls := _skinny_calls(context, factors):
         biasing = calls_apart(Epilogue(_ADD, [bias]), out) if bias else ()
         return [*calls, *biasing, *calls_apart(epilogue, out)]
-    packing, weights = _packed(context, factors)
+    packing, weights = packed_right(context, factors)
     if b.rank == 2:
         return packing + calls_for_rows(context, a, weights, bias, epilogue)
     batch = factors.batch(out, factors.depth * padded(factors.columns, a.dtype))
@@ -176,7 +178,10 @@ def _skinny_calls(context: LoweringContext, factors: Factors) -> list[Call]:
             return [_in_place_call(factors, rows, out)]
     elif (rows or 1) * depth * math.prod(b.value.shape[:-2]) < _FEWEST_TERMS:
         return []
-    if not columns or not is_sooner_along_depth(depth, columns, a.dtype):
+    if not columns:
+        return []
+    has_narrow_tiles = columns <= host().lanes(a.dtype) and (rows or 0) > _ROWS_THAT_REPAY_PACKING
+    if not is_sooner_along_depth(depth, columns, a.dtype, has_narrow_tiles):
         return []
     calls, lines = _with_terms_side_by_side(context, factors)
     return [*calls, _along_depth_call(factors, lines, out)]
@@ -240,7 +245,7 @@ def _with_terms_side_by_side(
     return [transposition_call(b, lines, count, factors.depth, int(factors.columns))], lines
 
 
-def _packed(context: LoweringContext, factors: Factors) -> tuple[list[Call], Weights]:
+def packed_right(context: LoweringContext, factors: Factors) -> tuple[list[Call], Weights]:
     """A constant is packed now, and anything else by the calls."""
     (_, b, transposed), depth, columns = factors, factors.depth, factors.columns
     if (value := b.value) is not None:

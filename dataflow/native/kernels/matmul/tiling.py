@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from dataflow.native.codegen.target import CACHE_LINE
 from dataflow.native.codegen.values import Operand, Pointer, Value
 from dataflow.native.kernels.matmul.panels import panel_width
 from dataflow.native.kernels.tiling.finish import Bounds
-from dataflow.native.kernels.tiling.tile import RegisterTile
+from dataflow.native.kernels.tiling.tile import TALLEST, RegisterTile
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -31,6 +32,22 @@ class ProductResult(Record):
     bounds: Bounds
     rows: Int
     columns: Int
+
+    @staticmethod
+    def plain(
+        k: Builder, out: Pointer, out_stride: Value, rows: Value, columns: Value
+    ) -> ProductResult:
+        """With no start and no bounds, for `emit_tiles`."""
+        zero, infinity = k.constant(0), k.constant(math.inf, out.dtype)
+        return ProductResult(
+            out=out,
+            out_stride=out_stride,
+            start=Pointer.at(zero, out.dtype),
+            start_stride=zero,
+            bounds=Bounds(low=-infinity, high=infinity),
+            rows=rows,
+            columns=columns,
+        )
 
     def of_columns(self, first: Operand, count: Value) -> ProductResult:
         start = self.start.unless_null(first)
@@ -138,6 +155,27 @@ def emit_one_row(
     with _each_strip(k, result, depth, longest_sum, 1) as (strip, panel, terms):
         sum_tile(TilePlace(zero, one, 1, 1, panel, terms)).store([sums])
         _finish_tile(k, strip, sums, zero, None, width)
+
+
+def emit_narrow_tiles(
+    k: Builder,
+    result: ProductResult,
+    sum_tile: Callable[[TilePlace], RegisterTile],
+    depth: Value,
+    longest_sum: int,
+    lanes: int,
+) -> None:
+    """Like `emit_tiles`, for a result one vector wide. It reads each left row to its end."""
+    sums = k.local(result.out.dtype, TALLEST * lanes)
+    with (
+        k.loop(0, result.rows, TALLEST) as top,
+        k.loop(0, depth.at_least(1), longest_sum) as first,
+    ):
+        terms = Span(first, (first + longest_sum).at_most(depth))
+        rows = (result.rows - top).at_most(TALLEST)
+        tile = sum_tile(TilePlace(top, rows, 1, TALLEST, k.constant(0), terms))
+        tile.store(sums + row * lanes for row in range(TALLEST))
+        _finish_tile(k, result.of_terms(terms, depth), sums, top, rows, lanes)
 
 
 @contextmanager

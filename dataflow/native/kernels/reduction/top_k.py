@@ -2,59 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Callable
+from typing import Annotated
 
 from dataflow.native.codegen.builder import Builder, Chunk, Variable
 from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import InTensor, OutTensor
 from dataflow.native.codegen.tensors import Tensor
-from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.codegen.values import Operand, Value
 from dataflow.native.codegen.vector_math import lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.order_keys import sorting_key
 from dataflow.native.kernels.shapes import around
+from dataflow.native.kernels.sorting import SORTING_ROOM, Item, Items
 from nodes.reduction.top_k import TopK
 from tensor_map.dtypes import INT64, DType
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.dimensions import minimum
 
-_GAP = 8  # words after a heap, so that no two threads write to one cache line
+_GAP = SORTING_ROOM + 8  # words after a heap, so that no two threads write to one cache line
 _POSITIONS = 1 << 32  # that fit in one word with the key of an element of up to 32 bits
+_FEWEST_SORTED = 8  # fewer items are sooner taken from the heap one by one
 
 
-class Candidate(NamedTuple):
-    """The greater key comes first, and of equal keys the earlier position."""
-
-    key: Value
-    position: Value | None  # None where it is the low half of the key, counted down
-
-    def comes_before(self, other: Candidate) -> Value:
-        if self.position is None or other.position is None:
-            return self.key > other.key
-        return (self.key > other.key) | (self.key == other.key) & (self.position < other.position)
-
-
-class Heap:
-    """It has one array for each part of an item."""
-
-    def __init__(self, k: Builder, parts: Sequence[Pointer]) -> None:
-        self.k = k
-        self.parts = parts
-
-    def __getitem__(self, slot: Operand) -> Candidate:
-        key, *positions = (part[slot] for part in self.parts)
-        return Candidate(key, positions[0] if positions else None)
-
-    def __setitem__(self, slot: Operand, item: Candidate) -> None:
-        for part, value in zip(self.parts, item, strict=False):
-            assert value is not None
-            part[slot] = value
-
-    def sink(self, item: Candidate, start: Operand, size: Value) -> None:
+class Heap(Items):
+    def sink(self, item: Item, start: Operand, size: Value) -> None:
         """Put `item` in the slot `start`, or below it where there are worse ones."""
         k = self.k
         slot, limit = k.variable(start), k.variable(size)
@@ -85,7 +60,7 @@ def top_k(
     """The largest, or smallest, of each x[outer, :, inner], in order.
 
     `heaps` has two rows for each thread, or for each line if those are fewer. If it `packs`, an
-    item is one word.
+    item is one word, whose low half is its position, counted down.
     """
     length, count = x.shape[1], values.shape[1]
     has_one_each = heaps.shape[0] == x.shape[0] * x.shape[2]
@@ -93,27 +68,23 @@ def top_k(
     def key_of(value: Value) -> Value:
         return sorting_key(value) if largest else ~sorting_key(value)
 
-    def item_of(value: Value, position: Value) -> Candidate:
+    def item_of(value: Value, position: Value) -> Item:
         key = key_of(value).astype(INT64)
-        return (
-            Candidate(key * _POSITIONS + (_POSITIONS - 1 - position), None)
-            if packs
-            else Candidate(key, position)
-        )
+        if packs:
+            return Item(key * _POSITIONS + (_POSITIONS - 1 - position))
+        return Item(key, position)
 
-    def position_of(item: Candidate) -> Value:
+    def position_of(item: Item) -> Value:
         return ~item.key & _POSITIONS - 1 if item.position is None else item.position
 
     def may_beat(value: Value, worst: Value) -> Value:
         """Quicker than keys, and never no where they say yes."""
         return ~(value <= worst if largest else value >= worst)
 
-    for outer, inner in each_index(k, x.shape[0], x.shape[2]):
-        own = has_one_each.where(outer * x.shape[2] + inner, k.seat)
-        heap = Heap(k, [heaps.pointer(own, part) for part in range(1 if packs else 2)])
-        with k.loop(count) as done:
-            slot = count - 1 - done
-            heap.sink(item_of(x[outer, slot, inner], slot), slot, count)
+    def keep_best(heap: Heap, outer: Value, inner: Value) -> None:
+        with k.loop(count >> 1) as done:
+            slot = (count >> 1) - 1 - done
+            heap.sink(heap[slot], slot, count)
         worst, position = k.variable(x[outer, position_of(heap[0]), inner]), k.variable(count)
         with k.while_(lambda: position.value < length):
             _skip(x, (outer, inner), position, lambda some: may_beat(some, worst.value))
@@ -124,13 +95,25 @@ def top_k(
                     heap.sink(item, 0, count)
                     worst.value = x[outer, position_of(heap[0]), inner]
             position.value += 1
-        with k.loop(count) as done:
-            last, found = count - 1 - done, position_of(heap[0])
-            values[outer, last, inner], positions[outer, last, inner] = (
-                x[outer, found, inner],
-                found,
-            )
-            heap.sink(heap[last], 0, last)
+
+    for outer, inner in each_index(k, x.shape[0], x.shape[2]):
+        own = has_one_each.where(outer * x.shape[2] + inner, k.seat)
+        heap = Heap(k, [heaps.pointer(own, part) for part in range(1 if packs else 2)])
+        with k.loop(count) as slot:
+            heap[slot] = item_of(x[outer, slot, inner], slot)
+        with k.when((count < length) | (count < _FEWEST_SORTED)):
+            keep_best(heap, outer, inner)
+        for is_few in k.either(count < _FEWEST_SORTED):
+            if is_few:
+                with k.loop(1, count) as done:
+                    worst, last = heap[0], count - done
+                    heap.sink(heap[last], 0, last)
+                    heap[last] = worst
+            else:
+                heap.sort(count)
+        with k.loop(count) as slot:
+            found = positions[outer, slot, inner] = position_of(heap[slot])
+            values[outer, slot, inner] = x[outer, found, inner]
 
 
 def _skip(

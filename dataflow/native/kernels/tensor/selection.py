@@ -8,7 +8,8 @@ import numpy as np
 
 from dataflow.native.codegen.builder import Builder
 from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
-from dataflow.native.codegen.parameters import In, Int, InTensor, Out
+from dataflow.native.codegen.parameters import In, Int, InTensor, Out, OutTensor
+from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
@@ -16,6 +17,7 @@ from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.order_keys import sorting_key
 from dataflow.native.kernels.shapes import grouped
+from dataflow.native.kernels.sorting import SORTING_ROOM, Item, Items
 from dataflow.native.kernels.tensor.copies import count_up
 from nodes.fused.counted import CountedRange, CountNonZero, FindNonZero, RangeLength, UniqueTables
 from tensor_map.dtypes import BOOL, FLOAT64, INT64, UINT8, DType
@@ -85,38 +87,33 @@ def lower_find(node: FindNonZero, context: LoweringContext, x: Entry, count: Ent
     )
 
 
-def _compare(k: Builder, keys: Pointer, width: Value, first: Value, second: Value) -> Value:
-    """Negative, zero or positive, as the first row of keys sorts before, with or after."""
-    column, order = k.variable(0), k.variable(0)
-    with k.while_(lambda: (order.value == 0) & (column.value < width)):
-        left, right = keys[first * width + column.value], keys[second * width + column.value]
-        order.value = (left > right).astype(INT64) - (left < right).astype(INT64)
-        column.value += 1
-    return order.value
+def _sorted_rows(k: Builder, x: Tensor, space: Tensor) -> Pointer:
+    """The numbers of the slices x[:, row, :] in order, with equal ones as they came.
+
+    They are sorted by each of their elements in turn, from the last to the first.
+    """
+    outer, rows, inner = x.shape
+    items, order = Items(k, [space.pointer(0), space.pointer(1)]), space.pointer(2)
+    with k.loop(rows) as place:
+        order[place] = place
+    with k.loop(outer) as blocks_done, k.loop(inner) as offsets_done:
+        with k.loop(rows) as place:
+            element = x[outer - 1 - blocks_done, order[place], inner - 1 - offsets_done]
+            items[place] = Item(~sorting_key(element).astype(INT64), place)
+        items.sort(rows)
+        with k.loop(rows) as place:
+            space[0, place] = order[space[1, place]]
+        k.copy(order, space.pointer(0), rows)
+    return order
 
 
-def _sorted_rows(k: Builder, keys: Pointer, width: Value, rows: Value, space: Pointer) -> Pointer:
-    """The rows' numbers in order, by a merge sort, which keeps equal rows as they came."""
-    source, target, run = k.variable(0), k.variable(rows), k.variable(1)
-    with k.loop(rows) as row:
-        space[row] = row
-    with k.while_(lambda: run.value < rows):
-        given, merged = space + source.value, space + target.value
-        with k.loop(0, rows, 2 * run.value) as start:
-            middle, stop = (start + run.value).at_most(rows), (start + 2 * run.value).at_most(rows)
-            left, right = k.variable(start), k.variable(middle)
-            with k.loop(start, stop) as place:
-                first, second = (
-                    given[left.value.at_most(middle - 1)],
-                    given[right.value.at_most(stop - 1)],
-                )
-                is_first = (right.value == stop) | (_compare(k, keys, width, first, second) <= 0)
-                is_first &= left.value < middle
-                merged[place] = is_first.where(first, second)
-                left.value += is_first.astype(INT64)
-                right.value += (~is_first).astype(INT64)
-        source.value, target.value, run.value = target.value, source.value, 2 * run.value
-    return space + source.value
+def _differ(k: Builder, x: Tensor, first: Value, second: Value) -> Value:
+    """Whether two slices x[:, row, :] do. All NaNs are alike."""
+    differences = k.variable(0)
+    with k.loop(x.shape[0]) as block, k.loop(x.shape[2]) as offset:
+        left, right = (sorting_key(x[block, row, offset]) for row in (first, second))
+        differences.value |= (left != right).astype(INT64)
+    return differences.value != 0
 
 
 @kernel
@@ -124,24 +121,17 @@ def tabulate_unique(
     k: Builder,
     x: InTensor,
     is_sorted: Int,
-    keys: Integers,
-    space: Integers,
+    space: Annotated[OutTensor, INT64],
     tables: list[Integers],
     *,
     dtype: DType,
 ) -> None:
-    """Of the slices x[:, row, :]. `keys` has room for x, and `space` for two numbers a row."""
-    indices, inverse, counts, count = tables
-    outer, rows, inner = x.shape
-    width = outer * inner
-    with k.loop(outer) as block, k.loop(rows) as row, k.loop(inner) as offset:
-        keys[row * width + block * inner + offset] = sorting_key(x[block, row, offset]).astype(
-            INT64
-        )
-    order, earliest = _sorted_rows(k, keys, width, rows, space), k.variable(0)
+    """Of the slices x[:, row, :]. `space` has three rows, each with room to sort them."""
+    (indices, inverse, counts, count), rows = tables, x.shape[1]
+    order, earliest = _sorted_rows(k, x, space), k.variable(0)
     with k.loop(rows) as place:  # for now, the inverse has the earliest row that each one equals
         row = order[place]
-        is_new = (place == 0) | (_compare(k, keys, width, earliest.value, row) != 0)
+        is_new = (place == 0) | _differ(k, x, earliest.value, row)
         inverse[row] = earliest.value = is_new.where(row, earliest.value)
     found = k.variable(0)
     with k.loop(rows) as place:  # in either order, the earliest of equal rows comes first
@@ -163,8 +153,7 @@ def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowe
     return tabulate_unique(
         x=grouped(x, 0, x.rank) if axis is None else grouped(x, axis, axis + 1),
         is_sorted=node.unique.sorted,
-        keys=context.scratch((x.size,), INT64),
-        space=context.scratch((2, context.out.size), INT64),
+        space=context.scratch((3, context.out.size + SORTING_ROOM), INT64),
         tables=context.outputs,
         dtype=x.dtype,
     )

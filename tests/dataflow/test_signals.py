@@ -6,6 +6,8 @@ import itertools
 import signal
 import subprocess
 import sys
+import traceback
+import weakref
 
 import numpy as np
 import onnx
@@ -28,6 +30,12 @@ def run_program(program):
     return subprocess.check_output(words, cwd=ROOT, text=True, timeout=120).split()
 
 
+def is_finalizing(frame):
+    """Python itself reports and drops whatever is raised as an object is freed."""
+    codes = (caller.f_code for caller, _ in traceback.walk_stack(frame))
+    return any(code.co_name == "__del__" or code.co_filename == weakref.__file__ for code in codes)
+
+
 def outcome_of(action, error, after_calls):
     """A trace function is given the frame that it interrupts, just as a handler is."""
     calls, raised = itertools.count(), []
@@ -36,7 +44,7 @@ def outcome_of(action, error, after_calls):
         code = frame.f_code
         is_generator = code.co_flags & 0x20  # Python drops what one raises as it is collected
         is_ours = code.co_filename.startswith(PACKAGES)
-        if is_ours and not is_generator and next(calls) == after_calls:
+        if is_ours and not is_generator and next(calls) >= after_calls and not is_finalizing(frame):
             raised.append(error)
             raise error
 

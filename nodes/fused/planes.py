@@ -23,6 +23,7 @@ _VECTOR, _HALF_VECTOR = 8, 4  # elements
 _SMALL_PLANE = 64  # pixels, of which fewer do not fill a tile
 _LARGE_PLANE = 1024  # pixels, which repay starting on each of many planes
 _REUSE = 16  # products of each input element, which repay transposing it
+_MANY_TAPS = 49  # of a depthwise window, which repay it too
 
 
 def prefers_planes(node: Windowed, x: TensorSpec, weights: Shape, is_planar: bool) -> bool:
@@ -45,7 +46,7 @@ def prefers_planes(node: Windowed, x: TensorSpec, weights: Shape, is_planar: boo
     is_forward = isinstance(node, Conv)
     filters, depth = (first // node.group, second) if is_forward else (second, first // node.group)
     if is_forward and filters == depth == 1 and channels >= _HALF_VECTOR:  # depthwise
-        return is_planar and is_large and not is_strided
+        return is_planar and is_large and not is_strided and math.prod(taps) < _MANY_TAPS
     if filters < _HALF_VECTOR:
         fills_vectors = depth % _HALF_VECTOR == 0
         reuse = filters * math.prod(taps) // (math.prod(node.strides) if is_forward else 1)

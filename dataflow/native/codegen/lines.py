@@ -123,9 +123,11 @@ class Lengthwise(Line):
 
         def include(totals: Sequence[Variable], chunk: Chunk) -> None:
             for total, term in zip(totals, terms, strict=True):
-                total.value = combine(total.value, chunk.only(term(self.at(chunk)), identity))
+                value = chunk.only(term(self.at(chunk)), identity)
+                total.value = combine(total.value, _with_lanes(value, total.value.lanes))
 
-        totals = _variables(k, terms, identity, dtype, lanes)
+        # LLVM would carry any other count of lanes than a power of two through a loop as scalars.
+        totals = _variables(k, terms, identity, dtype, 1 << (lanes - 1).bit_length())
         if self._side_by_side > 1:
             wide = self._side_by_side * lanes
             whole = stop - (stop - first & wide - 1)
@@ -138,7 +140,7 @@ class Lengthwise(Line):
             first = whole
         for chunk in k.chunks(stop, self._positions, first):
             include(totals, chunk)
-        return [across(total.value, combine, self.lanes) for total in totals]
+        return [across(_with_lanes(total.value, lanes), combine, self.lanes) for total in totals]
 
 
 def each_line(k: Builder, x: Tensor, side_by_side: int = _SIDE_BY_SIDE) -> Iterator[Line]:
@@ -156,3 +158,10 @@ def _variables(
     k: Builder, terms: Sequence[LineTerm], first: float, dtype: DType, lanes: int
 ) -> list[Variable]:
     return [k.variable(k.constant(first, dtype, lanes)) for _ in terms]
+
+
+def _with_lanes(vector: Value, lanes: int) -> Value:
+    """Its first so many, which start again if it has fewer."""
+    if lanes == vector.lanes:
+        return vector
+    return vector.shuffle([lane % vector.lanes for lane in range(lanes)])

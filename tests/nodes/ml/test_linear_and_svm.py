@@ -165,3 +165,21 @@ def test_a_squared_distance_past_the_range_of_float32(gamma, want):
 
 def test_a_small_distance_beside_a_large_feature():
     radial([1.7e9, 0.5], [1.7e9, 1.5], 1.0, np.exp(-1))
+
+
+@pytest.mark.parametrize("transform", ["SOFTMAX", "SOFTMAX_ZERO"])
+@pytest.mark.parametrize("classes", [5, 16, 37])
+def test_a_softmax_of_many_classes(classes, transform):
+    weights, feeds = normal(classes, 4), {"x": normal(9, 4) * 9}
+    weights[2] = 0
+    classifier = node(
+        "LinearClassifier",
+        "x",
+        "label scores",
+        domain="ai.onnx.ml",
+        coefficients=weights.ravel().tolist(),
+        intercepts=[0.0] * classes,
+        classlabels_ints=range(classes),
+        post_transform=transform,
+    )
+    check(model(classifier, feeds, "label scores", domains={"ai.onnx.ml": 3}), feeds, native=True)

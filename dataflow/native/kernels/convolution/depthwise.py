@@ -33,7 +33,7 @@ from tensor_map.sizes.dimensions import ceiling_divide, round_up
 Combination: TypeAlias = Literal["weighted", "maximum", "mean", "padded_mean"]
 
 _STRIP_ELEMENTS = 4096  # of a row; the rows of a strip that one window spans then stay in cache
-_MOST_UNROLLED_TAPS = 7
+_MOST_UNROLLED_TAPS = 15
 _WORK_PER_TAP = 3
 _ARITHMETIC: dict[Combination, Arithmetic] = {
     "weighted": multiply_add,
@@ -198,8 +198,8 @@ def combine_strip(
                 factors += strip.rows.weights_step * row
                 for is_inside in k.either(has_all):
                     line = _Line(source, factors, columns, channels, None if is_inside else neutral)
-                    with _each(k, columns.taps, unrolling.stride is None) as tap:
-                        _add_taps(line, left, tap, tile, unrolling, how)
+                    for tap, run in _runs_of_taps(k, columns.taps, unrolling):
+                        _add_taps(line, left, tap, tile, run, how)
             sums = tile.sums
             for total, divisor in zip(sums, divisors, strict=False):
                 total.value /= divisor
@@ -215,6 +215,21 @@ class _Line(NamedTuple):
     columns: Sliding
     channels: Value
     padding: Pointer | None  # None where no tap falls in it
+
+
+def _runs_of_taps(
+    k: Builder, taps: Value, unrolling: Unrolling
+) -> Iterator[tuple[Value | int, Unrolling]]:
+    """Each run's first tap. Registers hold its weights, beside the sums and one element."""
+    if unrolling.stride is None:
+        with k.loop(taps) as tap:
+            yield tap, unrolling
+        return
+    longest = k.target.registers - unrolling.pixels - 1
+    for first in range(0, unrolling.taps, longest):
+        if first:
+            k.keep_order()
+        yield first, unrolling._replace(taps=min(longest, unrolling.taps - first))
 
 
 def _add_taps(

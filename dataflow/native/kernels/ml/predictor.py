@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from numpy.polynomial.chebyshev import cheb2poly
 
-from dataflow.native.codegen.builder import Builder
+from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.dtypes import NUMBERS
 from dataflow.native.codegen.expressions import as_formula
 from dataflow.native.codegen.parameters import InTensor, MaybeIn, MaybeOut, OutTensor
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import exp, maximum, polynomial, sigmoid
+from dataflow.native.codegen.vector_math import across, exp, maximum, polynomial, sigmoid
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.calls import Call
@@ -34,6 +34,7 @@ from tensor_map.dtypes import FLOAT64, INT64, DType
 from tensor_map.memory.entries import Entry
 
 _WORK_PER_SCORE = 150
+_FEWEST_IN_A_VECTOR = 5  # scores; fewer do not repay waiting for masked stores
 
 
 @kernel
@@ -74,14 +75,26 @@ def _softmax(k: Builder, source: Pointer, target: Pointer, count: int, skips_zer
     def unless_skipped(score: Value, value: Value, otherwise: float) -> Value:
         return (abs(score) <= NEGLIGIBLE).where(otherwise, value) if skips_zeros else value
 
-    peak, total = (k.variable(k.constant(first, source.dtype)) for first in (-math.inf, 0))
-    with k.loop(count) as column:
-        peak.value = maximum(peak.value, unless_skipped(source[column], source[column], -math.inf))
-    with k.loop(count) as column:
-        target[column] = power = unless_skipped(source[column], exp(source[column] - peak.value), 0)
-        total.value += power
-    with k.loop(count) as column:
-        target[column] = (target[column] == 0).where(0, target[column] / total.value)
+    def chunks() -> Iterator[Chunk]:
+        if lanes > 1:
+            return k.chunks(count, lanes)
+        return (Chunk(column, 1, None) for column in k.each_of(count))
+
+    lanes = k.target.lanes(source.dtype) if count >= _FEWEST_IN_A_VECTOR else 1
+    peaks, totals = (k.variable(k.constant(one, source.dtype, lanes)) for one in (-math.inf, 0))
+    for some in chunks():
+        scores = some.load(source, -math.inf)
+        peaks.value = maximum(peaks.value, unless_skipped(scores, scores, -math.inf))
+    peak = across(peaks.value, maximum)
+    for some in chunks():
+        scores = some.load(source)
+        powers = some.only(unless_skipped(scores, exp(scores - peak), 0))
+        some.store(target, powers)
+        totals.value += powers
+    total = across(totals.value)
+    for some in chunks():
+        powers = some.load(target)
+        some.store(target, (powers == 0).where(0, powers / total))
 
 
 def _probit(score: Value) -> Value:

@@ -135,3 +135,10 @@ def test_threads_share_the_rows(x, weights, attributes):
     proto = model(nodes, feeds, "y", {"w": normal(*weights)})
     alone, shared = (dataflow.InferenceSession(proto, threads=n).run(None, feeds) for n in (1, 2))
     assert_same(shared, alone, 0)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(7, 1), (9, 2), (13, 1), (15, 1), (17, 1)])
+def test_large_depthwise_windows(taps, stride):
+    constants = {"w": normal(20, 1, taps, taps) / taps}
+    geometry = {"group": 20, "pads": [taps // 2] * 4, "strides": [stride] * 2}
+    check_node("Conv", {"x": normal(1, 20, 33, 45)}, constants, native=True, **geometry)

@@ -44,6 +44,14 @@ class Target:
         """What may still be in the second cache when the next step reads it, on any core."""
         return 512 << 10
 
+    @property
+    def gains_from_streams(self) -> bool:
+        """Whether far memory comes sooner as several runs side by side, each fetched ahead.
+
+        AMD's cores read one plain run the fastest, by up to a half, from every level.
+        """
+        return not self.cpu.startswith("znver")
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, TypeAlias
 
 from dataflow.native.codegen.builder import Builder
@@ -109,15 +109,18 @@ def multiply_tiles(
     def sum_row(place: TilePlace) -> RegisterTile:
         (begin, stop), panel = place.terms, first_row(place)
         in_flight = [RegisterTile(k, 1, [zeros]) for _ in range(_SUMS_IN_FLIGHT)]
-        if stored == dtype:
-            is_cached = depth * result.columns * dtype.itemsize <= k.target.near_bytes // 2
-            terms = _streamed_terms(k, left + begin, panel, stop - begin, is_cached)
-        else:
-            weights = _plain_rows(k, [panel], stop - begin, _SUMS_IN_FLIGHT)
-            end = left.apart(stop)
-            terms = ((end[index], vectors) for index, vectors in weights)
-        for tile, (factor, vectors) in zip(itertools.cycle(in_flight), terms, strict=False):
-            tile.add([factor], vectors)
+        choices: Iterable[bool] = [False]
+        if stored == dtype and k.target.gains_from_streams:
+            choices = k.either(depth * result.columns * dtype.itemsize > k.target.near_bytes // 2)
+        for is_streamed in choices:
+            if is_streamed:
+                terms = _streamed_terms(k, left + begin, panel, stop - begin)
+            else:
+                weights = _plain_rows(k, [panel], stop - begin, _SUMS_IN_FLIGHT)
+                end = left.apart(stop)
+                terms = ((end[index], vectors) for index, vectors in weights)
+            for tile, (factor, vectors) in zip(itertools.cycle(in_flight), terms, strict=False):
+                tile.add([factor], vectors)
         return _together(in_flight)
 
     def sum_tile(place: TilePlace) -> RegisterTile:
@@ -196,9 +199,7 @@ def _plain_rows(k: Builder, panels: list[Pointer], depth: Value, at_once: int) -
             count_on(index, count)
 
 
-def _streamed_terms(
-    k: Builder, left: Pointer, panel: Pointer, depth: Value, is_cached: Value
-) -> _Rows:
+def _streamed_terms(k: Builder, left: Pointer, panel: Pointer, depth: Value) -> _Rows:
     """Each element of one `left` row, with the panel's vectors for it.
 
     Several runs of the panel are read side by side, which keeps more requests to memory in flight.
@@ -220,9 +221,7 @@ def _streamed_terms(
             count_on(offset, row_bytes)
             count_on(index, 1)
 
-    with k.when(~is_cached):  # this leaves no turn to the next loop
-        yield from each_turn(0, ends, fetches=True)
-    yield from each_turn(0, ends, fetches=False)
+    yield from each_turn(0, ends, fetches=True)
     yield from each_turn(depth & _SUMS_IN_FLIGHT - 1, ends[-1:], fetches=False)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -36,11 +37,11 @@ class Executor:
         self.plans = source if isinstance(source, Plans) else Plans.of(planner.Planner(source))
         self.feeds = FeedTable(self.plans.inputs)
         self._runner_for = functools.partial(_subgraph_runner, self.plans.planner, {})
-        self._idle: list[Workspace] = []
+        self._idle: deque[Workspace] = deque()  # a list would allocate on every call
         #: `run` for a dict of feeds, in one native call; None where they need Python's checks.
         self.repeat: Callable[[Any], list[Any] | None] = _needs_python
         if self.is_native:
-            held = (self._idle.pop, self._idle, "state")
+            held = (self._idle.pop, self._idle, "state", self._idle.append)
             self.repeat = make_builtin(self.plans.entry_point("repeat"), held)
 
     @property

@@ -49,6 +49,8 @@ class NativeWorkspace(Workspace):
     So each first takes from native code what it is about to change, and gives it back last.
     """
 
+    __slots__ = ("state",)  # which native code looks up on every call
+
     def __init__(self, plans: Plans, make_runner: MakeRunner, feeds: FeedTable) -> None:
         self.plans, settings = plans, plans.settings
         self.memory = WorkingMemory(settings.memory_limit, plans.weights)

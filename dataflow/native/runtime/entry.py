@@ -6,6 +6,8 @@ They become CPython builtins, so each takes its `self` as its arguments and its 
 from __future__ import annotations
 
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from dataflow.machine.words import FeedWord, Header, Slot, State, WorkspaceRequest
 from dataflow.native.codegen.builder import Builder
@@ -35,7 +37,7 @@ _RUNS_BEFORE_DROPPING = 4096  # an idle workspace, which a burst of callers has 
 
 @python_kernel
 def builtin_repeat(k: Builder) -> None:
-    """`repeat(feeds)`, whose `self` is (idle.pop, idle, "state").
+    """`repeat(feeds)`, whose `self` is (idle.pop, idle, "state", idle.append).
 
     It runs on an idle workspace. It returns None if there is none, or a feed needs Python.
     """
@@ -51,9 +53,10 @@ def builtin_repeat(k: Builder) -> None:
     for fits in k.either(k.call(take_feeds, state=state, feeds=feeds) == 0):
         outcome.value = k.call(run_to_outputs, state=state) if fits else _none(k)
     k.call(end_run, state=state)
-    _drop_one_long_idle(k, state, idle)
+    with _error_set_aside(k, outcome.value == _RAISED):
+        _drop_one_long_idle(k, state, idle)
+        k.call_python("Py_DecRef", k.call_python("PyObject_CallOneArg", _held(k, 3), workspace))
     k.call_python("Py_DecRef", array)
-    k.call_python("PyList_Append", idle, workspace)
     k.call_python("Py_DecRef", workspace)
     k.return_(outcome.value)
 
@@ -116,11 +119,23 @@ def _none(k: Builder) -> Value:
 
 
 def _drop_one_long_idle(k: Builder, state: Pointer, idle: Value) -> None:
-    has_company = k.call_python("PyList_Size", idle) > 0
+    has_company = k.call_python("PyObject_Size", idle) > 0
     state[State.RUNS_BESIDE_IDLE] = has_company.where(state[State.RUNS_BESIDE_IDLE] + 1, 0)
     with k.when(state[State.RUNS_BESIDE_IDLE] > _RUNS_BEFORE_DROPPING):
         state[State.RUNS_BESIDE_IDLE] = 0
-        k.call_python("PyList_SetSlice", idle, 0, 1, 0)
+        k.call_python("PySequence_DelItem", idle, 0)
+        k.call_python("PyErr_Clear")  # without the GIL, another thread may have taken it
+
+
+@contextmanager
+def _error_set_aside(k: Builder, has_error: Value) -> Iterator[None]:
+    """No function may be called while an exception is set."""
+    parts = k.local(INT64, 3)
+    with k.when(has_error):
+        k.call_python("PyErr_Fetch", parts, parts + 1, parts + 2)
+    yield
+    with k.when(has_error):
+        k.call_python("PyErr_Restore", parts[0], parts[1], parts[2])
 
 
 def _feed_words(state: Pointer, number: Value) -> Pointer:

@@ -24,6 +24,7 @@ from dataflow.native.kernels.tiling.tile import (
     FEWEST_SUMS,
     TALLEST,
     RegisterTile,
+    free_registers,
     load_vectors,
     tallest_tile,
 )
@@ -158,6 +159,7 @@ def multiply_panels(
         if height == tall:
             following.value += pace.steps * share.value
             Prefetches(k, prefetches).take(pace, ahead, share)
+            free_registers(k)
         windows = [x + cursor.windows[i] for i in range(height)]
         tile = RegisterTile(k, height, load_vectors(firsts, vectors, lanes))
         row, table = k.variable((weights + panel.weights).address), terms + panel.terms

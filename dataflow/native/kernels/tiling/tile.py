@@ -88,6 +88,17 @@ def opaque(word: Value) -> Value:
     return word.like(word.emit.asm(kind, "", "=r,0", [word.raw], side_effect=False))
 
 
+def free_registers(k: Builder) -> None:
+    """Before a tile's loop takes its pointers. What the outer loops hold goes to the stack.
+
+    On x86, LLVM would keep some of that in registers, and reload the tile's pointers in each turn.
+    """
+    if k.target.triple.startswith("x86_64"):
+        names = ["rax", "rbx", "rcx", "rdx", "rsi", "rdi", *(f"r{n}" for n in range(8, 16))]
+        clobbers = ",".join(f"~{{{name}}}" for name in [*names, "memory"])
+        k.emit.asm(ir.FunctionType(ir.VoidType(), []), "", clobbers, [], side_effect=True)
+
+
 def count_on(counter: Variable, step: Value | int) -> None:
     """`counter += step`, in a tile's loop, which is written with the registers that it should use.
 

@@ -266,10 +266,12 @@ def _heights(vectors: int, has_full_vectors: bool, target: Target) -> tuple[int,
     Narrow vectors mean few filters, for which lower tiles would not repay compiling them.
     """
     tall = tallest_tile(target, vectors)
+    if vectors == 3:  # with eight rows LLVM loads all their factors first, and spills sums
+        tall = min(tall, 7)
     if not has_full_vectors:
         return (tall,)
-    busy = ceiling_divide(FEWEST_SUMS, vectors)
-    middle = busy if tall // 2 < busy < tall else tall // 2
+    busy, half = ceiling_divide(FEWEST_SUMS, vectors), ceiling_divide(tall, 2)
+    middle = busy if half < busy < tall else half
     return tall, middle, max(middle // 2, 1)
 
 

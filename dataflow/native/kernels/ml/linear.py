@@ -9,6 +9,7 @@ from dataflow.native.codegen.vector_math import across, multiply_add
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.matmul.skinny import is_sooner_along_depth
 from dataflow.native.kernels.matmul.strategies import product_calls
 from dataflow.native.kernels.ml.rows import work_by_rows
 from dataflow.native.kernels.shapes import grouped, shaped
@@ -51,13 +52,15 @@ def dot_products(
 
 def linear_calls(planes: Hyperplanes, context: LoweringContext, x: Entry, raw: Entry) -> list[Call]:
     weights, intercepts = planes.weights, planes.intercepts
-    if len(weights) <= _MOST_DOT_PRODUCTS:
+    scores, features = weights.shape
+    is_deep = is_sooner_along_depth(features, scores, FLOAT32, has_narrow_tiles=False)
+    if scores <= (_MOST_DOT_PRODUCTS if is_deep else _AT_ONCE):
         call = dot_products(
             x=grouped(x, -1),
             weights=weights,
             intercepts=intercepts,
-            raw=shaped(raw, raw.shape[0], len(weights)),
-            scores=len(weights),
+            raw=shaped(raw, raw.shape[0], scores),
+            scores=scores,
             work=work_by_rows(raw.shape[0], 4 * weights.size),
         )
         return [call]

@@ -86,14 +86,17 @@ def _softmax(k: Builder, source: Pointer, target: Pointer, count: int, skips_zer
         scores = some.load(source, -math.inf)
         peaks.value = maximum(peaks.value, unless_skipped(scores, scores, -math.inf))
     peak = across(peaks.value, maximum)
-    for some in chunks():
+
+    def powers_of(some: Chunk) -> Value:
+        """Twice over, which is sooner than a load that waits for a masked store."""
         scores = some.load(source)
-        powers = some.only(unless_skipped(scores, exp(scores - peak), 0))
-        some.store(target, powers)
-        totals.value += powers
+        return some.only(unless_skipped(scores, exp(scores - peak), 0))
+
+    for some in chunks():
+        totals.value += powers_of(some)
     total = across(totals.value)
     for some in chunks():
-        powers = some.load(target)
+        powers = powers_of(some)
         some.store(target, (powers == 0).where(0, powers / total))
 
 

@@ -32,7 +32,9 @@ def position_of_extreme(
     with k.loop(1, count) as index:
         met, held = read(index), best.value
         beats = ~(met >= held if least else met <= held) & (held == held)
-        best.value, position.value = beats.where(met, held), beats.where(index, position.value)
+        position.value = beats.where(index, position.value)
+        # Not by `beats`, which the next comparison would then wait for.
+        best.value = (met == met).where(held.at_most(met) if least else held.at_least(met), met)
     return position.value
 
 

@@ -53,3 +53,11 @@ def test_padding_never_wins_and_nan_does():
 @pytest.mark.parametrize("shape", [(2, 3, 5), (2, 19, 7, 6), (1, 2, 3, 4, 5)])
 def test_global_pools(op_type, shape):
     check_node(op_type, {"x": normal(*shape)})
+
+
+@pytest.mark.parametrize("taps", [[3], [3, 2], [3, 5, 3]])
+def test_the_mean_of_an_exact_sum_is_rounded_once(taps):
+    """Quantised values have such sums, and a mean that is a tie must stay one."""
+    feeds = {"x": (normal(2, 3, *[9] * len(taps)) * 40).round()}
+    proto = model(node("AveragePool", "x", kernel_shape=taps, pads=[1] * 2 * len(taps)), feeds)
+    check(proto, feeds, tolerance=0, native=True)

@@ -7,7 +7,7 @@ last are left to `convolution/depthwise.py`, which reads them once.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Annotated, NamedTuple
 
@@ -23,10 +23,10 @@ from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import maximum
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, decline_empty, require_dtype
-from dataflow.native.jit.calls import Call
+from dataflow.native.jit.calls import Call, Shaped
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.elementwise.loops import elementwise_call
-from dataflow.native.kernels.shapes import around, grouped, scratch_like
+from dataflow.native.kernels.shapes import few_along, grouped, scratch_like, shaped
 from nodes.nn.pooling import AveragePool, LpPool, MaxPool, Pool
 from nodes.reduction.reductions import extremes_of
 from nodes.support.windows import Slide
@@ -71,30 +71,36 @@ def pool(
     greatest: bool,
     form: Form,
 ) -> None:
-    """Each window's sum along the middle axis, or its `greatest`. A mean has its `divisors`."""
+    """Each window's sum along x[plane, earlier, :, inner], or its `greatest`.
+
+    A mean's last pass has `divisors`: the counts of taps along its own axis, and along those
+    `earlier`. It divides once, so that a mean of an exact sum is rounded once.
+    """
     combine, neutral = (maximum, extremes_of(dtype)[0]) if greatest else (Value.__add__, 0)
     stride = form.stride or window.stride
-    for outer, position, inner in each(k, out):
+    for plane, earlier, position, inner in each(k, out):
         first = position * stride - window.before
 
         def reduce(source: Tensor | Padded, taps: Value | int) -> None:
             result = fold(
                 k,
                 taps,
-                lambda tap: source[outer, first + window.dilation * tap, inner],
+                lambda tap: source[plane, earlier, first + window.dilation * tap, inner],
                 combine,
                 neutral,
             )
-            out[outer, position, inner] = result / divisors[0][position] if divisors else result
+            if divisors:
+                result /= divisors[0][position] * divisors[1][earlier]
+            out[plane, earlier, position, inner] = result
 
         cases: Iterable[bool] = [form.is_inside]
         if not form.is_inside and (form.stride or not isinstance(first, Chunk)):
-            cases = k.either(_lies_inside(first, window, x.shape[1]))
+            cases = k.either(_lies_inside(first, window, x.shape[2]))
         for is_inside in cases:
             if is_inside:
                 reduce(x, form.taps or window.taps)
             else:
-                reduce(x.padded(axis=1, fill=neutral), form.taps or window.taps)
+                reduce(x.padded(axis=2, fill=neutral), form.taps or window.taps)
 
 
 def _lies_inside(first: Value | Chunk, window: Window, size: Value) -> Value:
@@ -132,17 +138,28 @@ def locate_maxima(
 
 @kernel
 def count_taps(
-    k: Builder, counts: OutTensor, window: Window, first: Int, stop: Int, *, dtype: DType
+    k: Builder,
+    factors: InTensor,
+    counts: OutTensor,
+    window: Window,
+    first: Int,
+    stop: Int,
+    *,
+    dtype: DType,
 ) -> None:
-    """How many of each window's taps lie from `first` to `stop`, and at least one."""
+    """How many of each window's taps lie from `first` to `stop`, times each of the `factors`.
+
+    A window with none counts as one.
+    """
 
     def counts_as(index: Value) -> Value:
         return ((index >= first) & (index < stop)).astype(dtype)
 
-    with k.loop(*counts.shape) as position:
+    with k.loop(counts.shape[1]) as position:
         start = position * window.stride - window.before
         count = total(k, window.taps, lambda tap: counts_as(start + tap * window.dilation))
-        counts[position] = count.at_least(1)
+        with k.loop(counts.shape[0]) as row:
+            counts[row, position] = factors[row] * count.at_least(1)
 
 
 def has_few_channels(x: Entry) -> bool:
@@ -161,29 +178,60 @@ def pooling_calls(
         decline_empty()
     out, axes = context.out, range(first_axis, first_axis + len(node.kernel_shape))
     slides = node.slides([x.shape[axis] for axis in axes], node.kernel_shape)
-    calls = []
+    calls: list[Call] = []
+    divisors = []
+    if isinstance(node, AveragePool):
+        divisors = [_counts(node, context, some, calls) for some in (slides[-1:], slides[:-1])]
     for axis, slide in zip(axes, slides, strict=True):
         target = out if axis == axes[-1] else scratch_like(context, x, [axis], out)
-        lines, window, divisors = around(x, axis), Window.of(slide), []
-        if isinstance(node, AveragePool):
-            divisors.append(context.scratch((slide.outputs,), x.dtype))
-            first, stop = node.counted_positions(slide)
-            calls.append(
-                count_taps(counts=divisors[0], window=window, first=first, stop=stop, dtype=x.dtype)
-            )
+        divides = bool(divisors) and target is out
+        lines, along = _lines_to_pool(x, axis, slide, first_axis if divides else None)
         call = pool(
             x=lines,
-            out=lines.resized(1, slide.outputs).of(target),
-            window=window,
-            divisors=divisors,
+            out=lines.resized(2, along.outputs).of(target),
+            window=Window.of(along),
+            divisors=divisors if divides else [],
             dtype=x.dtype,
             greatest=isinstance(node, MaxPool),
-            form=_form_of(node, slide, is_last_axis=lines.fixed[2] == 1),
+            form=_form_of(node, slide, is_last_axis=lines.fixed[3] == 1),
             work=_WORK_PER_TAP * slide.taps * target.size,
         )
         calls.append(call)
         x = target
     return calls
+
+
+def _lines_to_pool(x: Entry, axis: int, slide: Slide, earlier: int | None) -> tuple[Shaped, Slide]:
+    """The `x` of `pool`, and its windows. Only a pass that divides has a first `earlier` axis."""
+    few = few_along(x, range(axis + 1, x.rank))
+    if earlier is not None:
+        return grouped(x, earlier, axis, axis + 1)._replace(fixed=(None, None, None, few)), slide
+    if slide.stride > 1:
+        return grouped(x, axis, axis, axis + 1)._replace(fixed=(None, 1, None, few)), slide
+    # Windows that start everywhere make the later axes part of one long line, with one tail.
+    inner = math.prod(x.shape[axis + 1 :])
+    along = slide._replace(
+        dilation=slide.dilation * inner, before=slide.before * inner, outputs=slide.outputs * inner
+    )
+    return grouped(x, axis, axis, x.rank)._replace(fixed=(None, 1, None, 1)), along
+
+
+def _counts(
+    node: AveragePool, context: LoweringContext, slides: Sequence[Slide], calls: list[Call]
+) -> Shaped:
+    """For each output along these axes, its count of taps. What writes them joins the `calls`."""
+    dtype = context.out.dtype
+    factors = shaped(np.ones(1, dtype), 1)
+    for slide in slides:
+        (rows,), (first, stop) = factors.shape, node.counted_positions(slide)
+        counts, window = context.scratch((rows, slide.outputs), dtype), Window.of(slide)
+        calls.append(
+            count_taps(
+                factors=factors, counts=counts, window=window, first=first, stop=stop, dtype=dtype
+            )
+        )
+        factors = grouped(counts)
+    return factors
 
 
 def _form_of(node: Pool, slide: Slide, is_last_axis: bool) -> Form:

@@ -48,7 +48,8 @@ class Target:
     def gains_from_streams(self) -> bool:
         """Whether far memory comes sooner as several runs side by side, each fetched ahead.
 
-        AMD's cores read one plain run the fastest, by up to a half, from every level.
+        Zen 5 reads one plain run at least as fast, from every level. AMD's other cores are taken
+        to do the same, and have not been measured.
         """
         return not self.cpu.startswith("znver")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from dataflow.machine.c_interface import as_free
 from dataflow.machine.words import SLOT_WORDS, Owner, Slot, State
 from tensor_map.dtypes import INT64, STRING, Array
 from tensor_map.memory.allocation import address_of
+from tensor_map.process.releasing import Releasing
 from tensor_map.sizes.specs import spec_of
 
 
@@ -69,16 +71,13 @@ class NativeFrame:
         self._slots[number, : len(words)] = words
 
 
-class _Block:
+class _Block(Releasing):
     """Bytes that native code allocated. They are freed when the last array over them goes."""
 
     def __init__(self, address: int, nbytes: int, free: int) -> None:
-        self._address, self._free = address, as_free(free)
+        self.release = functools.partial(as_free(free), address)
         data = (address, False)
         self.__array_interface__ = {"data": data, "shape": (nbytes,), "typestr": "|u1"}
-
-    def __del__(self) -> None:
-        self._free(self._address)
 
 
 def _as_kernels_read_it(array: Array) -> Array:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tensor_map.dtypes import UINT8, Array
+from tensor_map.process.releasing import Releasing
 
 
-class Mapping:
+class Mapping(Releasing):
     """A file's pages, which stay mapped while any array lies in them.
 
     Python's own `mmap` would hold a file descriptor, of which a process may have only a thousand.
@@ -26,14 +27,10 @@ class Mapping:
         address = c_library().mmap(None, nbytes, access, flags, descriptor, 0)
         if address == ctypes.c_void_p(-1).value:
             raise OSError("the file cannot be mapped")
-        self._unmap = functools.partial(c_library().munmap, address, nbytes)
+        self.release = functools.partial(c_library().munmap, address, nbytes)
         self.address, self.nbytes = address, nbytes
         data = (address, not is_private)
         self.__array_interface__ = {"data": data, "shape": (nbytes,), "typestr": "|u1"}
-
-    def __del__(self) -> None:
-        if hasattr(self, "_unmap"):
-            self._unmap()
 
 
 def map_privately(descriptor: int, nbytes: int) -> Array:

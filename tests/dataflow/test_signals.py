@@ -14,9 +14,10 @@ import onnx
 import pytest
 
 import dataflow
+from tensor_map.memory.pages import map_privately
 from tensor_map.process.interruptions import reraise_interruption
 from tests.dataflow.test_interrupts import PACKAGES, ROOT
-from tests.support import model, node, normal
+from tests.support import model, node, normal, python_calls_in
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
 
@@ -194,3 +195,14 @@ with compiler.overlapping():
     print(step.outputs["y"].item())
 """)
     assert printed == ["3.0"]
+
+
+def test_unmapping_a_file_runs_no_python_in_which_an_exception_would_be_dropped(tmp_path):
+    path = tmp_path / "weights"
+    path.write_bytes(bytes(4096))
+    with path.open("rb") as file:
+        held = [map_privately(file.fileno(), 4096)]
+    assert python_calls_in(held.clear) == []
+    if sys.platform == "linux":
+        with open("/proc/self/maps") as maps:
+            assert str(path) not in maps.read()

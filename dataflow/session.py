@@ -109,7 +109,7 @@ class InferenceSession(
             imported("dataflow.stand_in.saving").save_model(self._model, options)
         if options.enable_profiling:
             profiling = imported("dataflow.stand_in.profiling")
-            self._recorder = profiling.Recorder(self, options.profile_file_prefix, started_ns)
+            self._recorder = profiling.Recorder(options.profile_file_prefix, started_ns)
 
     def _choose(
         self,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -17,6 +16,7 @@ from tensor_map.dtypes import INT64, UINT8, Array
 from tensor_map.memory.allocation import address_of
 from tensor_map.memory.pages import give_back
 from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.plain_thread import PlainThread
 
 #: Gives the digest of one piece of a file.
 Piece: TypeAlias = Callable[[], bytes]
@@ -88,14 +88,9 @@ def digests_of(groups: Sequence[Sequence[Piece]]) -> list[bytes]:
                 found[piece] = piece()
 
     count = min(os.cpu_count() or 1, _MOST_THREADS, len(waiting) // 4) - 1
-    helpers = [threading.Thread(target=work, daemon=True) for _ in range(count)]
-    started = []
-    with suppress_own(RuntimeError):  # the process is exiting, or may have no more threads
-        for helper in helpers:
-            helper.start()
-            started.append(helper)
+    helpers = [PlainThread(work) for _ in range(count)]
     work()
-    for helper in started:
+    for helper in helpers:
         helper.join()
     if len(found) < sum(map(len, groups)):
         raise OSError("a file cannot be read to its end")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _queue
 import atexit
 import math
 import os
@@ -13,6 +14,8 @@ from typing import TYPE_CHECKING
 from dataflow.execution.variants import ExecutorVariants
 from dataflow.prepared.record import Progress, TooSlowError
 from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.plain_thread import PlainThread
+from tensor_map.process.releasing import WeakMembers
 from tensor_map.process.uninterrupted import LazyModule
 
 if TYPE_CHECKING:
@@ -26,15 +29,17 @@ _STEPS_BETWEEN_PAUSES, _PAUSE_SECONDS = 64, 1e-4
 
 
 class Keeper:
-    """It keeps a session's executors until their plans are written, even after the session goes."""
+    """Its session owns it. Once it may have plans to write, it outlives that until they are."""
 
     def __init__(self, executors: ExecutorVariants, record: Progress) -> None:
         self.executors = executors
         self.record = record
-        self.is_orphan = self.was_tried = False
+        self.was_tried = False
         self.deadline = math.inf
+        self._session: weakref.ref[object] | None = None
         self._steps = 0
         self._planning_seconds = -1.0  # at the thread's last look
+        self._last_change = math.inf
         self._turn = threading.Lock()
 
     def take_digests(self) -> None:
@@ -42,15 +47,19 @@ class Keeper:
         writing.take_digests(self.executors, self.record)
 
     def watch(self, session: object) -> None:
-        _keepers.append(self)
-        weakref.finalize(session, self._lose_session).atexit = False
+        self._session = weakref.ref(session, _news.put)  # a native callback: see `releasing`
+        _watching.add(self)
         if self.record.has_planner:
             wake()
 
     @property
+    def is_orphan(self) -> bool:
+        return self._session is None or self._session() is None
+
+    @property
     def is_waiting(self) -> bool:
-        """Whether the thread is to write it."""
-        return self.record.has_planner and (self.is_orphan or not self.was_tried)
+        """Whether the thread is to write it: once, and again at its session's end."""
+        return self.is_orphan or not self.was_tried
 
     @property
     def planning_seconds(self) -> float:
@@ -71,17 +80,11 @@ class Keeper:
             reraise_interruption(error)
 
     def has_settled(self) -> bool:
-        before, self._planning_seconds = self._planning_seconds, self.planning_seconds
-        has_run = before > 0 or self.executors.main.plans.weights.nbytes > 0
-        return self.is_orphan or (has_run and before == self._planning_seconds)
-
-    def _lose_session(self) -> None:
-        self.is_orphan = True
-        if self.record.has_planner:
-            wake()
-            _wanted.set()
-        else:
-            _forget(self)
+        now, seconds = time.perf_counter(), self.planning_seconds
+        if seconds != self._planning_seconds:
+            self._planning_seconds, self._last_change = seconds, now
+        has_run = seconds > 0 or self.executors.main.plans.weights.nbytes > 0
+        return self.is_orphan or (has_run and now - self._last_change >= _SETTLING_SECONDS)
 
     def _yield_to_callers(self) -> None:
         """Pickling holds the GIL, which a loop on another thread must not wait long for."""
@@ -95,29 +98,26 @@ class Keeper:
             raise TooSlowError
 
 
-_keepers: list[Keeper] = []
-_threads: list[threading.Thread] = []  # the one that writes, while it has work
-_wanted = threading.Event()
+_watching: WeakMembers[Keeper] = WeakMembers()
+_keepers: set[Keeper] = set()  # those of them that have a planner
+_writer: PlainThread | None = None
+_news: _queue.SimpleQueue[object] = _queue.SimpleQueue()  # any item makes the writer look
 
 
 def wake() -> None:
-    """Call it when a session may come to have something to write."""
-    if not any(thread.is_alive() for thread in _threads):
-        _threads[:] = [threading.Thread(target=_write_in_background, name="dataflow", daemon=True)]
-        with suppress_own(RuntimeError):  # the process is exiting, or may have no more threads
-            _threads[0].start()
-
-
-def _forget(keeper: Keeper) -> None:
-    with suppress_own(ValueError):
-        _keepers.remove(keeper)
+    """Call it when a session has come to have a planner."""
+    global _writer
+    _keepers.update([keeper for keeper in _watching if keeper.record.has_planner])
+    if _writer is None or not _writer.is_alive:
+        _writer = PlainThread(_write_in_background)
+    _news.put(None)
 
 
 def _write_in_background() -> None:
-    """Each model once. Later plans wait for their session's end, so that the thread can end."""
-    while any(keeper.is_waiting for keeper in _keepers):
-        _wanted.wait(_SETTLING_SECONDS)
-        _wanted.clear()
+    while True:
+        has_work = any(keeper.is_waiting for keeper in _keepers.copy())
+        with suppress_own(_queue.Empty):
+            _news.get(timeout=_SETTLING_SECONDS if has_work else None)
         _write_settled()
 
 
@@ -128,24 +128,24 @@ def _write_settled() -> None:
             keeper.try_to_write(is_in_background=True)
             keeper.was_tried = True
             if is_last:
-                _forget(keeper)
+                _keepers.discard(keeper)
 
 
 @atexit.register
 def _write_at_exit() -> None:
-    for keeper in [one for one in _keepers if one.record.has_planner]:
+    for keeper in _keepers.copy():
         saving = max(keeper.record.seconds + keeper.planning_seconds, _LEAST_SAVING)
         keeper.deadline = time.perf_counter() + saving
         keeper.try_to_write(is_in_background=False)
-        _forget(keeper)
+        _keepers.discard(keeper)
 
 
 def _forget_parents() -> None:
     """The process that loaded a model writes it. Its locks may be held by threads that are gone."""
-    global _wanted
+    global _writer, _news
+    _watching.clear()
     _keepers.clear()
-    _threads.clear()
-    _wanted = threading.Event()
+    _writer, _news = None, _queue.SimpleQueue()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
-
 from dataflow.prepared.archive import Archive, SourceFile
 from dataflow.prepared.contents import Contents
 from dataflow.prepared.digests import Digester
 from dataflow.prepared.identity import ModelIdentity
+from tensor_map.process.releasing import WeakMembers
 
 
 class Progress:
@@ -27,7 +26,7 @@ class Progress:
         self.has_planner = archive is None
         #: For a first write: the model's files as they were loaded, and what took their digests.
         self.sources: tuple[Digester, list[SourceFile]] | None = None
-        self.written: weakref.WeakSet[object] = weakref.WeakSet()  # tables planned here
+        self.written: WeakMembers[object] = WeakMembers()  # tables planned here
 
 
 class TooSlowError(Exception):

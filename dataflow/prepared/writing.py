@@ -88,7 +88,8 @@ def store(
         stop = segment.write_data(file, new)
         archive = _finish(file, record, segment, stop, _kernels_in(contents))
     record.archive, record.contents = archive, contents
-    record.written.update(draft.new_tables)
+    for table in draft.new_tables:
+        record.written.add(table)
     folder.keep_within(cap(), MODEL_SUFFIX)  # the index's size was not known before
 
 

@@ -17,7 +17,6 @@ from __future__ import annotations
 import os
 import stat
 import sys
-import weakref
 from collections.abc import Iterable
 from typing import IO, Any, Protocol
 
@@ -27,6 +26,7 @@ from tensor_map.dtypes import UINT8, Array
 from tensor_map.memory.allocation import aligned
 from tensor_map.memory.pages import Mapping, give_back
 from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.releasing import WeakMembers
 from tensor_map.process.uninterrupted import imported
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
@@ -45,7 +45,7 @@ class Readable(Protocol):
 class _Segment(Mapping):
     """One mapped file, which vanishes with the last array that lies in it."""
 
-    def __init__(self, file: IO[bytes], capacity: int, family: weakref.WeakSet[_Segment]) -> None:
+    def __init__(self, file: IO[bytes], capacity: int, family: WeakMembers[_Segment]) -> None:
         file.truncate(capacity)  # it takes no room until it is written
         super().__init__(file.fileno(), capacity)
         self.family = family  # the segments of the same `Pager`, this one included
@@ -63,7 +63,7 @@ class Pager:
     def __init__(self, disk: int | None = None) -> None:
         self.disk = disk
         self._folders = [] if disk is None else _folders()
-        self._family: weakref.WeakSet[_Segment] = weakref.WeakSet()
+        self._family: WeakMembers[_Segment] = WeakMembers()
         self._open: tuple[IO[bytes], _Segment] | None = None
         self._end = 0  # of what the open segment holds
         self._total = 0

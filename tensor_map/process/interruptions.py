@@ -16,15 +16,21 @@ from types import FrameType
 from tensor_map.errors import DataflowError
 
 
-def reraise_interruption(error: BaseException) -> None:
-    """Raises `error` again if it came out of a signal handler."""
+def is_interruption(error: BaseException) -> bool:
+    """Whether it came out of a signal handler. Python's own, for Ctrl-C, leaves no frame."""
     if isinstance(error, DataflowError):
-        return
+        return False
     step = error.__traceback__
     while step is not None and step.tb_next is not None:
         if is_handler(step.tb_next.tb_frame, step.tb_frame):
-            raise error
+            return True
         step = step.tb_next
+    return isinstance(error, KeyboardInterrupt)
+
+
+def reraise_interruption(error: BaseException) -> None:
+    if is_interruption(error):
+        raise error
 
 
 @contextmanager

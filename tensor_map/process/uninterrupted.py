@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import functools
 import importlib
@@ -15,15 +14,14 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from tensor_map.process.collection import making_lasting_objects
-from tensor_map.process.interruptions import is_handler, reraise_interruption
+from tensor_map.process.interruptions import is_handler
+from tensor_map.process.plain_thread import PlainThread
+from tensor_map.process.postponing import raise_after_the_fork
 
 Result = TypeVar("Result")
 
-_STACK_BYTES = 8 << 20  # what a main thread has
-
 _lock: Any = threading.RLock()
 _importing: Any = threading.RLock()  # apart, so that a look at a registry need not wait for LLVM
-_starting = threading.RLock()  # the size of a new thread's stack is one setting for the process
 _imported: dict[str, ModuleType] = {}
 #: What is done before a fork waits for the jobs. It may start jobs of its own.
 before_a_fork: list[Callable[[], None]] = []
@@ -38,8 +36,6 @@ def run_uninterrupted(job: Callable[[], Result]) -> Result:
     """
     results: list[Result] = []
     errors: list[BaseException] = []
-    running = _thread.allocate_lock()  # `threading`'s own waits are not safe from interrupts
-    running.acquire()
     _go_first_at_a_fork("logging" in sys.modules)
 
     def run() -> None:
@@ -48,11 +44,11 @@ def run_uninterrupted(job: Callable[[], Result]) -> Result:
                 results.append(job())
         except BaseException as error:
             errors.append(error)
-        running.release()
 
-    if _may_hold_what_a_job_needs() or not _started_elsewhere(run):
+    if not _may_hold_what_a_job_needs() and (thread := PlainThread(run)).has_started:
+        thread.join()
+    else:
         run()
-    running.acquire()
     if errors:
         raise errors.pop()
     return results[0]
@@ -105,46 +101,42 @@ def _may_hold_what_a_job_needs() -> bool:
     return any(is_handler(frame, frame.f_back) for frame in frames)
 
 
-def _started_elsewhere(run: Callable[[], None]) -> bool:
-    if sys.is_finalizing():
-        return False
-    with _starting:
-        programs_size = _thread.stack_size(_STACK_BYTES)
-        try:
-            _thread.start_new_thread(run, ())
-        except RuntimeError as error:  # the process is exiting, or may have no more threads
-            reraise_interruption(error)
-            return False
-        finally:
-            _thread.stack_size(programs_size)
-    return True
-
-
 @atexit.register
 def _wait_for_job() -> None:
     with _lock:
         pass
 
 
-def _renew_locks() -> None:
-    global _lock, _importing, _starting
-    _lock, _importing, _starting = threading.RLock(), threading.RLock(), threading.RLock()
-
-
 def _prepare_to_fork() -> None:
+    """It ends with the lock, whatever is raised, because nothing can stop the fork any more."""
+    forker = sys._getframe().f_back
+    taken: list[bool] = []
     try:
         for work in () if _lock._is_owned() else before_a_fork:
             work()
+    except BaseException as error:
+        raise_after_the_fork(error, forker)
     finally:
-        _lock.acquire()
+        while not taken:
+            try:
+                taken.extend(map(_lock.acquire, [True]))  # no handler runs between the two
+            except BaseException as error:
+                raise_after_the_fork(error, forker)
+
+
+def _free_locks() -> None:
+    """In a forked child, which lacks the threads that may hold them."""
+    _lock._at_fork_reinit()
+    _importing._at_fork_reinit()
 
 
 @functools.cache
 def _go_first_at_a_fork(has_logging: bool) -> None:
-    """Imports need the lock that `logging` takes at a fork. The hook registered last runs first."""
+    """Imports need the lock that `logging` takes at a fork. The hook registered last runs first.
+
+    The parent's hook is native, or a signal that came during the fork would be handled inside it.
+    """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
-            before=_prepare_to_fork,
-            after_in_parent=lambda: _lock.release(),
-            after_in_child=_renew_locks,
+            before=_prepare_to_fork, after_in_parent=_lock.release, after_in_child=_free_locks
         )

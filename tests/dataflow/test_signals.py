@@ -6,8 +6,6 @@ import itertools
 import signal
 import subprocess
 import sys
-import traceback
-import weakref
 
 import numpy as np
 import onnx
@@ -31,12 +29,6 @@ def run_program(program):
     return subprocess.check_output(words, cwd=ROOT, text=True, timeout=120).split()
 
 
-def is_finalizing(frame):
-    """Python itself reports and drops whatever is raised as an object is freed."""
-    codes = (caller.f_code for caller, _ in traceback.walk_stack(frame))
-    return any(code.co_name == "__del__" or code.co_filename == weakref.__file__ for code in codes)
-
-
 def outcome_of(action, error, after_calls):
     """A trace function is given the frame that it interrupts, just as a handler is."""
     calls, raised = itertools.count(), []
@@ -45,7 +37,7 @@ def outcome_of(action, error, after_calls):
         code = frame.f_code
         is_generator = code.co_flags & 0x20  # Python drops what one raises as it is collected
         is_ours = code.co_filename.startswith(PACKAGES)
-        if is_ours and not is_generator and next(calls) >= after_calls and not is_finalizing(frame):
+        if is_ours and not is_generator and next(calls) == after_calls:
             raised.append(error)
             raise error
 
@@ -206,3 +198,80 @@ def test_unmapping_a_file_runs_no_python_in_which_an_exception_would_be_dropped(
     if sys.platform == "linux":
         with open("/proc/self/maps") as maps:
             assert str(path) not in maps.read()
+
+
+def test_no_finalizer_runs_python_on_the_callers_thread(tmp_path):
+    """From a first load that compiles, through one that stores, to one that resumes."""
+    nodes = [node("MatMul", "x w", "h"), node("Tanh", "h", "t"), node("NonZero", "t")]
+    proto = model(nodes, {"x": ["n", 1200]}, constants={"w": normal(1200, 1200)})
+    onnx.save(proto, tmp_path / "model.onnx")
+    printed = run_program(f"""
+import gc, os, sys
+os.chdir({str(tmp_path)!r})
+os.environ.update(DATAFLOW_CACHE=os.path.abspath("cache"), DATAFLOW_ENGINE="native")
+os.environ.pop("DATAFLOW_CACHE_GIB", None)
+import numpy as np, dataflow
+
+def note(frame, event, _):
+    code = frame.f_code
+    is_weak = code.co_filename.endswith(("weakref.py", "weakrefset.py"))
+    is_callback = is_weak and code.co_name in ("remove", "_remove", "cb", "__call__")
+    if event == "call" and (is_callback or code.co_name == "__del__"):
+        print(f"{{code.co_filename}}:{{code.co_name}}")
+
+def job(is_profiled):
+    options = dataflow.SessionOptions(enable_profiling=is_profiled)
+    session = dataflow.InferenceSession("model.onnx", options)
+    for rows in (1, 30):
+        session.run(None, {{"x": np.ones((rows, 1200), np.float32)}})
+    if not is_profiled:
+        session.prepare()
+
+gc.collect()
+sys.setprofile(note)
+for is_profiled in (False, False, True):
+    job(is_profiled)
+    gc.collect()
+sys.setprofile(None)
+print("ended")
+""")
+    assert printed == ["ended"]
+
+
+@pytest.mark.parametrize("where", ["packing", "waiting", "forking"])
+@pytest.mark.parametrize("handler", ["expire", "signal.default_int_handler"])
+def test_a_timeout_during_a_fork_reaches_the_parent_alone(where, handler):
+    printed = run_program(f"""
+import ctypes, functools, os, signal, threading, time
+from tensor_map.process import uninterrupted
+
+def expire(*_):
+    raise TimeoutError
+
+def long_job():
+    started.set()
+    time.sleep(0.2)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+    time.sleep(0.2)
+
+signal.signal(signal.SIGUSR1, {handler})
+send = functools.partial(ctypes.CDLL(None)["raise"], signal.SIGUSR1)  # it runs no handler itself
+if {where!r} == "forking":
+    os.register_at_fork(before=send)
+else:
+    os.register_at_fork(before=lambda: None, after_in_parent=lambda: None)
+uninterrupted.run_uninterrupted(int)
+if {where!r} == "packing":
+    uninterrupted.before_a_fork.append(lambda: send())
+if {where!r} == "waiting":
+    started = threading.Event()
+    threading.Thread(target=uninterrupted.run_uninterrupted, args=[long_job]).start()
+    started.wait()
+try:
+    if os.fork() == 0:
+        os._exit(uninterrupted.run_uninterrupted(lambda: 7))
+    time.sleep(0.1)
+except (TimeoutError, KeyboardInterrupt):
+    print("raised", os.waitstatus_to_exitcode(os.wait()[1]), uninterrupted._lock._is_owned())
+""")
+    assert printed == ["raised", "7", "False"]

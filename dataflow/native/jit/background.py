@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 
 from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.plain_thread import PlainThread
 
 #: The thread asks for the GIL between calls of LLVM, some twenty times a kernel. At Python's usual
 #: interval it would wait longer than it works.
@@ -18,7 +18,7 @@ class Background:
 
     def __init__(self, work: Callable[[], bool]) -> None:
         self._work = work
-        self._thread: threading.Thread | None = None
+        self._thread: PlainThread | None = None
         self._is_open = True
         self._programs_interval: float | None = None
 
@@ -27,10 +27,8 @@ class Background:
         if sys.getswitchinterval() > 2 * _SWITCH_SECONDS:
             self._programs_interval = sys.getswitchinterval()
             sys.setswitchinterval(_SWITCH_SECONDS)
-        if self._thread is None or not self._thread.is_alive():
-            self._thread = threading.Thread(target=self._repeat, name="dataflow", daemon=True)
-            with suppress_own(RuntimeError):  # the process is exiting, or may have no more threads
-                self._thread.start()
+        if self._thread is None or not self._thread.is_alive:
+            self._thread = PlainThread(self._repeat)
 
     def close(self) -> None:
         self._is_open = False

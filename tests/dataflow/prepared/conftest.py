@@ -1,14 +1,19 @@
+import queue
+
 import onnx
 import pytest
 
 from dataflow.prepared import keeping
+from tensor_map.process.releasing import WeakMembers
 from tests.support import model, node, normal
 
 
 @pytest.fixture(autouse=True)
 def no_writer_thread(storing, monkeypatch):
     """The tests say when to write."""
-    monkeypatch.setattr(keeping, "_keepers", [])
+    monkeypatch.setattr(keeping, "_keepers", set())
+    monkeypatch.setattr(keeping, "_watching", WeakMembers())
+    monkeypatch.setattr(keeping, "_news", queue.SimpleQueue())  # which no earlier thread reads
     monkeypatch.setattr(keeping, "_write_in_background", lambda: None)
 
 

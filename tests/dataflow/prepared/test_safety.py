@@ -24,8 +24,8 @@ def use(source):
     session = dataflow.InferenceSession(source, engine="native")
     found = is_resumed(session), session.run(None, ROW)
     for keeper in keeping._keepers:
-        if keeper.record.has_planner:
-            keeper.try_to_write(is_in_background=False)
+        keeper.try_to_write(is_in_background=False)
+    keeping._watching.clear()
     keeping._keepers.clear()
     return found
 

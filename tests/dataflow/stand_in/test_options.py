@@ -1,7 +1,7 @@
 """An option that changes results or files is honoured or refused."""
 
-import gc
 import json
+import os
 import pickle
 
 import numpy as np
@@ -150,11 +150,40 @@ def runs_in(folder):
     return [one["name"] for one in json.loads(path.read_text())].count("model_run")
 
 
-def test_a_profile_is_written_when_its_session_goes(tmp_path):
+def test_a_profile_is_whole_after_every_run(tmp_path):
     options = ort.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "p"))
-    ort.InferenceSession(scaling(w=ONES), options).run(None, ROW)
-    gc.collect()
-    assert runs_in(tmp_path) == 1
+    session = ort.InferenceSession(scaling(w=ONES), options)
+    for runs in range(3):
+        assert runs_in(tmp_path) == runs
+        session.run(None, ROW)
+
+
+def test_a_profile_waits_for_its_folder(tmp_path):
+    folder = tmp_path / "later"
+    options = ort.SessionOptions(enable_profiling=True, profile_file_prefix=str(folder / "p"))
+    with pytest.warns(RuntimeWarning, match="the profile cannot be written"):
+        session = ort.InferenceSession(scaling(w=ONES), options)
+        session.run(None, ROW)
+    with pytest.raises(FileNotFoundError):
+        session.end_profiling()
+    folder.mkdir()
+    session.end_profiling()
+    assert runs_in(folder) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_has_a_profile_of_its_own(tmp_path):
+    options = ort.SessionOptions(enable_profiling=True, profile_file_prefix=str(tmp_path / "p"))
+    session = ort.InferenceSession(scaling(w=ONES), options)
+    if (child := os.fork()) == 0:
+        session.run(None, ROW)
+        os._exit(0)
+    os.waitpid(child, 0)
+    writers = [
+        {one["pid"] for one in json.loads(path.read_text())} for path in tmp_path.glob("p_*")
+    ]
+    assert sorted(writers, key=min) == sorted([{os.getpid()}, {child}], key=min)
 
 
 def test_a_profile_is_written_when_the_process_ends(tmp_path):

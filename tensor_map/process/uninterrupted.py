@@ -124,10 +124,11 @@ def _prepare_to_fork() -> None:
                 raise_after_the_fork(error, forker)
 
 
-def _free_locks() -> None:
-    """In a forked child, which lacks the threads that may hold them."""
-    _lock._at_fork_reinit()
-    _importing._at_fork_reinit()
+def _resume_in_child() -> None:
+    """It lacks the thread that may have been looking at a registry."""
+    global _importing
+    _importing = threading.RLock()
+    _lock.release()
 
 
 @functools.cache
@@ -138,5 +139,5 @@ def _go_first_at_a_fork(has_logging: bool) -> None:
     """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
-            before=_prepare_to_fork, after_in_parent=_lock.release, after_in_child=_free_locks
+            before=_prepare_to_fork, after_in_parent=_lock.release, after_in_child=_resume_in_child
         )

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tensor_map.memory.paging import means_off
 from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.paths import is_folder, make_folders
 from tensor_map.process.uninterrupted import imported
 
 BLOCK_BYTES = 4096  # the least that a file takes of a disk
@@ -59,7 +60,7 @@ class CacheFolder:
 
     def prepare(self) -> None:
         """Raises OSError unless it is there and private."""
-        os.makedirs(self.path, mode=0o700, exist_ok=True)
+        make_folders(self.path, mode=0o700, exist_ok=True)
         self._require_private()
 
     def create(self, name: str) -> io.BufferedRandom:
@@ -86,7 +87,7 @@ class CacheFolder:
     def kept(self, *suffixes: str) -> list[Kept]:
         """Our files with these endings, from the one used last."""
         files = []
-        for name in os.listdir(self.path) if os.path.isdir(self.path) else ():
+        for name in os.listdir(self.path) if is_folder(self.path) else ():
             if name.startswith(_PREFIX) and name.endswith(suffixes):
                 with suppress_own(OSError):  # another process has deleted it
                     status = os.stat(self.path_of(name))

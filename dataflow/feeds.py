@@ -33,6 +33,7 @@ from tensor_map.sizes.specs import (
     TensorSpec,
     UnknownSpec,
 )
+from tensor_map.values import has_masked_elements
 
 _EXACT_IN_FLOAT64 = 1 << 53
 _TEXT = frozenset({str})
@@ -131,7 +132,7 @@ def _fits(shape: tuple[int, ...], spec: TensorSpec) -> bool:
 def _as_array(value: Any, dtype: DType | None) -> Array:
     if value is None:
         raise _Misfit("None")
-    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+    if has_masked_elements(value):
         raise _Misfit("an array with masked elements")
     try:
         if dtype is not None and dtype == STRING:

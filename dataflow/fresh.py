@@ -13,11 +13,13 @@ from dataflow.settings import Settings
 from nodes.support.input_types import InputTypeError
 from tensor_map.errors import ModelError
 from tensor_map.process.deferred import Deferred
+from tensor_map.process.uninterrupted import import_numpys_lazy_parts
 
 __all__ = ["Planner", "Simplifier", "executors_for", "filled_in", "load_model", "make_engine"]
 
 
 def executors_for(model: Model, settings: Settings) -> ExecutorVariants:
+    import_numpys_lazy_parts()
     simplifier = Simplifier(model, make_engine(settings))
     try:
         request = simplifier.request(model.graph.inputs, model.graph.outputs)

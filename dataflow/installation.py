@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import imported_here
 
 ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _IMPORTED_AT = time.time_ns()
@@ -25,9 +26,7 @@ def own_path(path: str) -> str | None:
 @functools.cache
 def source_digest() -> str | None:
     """None if the source cannot be read, or may not be what was imported."""
-    import hashlib  # here, so that `import dataflow` need not wait for it
-
-    digest = hashlib.sha256()
+    digest = imported_here("hashlib").sha256()
     try:
         for path in _source_files():
             with open(ROOT + path, "rb", buffering=0) as file:
@@ -35,7 +34,7 @@ def source_digest() -> str | None:
     except OSError as error:
         reraise_interruption(error)
         return None
-    return digest.hexdigest() if stamps() else None
+    return str(digest.hexdigest()) if stamps() else None
 
 
 def stamps() -> dict[str, int] | None:

@@ -15,6 +15,7 @@ from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError
 from tensor_map.memory.paging import Pager, disk_of
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import is_file, real_path_of
 
 
 class DataFile(NamedTuple):
@@ -80,7 +81,7 @@ class ExternalData:
         path = _confined(location, self.folder, self.real_folder or self.folder)
         if path is None:
             raise ModelError(f"{what} lies outside the model's folder")
-        if not path.is_file():
+        if not is_file(path):
             raise ModelError(f"{what} is missing from {str(self.folder)!r}")
         found = DataFile(str(path), path.stat())
         self.data_files.setdefault(os.path.normpath(self.folder / location), found)
@@ -104,7 +105,7 @@ def _confined(location: str, folder: Path, real_folder: Path) -> Path | None:
     path = Path(os.path.normpath(folder / location))
     if not path.is_relative_to(folder):
         return None
-    target = Path(os.path.realpath(path))
+    target = Path(real_path_of(path))
     is_inside = target.is_relative_to(folder) or target.is_relative_to(real_folder)
     return target if is_inside or _is_cached_blob(target, folder) else None
 

@@ -20,6 +20,8 @@ from tensor_map.errors import ModelError
 from tensor_map.memory.allocation import format_bytes
 from tensor_map.memory.paging import Pager, disk_of
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import is_file, is_folder, real_path_of
+from tensor_map.process.plain_thread import sheltered
 
 _LARGEST_FILE = (1 << 31) - 1  # protobuf's own limit
 _SMALL_FILE = 1 << 20
@@ -60,7 +62,7 @@ def disk_of_source(source: Source) -> int | None:
 def read_proto(source: Source, pager: Pager) -> Parsed:
     if isinstance(source, SuppliedModel):
         parsed = read_proto(source.model, pager)
-        folder = Path(source.folder).resolve() if source.folder else parsed.external.folder
+        folder = Path(real_path_of(source.folder)) if source.folder else parsed.external.folder
         external = ExternalData(folder, source.files, parsed.external.real_folder)
         return parsed._replace(external=external)
     if isinstance(source, ModelProto):
@@ -74,19 +76,21 @@ def read_proto(source: Source, pager: Pager) -> Parsed:
         raise ModelError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(os.fsdecode(source))
     what = repr(str(path))
-    if os.path.isdir(path):
+    if is_folder(path):
         raise ModelError(f"cannot read {what}, which is a directory: {advice_for_folder(path)}")
     try:
         with path.open("rb") as file:
             parsed = _read(file, path.stat().st_size, what, pager)
-        target = path.resolve()  # of a file that has no name, it is no file
-        real_folder = target.parent if target.is_file() else None
-        return parsed._replace(external=ExternalData(path.parent.resolve(), {}, real_folder))
+        target = Path(real_path_of(path))  # of a file that has no name, it is no file
+        real_folder = target.parent if is_file(target) else None
+        folder = Path(real_path_of(path.parent))
+        return parsed._replace(external=ExternalData(folder, {}, real_folder))
     except (OSError, ValueError) as error:
         reraise_interruption(error)
         raise ModelError(f"cannot read {what}: {getattr(error, 'strerror', error)}") from error
 
 
+@sheltered
 def advice_for_folder(folder: Path) -> str:
     """For one who looked for a model in it, and found none."""
     if models := [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))]:

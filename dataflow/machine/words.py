@@ -118,8 +118,8 @@ class Slot(Positions):
 SLOT_WORDS = Slot.LENGTH + MOST_AXES
 
 
-class Owner(enum.IntEnum):
-    """What keeps a slot's elements."""
+class Owner:
+    """What keeps a slot's elements. NumPy would drop a time-out while it examines an enum."""
 
     VALUE = 0  # its object, which is the value; an empty slot has none
     SLOT = 1  # nothing else: they go back to the allocator when the slot is emptied

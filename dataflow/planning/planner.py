@@ -26,6 +26,7 @@ from nodes.node import Node
 from tensor_map.errors import ExecutionError
 from tensor_map.process.collection import collector_paused
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import import_numpys_lazy_parts
 from tensor_map.sizes.recording import Guard, Recording
 
 PLAN_BUDGET = 32 << 20  # bytes of plans kept for each graph
@@ -102,6 +103,7 @@ class Planner:
     def _drafting(
         self, place: int, frame: Frame, recording: Recording, is_template: bool
     ) -> Iterator[Draft]:
+        import_numpys_lazy_parts()
         may_read = self.request.purpose in (Purpose.RUN, Purpose.SUBGRAPH)
         # Weights that are packed may hold anything, so NumPy is kept quiet.
         with recording.active(), np.errstate(all="ignore"), collector_paused():

@@ -15,6 +15,8 @@ from dataflow.prepared.hashing import digest_of
 from dataflow.settings import Settings
 from dataflow.sources import SuppliedModel
 from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.paths import exists, is_file, real_path_of
+from tensor_map.process.plain_thread import sheltered
 from tensor_map.process.uninterrupted import imported
 
 MODEL_SUFFIX, SEEN_SUFFIX, LOCK_SUFFIX = ".model", ".seen", ".lock"
@@ -38,8 +40,8 @@ class ModelIdentity(NamedTuple):
         """A model may lie in a temporary folder, or on another disk, to keep it off this one."""
         if self.folder.is_chosen:
             return True
-        temporary = {imported("tempfile").gettempdir(), "/tmp", "/var/tmp"}
-        folders = tuple(os.path.join(os.path.realpath(one), "") for one in temporary)
+        temporary = {sheltered(imported("tempfile").gettempdir)(), "/tmp", "/var/tmp"}
+        folders = tuple(os.path.join(real_path_of(one), "") for one in temporary)
         with suppress_own(OSError):
             self.folder.prepare()
             disk = os.stat(self.folder.path).st_dev
@@ -52,7 +54,7 @@ class ModelIdentity(NamedTuple):
     def was_seen_before(self) -> bool:
         """Leaves an empty file that says so next time, unless the model has changed by then."""
         name = f"dataflow.{_hashed((self.key, stamp_of(self.status)))}{SEEN_SUFFIX}"
-        if os.path.exists(self.folder.path_of(name)):
+        if exists(self.folder.path_of(name)):
             return True
         with suppress_own(OSError):
             self.folder.create(name).close()
@@ -78,9 +80,9 @@ def identify(
         return None
     with suppress_own(OSError, ValueError):
         path = os.path.abspath(os.fsdecode(source.model))  # type: ignore[arg-type]
-        real_path = os.path.realpath(os.fsdecode(source.model))  # type: ignore[arg-type]
-        if os.path.isfile(real_path):  # and not a pipe, or a file that has no name
-            data_folder = os.path.realpath(source.folder or os.path.dirname(path))
+        real_path = real_path_of(os.fsdecode(source.model))  # type: ignore[arg-type]
+        if is_file(real_path):  # and not a pipe, or a file that has no name
+            data_folder = real_path_of(source.folder or os.path.dirname(path))
             sizes = dict(source.sizes_by_name), dict(source.sizes_by_denotation)
             choices = (settings.optimize, asked_limit, sizes, os.environ.get("DATAFLOW_TARGET", ""))
             key = _hashed((real_path, data_folder, choices, _surroundings()))

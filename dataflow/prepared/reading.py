@@ -24,6 +24,7 @@ from tensor_map.memory.pages import map_privately
 from tensor_map.memory.weights import WeightStore
 from tensor_map.process.deferred import Deferred
 from tensor_map.process.interruptions import suppress_own
+from tensor_map.process.paths import real_path_of
 from tensor_map.process.uninterrupted import LazyModule, run_uninterrupted
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def _is_unchanged(archive: Archive) -> bool:
     digester = Digester(index.checksum_symbol, index.checksum_keys)
     with suppress_own(OSError):
         for source in index.sources:
-            found = os.path.realpath(source.path), os.path.getsize(source.path)
+            found = real_path_of(source.path), os.path.getsize(source.path)
             if found != (source.real_path, source.nbytes):
                 return False
         groups = [digester.pieces_of_file(one.real_path, 0, one.nbytes) for one in index.sources]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import posixpath
@@ -16,6 +15,8 @@ from dataflow.loading.nesting import tensors_in
 from tensor_map.errors import DataflowError, ModelError
 from tensor_map.memory.paging import Pager, disk_of
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import exists, is_file, is_folder
+from tensor_map.process.uninterrupted import imported
 
 _EXPORTS = "onnx"
 _MODEL_FILES = (f"{_EXPORTS}/model.onnx", "model.onnx")
@@ -23,7 +24,7 @@ _MODEL_FILES = (f"{_EXPORTS}/model.onnx", "model.onnx")
 
 def import_extra(name: str) -> Any:
     try:
-        return importlib.import_module(name)
+        return imported(name)
     except ImportError as error:
         raise DataflowError(
             f"this needs {name.partition('.')[0]}: pip install 'onnx-dataflow[text]'"
@@ -39,8 +40,8 @@ class Pretrained:
     def __init__(self, folder_or_hub_id: str | os.PathLike[str], revision: str | None) -> None:
         self.name = os.fspath(folder_or_hub_id)
         self.revision = revision
-        self.is_folder = os.path.isdir(self.name)
-        is_path = os.path.exists(self.name) or self.name.startswith((".", "/", "~"))
+        self.is_folder = is_folder(self.name)
+        is_path = exists(self.name) or self.name.startswith((".", "/", "~"))
         if not self.is_folder and (is_path or not isinstance(folder_or_hub_id, str)):
             raise ModelError(f"{self.name!r} is not a folder")
         self._folders = [""]
@@ -152,7 +153,7 @@ class Pretrained:
     def _find(self, name: str, may_be_unknown: bool = False) -> Path | None:
         if self.is_folder:
             path = Path(self.name, name)
-            return path if path.is_file() else None
+            return path if is_file(path) else None
         hub = import_extra("huggingface_hub")
         try:
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision))

@@ -13,6 +13,7 @@ import numpy as np
 from dataflow.misspellings import suggestion
 from tensor_map.dtypes import STRING, Array
 from tensor_map.errors import FeedError
+from tensor_map.values import has_masked_elements
 
 #: The cell of a record that lacks a key which other records have. It is not the same as None.
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "nothing"})()
@@ -129,7 +130,7 @@ def _from_columns(names: list[Any], table: Any) -> Rows:
 def _column(name: Any, cells: Any) -> Array:
     if isinstance(cells, list | tuple | range):
         return as_cells(cells)
-    if np.ma.is_masked(cells) if isinstance(cells, np.ndarray) else _is_nullable(cells):
+    if has_masked_elements(cells) if isinstance(cells, np.ndarray) else _is_nullable(cells):
         return as_cells(cells.tolist())  # as an array, large integers would be rounded
     array = np.asarray(cells)
     if not array.ndim:

@@ -20,6 +20,7 @@ from dataflow.loading.outline import LARGEST_MESSAGE, filled_in
 from dataflow.stand_in.options import SessionOptions
 from tensor_map.errors import FeedError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import exists, is_file, real_path_of
 
 _DATA_ENTRY = "session.optimized_model_external_initializers_file_name"
 _LEAST_ENTRY = "session.optimized_model_external_initializers_min_size_in_bytes"
@@ -33,7 +34,7 @@ def save_model(model: Model, options: SessionOptions) -> None:
         raise FeedError(f"{_LEAST_ENTRY} is {least!r}; expected a number of bytes")
     if not location and model.stored_bytes > LARGEST_MESSAGE:
         location = f"{path.name}.data"
-    if location and os.path.realpath(path.parent / location) == os.path.realpath(path):
+    if location and real_path_of(path.parent / location) == real_path_of(path):
         raise FeedError(f"{_DATA_ENTRY} names the model's own file, {location!r}")
     proto = filled_in(model.outline, model.graph.constants)
     try:
@@ -61,15 +62,15 @@ def _move_weights(proto: ModelProto, file: BinaryIO, location: str, least_bytes:
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A link is followed, a file keeps its permissions, and a device is simply written to."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
+    target = Path(real_path_of(path))
+    if exists(target) and not is_file(target):
         with target.open("wb") as file:
             yield file
         return
     partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
-            if target.exists():
+            if exists(target):
                 partial.chmod(target.stat().st_mode)
             yield file
         partial.replace(target)

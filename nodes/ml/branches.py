@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,8 @@ from tensor_map.dtypes import INT64, Array, DType
 from tensor_map.errors import ModelError
 
 
-class Mode(IntEnum):
-    """Numbered as in TreeEnsemble."""
+class Mode:
+    """Numbered as in TreeEnsemble. NumPy would drop a time-out while it examines an enum."""
 
     LEQ = 0
     LT = 1
@@ -22,6 +21,7 @@ class Mode(IntEnum):
     EQ = 4
     NEQ = 5
     MEMBER = 6
+    COUNT = 7
 
 
 _PLAIN_MODES = np.array([Mode.LEQ, Mode.LT, Mode.LT, Mode.LEQ, Mode.EQ, Mode.EQ, Mode.MEMBER], "i1")

@@ -136,7 +136,7 @@ class Forest:
         with np.errstate(all="ignore"):
             _COMBINE[self.aggregate].at(weights, places, votes.weights)
             narrow = weights.astype(FLOAT32)
-        if np.array_equal(narrow, weights, equal_nan=True):
+        if ((narrow == weights) | np.isnan(weights)).all():
             weights = narrow
         return freeze(firsts.astype(INT32)), freeze(weights.reshape(leaves, width))
 

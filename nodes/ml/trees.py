@@ -20,7 +20,7 @@ _MOST_IDS = 1 << 31
 _MOST_TARGETS = 1 << 24
 _LEAF, _UNKNOWN = -1, -2
 _MODES = {"LEAF": _LEAF} | {
-    f"BRANCH_{mode.name}": int(mode) for mode in Mode if mode != Mode.MEMBER
+    f"BRANCH_{name}": getattr(Mode, name) for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
 }
 
 
@@ -75,7 +75,7 @@ class TreeEnsemble(Trees):
         (targets,) = self.integer_lists("leaf_targetids", leaf_weights=weights)
         roots = attribute_vector(self, "tree_roots", INT64)
         require_within(roots, len(modes), "tree_roots")
-        require_within(modes, len(Mode), "nodes_modes")
+        require_within(modes, Mode.COUNT, "nodes_modes")
         require_within(features, _MOST_IDS, "nodes_featureids")
         count = _count_targets(self.n_targets, targets, "leaf_targetids")
         children = [self._children(side, modes, len(weights)) for side in ("true", "false")]

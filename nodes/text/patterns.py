@@ -15,6 +15,7 @@ import numpy as np
 
 from tensor_map.dtypes import Array
 from tensor_map.errors import ModelError
+from tensor_map.process.uninterrupted import imported
 
 _ESCAPED = r"\\[!-/:-@\[-^`{-~dwnrt]"
 _MEMBER = rf"""(?:a-z|A-Z|0-9|[\w !"#$%'()*+,./:;<=>?@{{}}]|{_ESCAPED})"""
@@ -46,7 +47,7 @@ class CharacterRuns(NamedTuple):
 def compile_re2(pattern: str, *, longest: bool = False) -> Any:
     """The pattern, for matching UTF-8 bytes."""
     try:
-        import re2
+        re2 = imported("re2")
     except ImportError:
         raise ModelError(
             "its pattern needs google-re2: pip install 'onnx-dataflow[regex]'"

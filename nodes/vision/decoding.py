@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import io
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -14,8 +14,14 @@ from nodes.support.axes import require_rank
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.errors import ModelError, ShapeError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.uninterrupted import LazyModule
 from tensor_map.sizes.dimensions import size_from_data
 from tensor_map.sizes.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from PIL import Image
+else:
+    Image = LazyModule("PIL.Image")
 
 # The standard's own list. Some of Pillow's other formats run external programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
@@ -37,8 +43,6 @@ class ImageDecoder(Node):
         return encoded.with_shape((size_from_data(), size_from_data(), self.channels))
 
     def compute(self, encoded: Array) -> Array:
-        from PIL import Image
-
         try:
             image: Image.Image = Image.open(io.BytesIO(encoded.tobytes()), formats=_FORMATS)
             if image.mode.startswith("I;16"):  # converting would clip it, not scale it

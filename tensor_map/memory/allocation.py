@@ -14,6 +14,7 @@ import numpy as np
 from tensor_map.dtypes import UINT8, Array, DType
 from tensor_map.errors import MemoryLimitError
 from tensor_map.process.control_groups import memory_limits
+from tensor_map.process.uninterrupted import imported_here
 from tensor_map.sizes.dimensions import round_up
 
 ALIGNMENT = 64
@@ -51,8 +52,7 @@ def process_memory() -> int:
         ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status))
         limits += [status.physical, status.virtual]  # zeros, if it failed
     else:
-        import resource
-
+        resource = imported_here("resource")
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable
 
-import numpy as np
-
 from tensor_map.dtypes import UINT8, Array
 from tensor_map.memory.paging import Pager, release
 from tensor_map.sizes.specs import freeze
+from tensor_map.values import are_equal
 
 _SAMPLES = 256  # elements that tell most arrays apart
 _CHUNK = 1 << 20  # bytes compared at a time
@@ -46,4 +45,4 @@ class ConstantPool:
 def _have_equal_bits(first: Array, second: Array) -> bool:
     first, second = first.reshape(-1).view(UINT8), second.reshape(-1).view(UINT8)
     chunks = (slice(start, start + _CHUNK) for start in range(0, len(first), _CHUNK))
-    return all(np.array_equal(first[chunk], second[chunk]) for chunk in chunks)
+    return all(are_equal(first[chunk], second[chunk]) for chunk in chunks)

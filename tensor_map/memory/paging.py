@@ -26,8 +26,9 @@ from tensor_map.dtypes import UINT8, Array
 from tensor_map.memory.allocation import aligned
 from tensor_map.memory.pages import Mapping, give_back
 from tensor_map.process.interruptions import reraise_interruption, suppress_own
+from tensor_map.process.plain_thread import sheltered
 from tensor_map.process.releasing import WeakMembers
-from tensor_map.process.uninterrupted import imported
+from tensor_map.process.uninterrupted import imported, imported_here
 
 #: In bytes. A smaller array is not worth paging, and neither are a model's first few large ones.
 LEAST_PAGED = 1 << 14
@@ -201,9 +202,10 @@ def _folders() -> list[str | None]:
 
 
 def _file_on_disk(folders: Iterable[str | None], source: int | None, nbytes: int) -> IO[bytes]:
+    make_file = sheltered(imported("tempfile").TemporaryFile)
     for folder in folders:
         with suppress_own(OSError):
-            file: IO[bytes] = imported("tempfile").TemporaryFile(buffering=0, dir=folder)
+            file: IO[bytes] = make_file(buffering=0, dir=folder)
             disk, space = disk_of(file.fileno()), os.fstatvfs(file.fileno())
             is_allowed = disk is not None and (disk == source or _chosen_folder())
             if is_allowed and space.f_bavail * space.f_frsize >= nbytes + DISK_LEFT_FREE:
@@ -214,12 +216,10 @@ def _file_on_disk(folders: Iterable[str | None], source: int | None, nbytes: int
 
 def _is_in_memory(file: IO[bytes]) -> bool:
     """Files of tmpfs and of `memfd_create`, and no others, can have seals. ramfs has no blocks."""
-    import fcntl
-
     if not os.fstatvfs(file.fileno()).f_blocks:
         return True
     try:
-        fcntl.fcntl(file, _F_GET_SEALS)
+        imported_here("fcntl").fcntl(file, _F_GET_SEALS)
     except OSError as error:
         reraise_interruption(error)
         return False

@@ -3,13 +3,14 @@
 A handler runs between any two of our lines, and may raise any class: `signal.alarm` recipes raise
 TimeoutError, which is an OSError, and Celery's soft limit raises a plain Exception. It must reach
 the caller as it is. So a clause that catches Exception, OSError or RuntimeError, or ValueError
-around long work, starts with `reraise_interruption(error)`.
+around long work, starts with `reraise_interruption(error)`. Library functions that catch such
+errors themselves are banned in `ruff.toml`.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
+import _signal  # type: ignore[import-not-found]  # `signal` would make an enum of each answer
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -29,8 +30,10 @@ def is_interruption(error: BaseException) -> bool:
 
 
 def reraise_interruption(error: BaseException) -> None:
-    if is_interruption(error):
-        raise error
+    """Also one that a library has made the cause of an error of its own."""
+    for candidate in (error, error.__cause__):
+        if candidate is not None and is_interruption(candidate):
+            raise candidate
 
 
 @contextmanager
@@ -47,6 +50,10 @@ def is_handler(frame: FrameType, caller: FrameType | None) -> bool:
     for value in list(frame.f_locals.values()) if caller is not None else ():
         if value is caller or (type(value) is tuple and value and value[-1] is caller):
             return True
-    signal = sys.modules.get("signal")  # a program that has handlers has imported it
-    handlers = map(signal.getsignal, range(1, signal.NSIG)) if signal else ()
-    return any(getattr(handler, "__code__", None) is frame.f_code for handler in handlers)
+    return any(getattr(handler, "__code__", None) is frame.f_code for handler in own_handlers())
+
+
+def own_handlers() -> list[Callable[..., object]]:
+    """Those that the program has set."""
+    handlers = filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
+    return [handler for handler in handlers if handler is not _signal.default_int_handler]

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import _thread
+import functools
 import os
 import sys
 from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.interruptions import own_handlers, reraise_interruption
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _STACK_BYTES = 8 << 20  # what a main thread has, whatever size the program chose for its own
 
@@ -42,6 +47,37 @@ class PlainThread:
     def join(self) -> None:
         with self._running:
             pass
+
+
+def run_aside(job: Callable[[], Result]) -> Result:
+    """On a new thread, where no signal handler runs. The wait for it can be interrupted."""
+    results: list[Result] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(job())
+        except BaseException as error:
+            errors.append(error)
+
+    thread = PlainThread(run)
+    if thread.has_started:
+        thread.join()
+    else:
+        run()
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
+def sheltered(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a short function of a library that would catch what the program's handlers raise."""
+
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        job = functools.partial(function, *arguments, **keywords)
+        return run_aside(job) if own_handlers() else job()
+
+    return call
 
 
 def _start(run: Callable[[], None]) -> bool:

@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from tensor_map.process.collection import making_lasting_objects
-from tensor_map.process.interruptions import is_handler
-from tensor_map.process.plain_thread import PlainThread
+from tensor_map.process.interruptions import is_handler, own_handlers
+from tensor_map.process.plain_thread import run_aside
 from tensor_map.process.postponing import raise_after_the_fork
 
 Result = TypeVar("Result")
@@ -34,24 +34,13 @@ def run_uninterrupted(job: Callable[[], Result]) -> Result:
     stack may be too small for LLVM. The caller can still be interrupted while it waits. A job that
     imports must not be started during an import of our own modules, whose locks it may need.
     """
-    results: list[Result] = []
-    errors: list[BaseException] = []
     _go_first_at_a_fork("logging" in sys.modules)
 
-    def run() -> None:
-        try:
-            with _lock:
-                results.append(job())
-        except BaseException as error:
-            errors.append(error)
+    def run() -> Result:
+        with _lock:
+            return job()
 
-    if not _may_hold_what_a_job_needs() and (thread := PlainThread(run)).has_started:
-        thread.join()
-    else:
-        run()
-    if errors:
-        raise errors.pop()
-    return results[0]
+    return run() if _may_hold_what_a_job_needs() else run_aside(run)
 
 
 def between_imports() -> AbstractContextManager[bool]:
@@ -62,20 +51,32 @@ def between_imports() -> AbstractContextManager[bool]:
 
 def imported(name: str) -> ModuleType:
     """A module that is loaded when first used."""
-
-    def load() -> ModuleType:
-        with _importing, making_lasting_objects():
-            return importlib.import_module(name)
-
     if name not in _imported:
-        _imported[name] = run_uninterrupted(load)
+        _imported[name] = run_uninterrupted(functools.partial(_load, name))
     return _imported[name]
 
 
 def imported_here(name: str) -> ModuleType:
-    """On the caller's thread, which is quicker. For modules that an interrupt leaves importable."""
-    _go_first_at_a_fork("logging" in sys.modules)
-    with _lock, _importing, making_lasting_objects():
+    """On the caller's thread, which is quicker. For modules that Ctrl-C leaves importable.
+
+    Python's import can swallow what a handler raises, so a program that has one takes the slow way.
+    """
+    if name not in _imported and not own_handlers():
+        _go_first_at_a_fork("logging" in sys.modules)
+        with _lock:
+            _imported[name] = _load(name)
+    return imported(name)
+
+
+def import_numpys_lazy_parts() -> None:
+    """Before operators run. NumPy would import them itself, where a handler's exception is lost."""
+    if own_handlers():
+        for name in ("numpy.fft", "numpy.ma", "numpy.random"):
+            imported(name)
+
+
+def _load(name: str) -> ModuleType:
+    with _importing, making_lasting_objects():
         return importlib.import_module(name)
 
 

@@ -1,11 +1,14 @@
 """What a signal handler raises reaches the caller as it is, and a handler may run a model."""
 
+import contextlib
 import functools
 import gc
 import itertools
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -71,6 +74,90 @@ def test_an_exception_anywhere_reaches_the_caller_unchanged(kind, engine, tmp_pa
             break
         assert outcome == "unchanged", calls
     assert calls > 1000
+
+
+def test_no_library_swallows_what_is_raised_inside_it(engine, tmp_path, storing):
+    """Each function of Python's and NumPy's that we call is interrupted once, from each line."""
+    shutil.copy(Path(dataflow.__path__[0], "demo", "digits.onnx"), tmp_path)
+    tree = {"nodes_treeids": [0] * 3, "nodes_nodeids": [0, 1, 2], "nodes_featureids": [0] * 3}
+    tree |= {"nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"], "nodes_values": [0.5, 0.0, 0.0]}
+    tree |= {"nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0], "n_targets": 1}
+    tree |= {"target_treeids": [0, 0], "target_nodeids": [1, 2], "target_ids": [0, 0]}
+    regressor = node(
+        "TreeEnsembleRegressor", "x", domain="ai.onnx.ml", target_weights=[1.0, 2.0], **tree
+    )
+    onnx.save(model([regressor], {"x": ["n", 1]}), tmp_path / "tree.onnx")
+    tried, raised = set(), []
+
+    def job():
+        for name in ("digits.onnx", "tree.onnx"):
+            session = dataflow.InferenceSession(tmp_path / name, engine=engine)
+            session.run(None, session.random_feeds())
+
+    def interrupt(frame, event, _):
+        code, caller = frame.f_code, frame.f_back
+        while caller and not caller.f_code.co_filename.startswith(PACKAGES):
+            caller = caller.f_back
+        is_watched = any(part in code.co_filename for part in ("path", "enum", "numeric"))
+        is_generator = code.co_flags & 0x20
+        if caller and is_watched and not is_generator and event in ("call", "c_return"):
+            place = (caller.f_code, caller.f_lineno, code, frame.f_lasti)
+            if place not in tried:
+                tried.add(place)
+                raised.append(place)
+                raise TimeoutError
+
+    earlier = signal.signal(signal.SIGUSR1, named)
+    try:
+        job()
+        while True:
+            raised.clear()
+            sys.setprofile(interrupt)
+            with contextlib.suppress(TimeoutError):
+                job()
+                break
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGUSR1, earlier)
+        gc.enable()
+    assert raised == []
+    assert len(tried) > 20
+
+
+def test_an_interruption_that_a_library_wraps_is_unwrapped():
+    earlier = signal.signal(signal.SIGUSR1, named)
+    try:
+        with pytest.raises(TimeoutError) as interruption:
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    wrapped = ValueError("the coefficients have no common type")
+    wrapped.__context__ = interruption.value  # as in a program's own `except` clause
+    reraise_interruption(wrapped)
+    wrapped.__cause__ = interruption.value
+    with pytest.raises(TimeoutError):
+        reraise_interruption(wrapped)
+
+
+def test_a_program_with_a_handler_imports_nothing_on_its_own_thread():
+    printed = run_program("""
+import signal, sys, _thread
+import numpy as np, dataflow
+
+main = _thread.get_ident()
+signal.signal(signal.SIGUSR1, lambda *_: None)
+
+def note(event, arguments):
+    if event == "import" and _thread.get_ident() == main:
+        print(arguments[0])
+
+sys.addaudithook(note)
+for engine in ("native", "numpy"):
+    session = dataflow.InferenceSession(dataflow.__path__[0] + "/demo/digits.onnx", engine=engine)
+    session.run(None, session.random_feeds())
+print("ended")
+""")
+    assert printed == ["ended"]
 
 
 def named(number, frame):

@@ -30,6 +30,7 @@ from dataflow.graph.graph import Graph
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import exists
 
 #: In dB: what 8 bits keep of a value. Noise below it is no loss worth pointing at.
 _CLEAN = 40.0
@@ -67,7 +68,7 @@ def label_of(path: str) -> str:
 def path_of_rival(other: Any, expected: str) -> str:
     """A bare word that names no file is more likely a slip than a path."""
     path = os.fspath(other) if isinstance(other, os.PathLike) else other
-    if not isinstance(path, str) or (path.isalnum() and not os.path.exists(path)):
+    if not isinstance(path, str) or (path.isalnum() and not exists(path)):
         raise FeedError(f"cannot compare against {reprlib.repr(other)}; expected {expected}")
     return path
 

@@ -20,6 +20,7 @@ from dataflow.misspellings import suggestion
 from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.paths import exists, is_folder
 from tensor_map.sizes.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
 
 _SUFFIXES = (".npy", ".npz", ".pb", ".json")
@@ -42,19 +43,19 @@ class FeedReader:
     def read(self, source: str | os.PathLike[str]) -> None:
         """A file, a folder of `input_N.pb`, `NAME=FILE` or `NAME=JSON`."""
         text = os.fspath(source)
-        if "=" not in text or os.path.exists(text):
+        if "=" not in text or exists(text):
             return self._read_path(Path(text), None)
         names = [name for name in self.inputs if text.startswith(f"{name}=")]
         name = max(names, key=len, default=text.partition("=")[0])
         value = text[len(name) + 1 :]
         self._spec(name)
-        if value.lower().endswith(_SUFFIXES) or os.path.exists(value):
+        if value.lower().endswith(_SUFFIXES) or exists(value):
             return self._read_path(Path(value), name)
         return self._add_json(name, parse_json(value, f"the value of {name!r}"))
 
     def _read_path(self, path: Path, name: str | None) -> None:
         try:
-            if path.is_dir():
+            if is_folder(path):
                 return self._read_folder(path)
             path.stat()
             match path.suffix.lower():

@@ -13,6 +13,7 @@ from llvmlite import ir
 from dataflow.native.codegen.values import WORD, Operand, Value, alike, intrinsic, type_of
 from nodes.elementwise.error_function import ERF_LIMIT, ERF_P, ERF_Q
 from tensor_map.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from tensor_map.process.uninterrupted import imported
 
 # Coefficients run from the lowest power up.
 _EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683867, 0.00836871256, 0.00138146767)
@@ -182,7 +183,7 @@ def erf(x: Value) -> Value:
 @functools.cache
 def _erf_tail() -> list[float]:
     """erfc(x) exp(x^2) for x from 1 to 6, as a polynomial in a variable that runs from 1 to -1."""
-    from numpy.polynomial import chebyshev
+    chebyshev = imported("numpy.polynomial.chebyshev")
 
     def scaled(variables: Any) -> Any:
         points = _TAIL_SCALE / (variables - _TAIL_SHIFT) - 2

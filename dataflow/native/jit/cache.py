@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from contextlib import suppress
 
 from dataflow import installation
 from dataflow.cache_folder import BLOCK_BYTES, CacheFolder, chosen_folder
 from dataflow.machine.symbols import ObjectCode
+from tensor_map.process.interruptions import reraise_interruption, suppress_own
 
 MOST_BYTES = 32 << 20
 SUFFIX = ".kernel"
@@ -20,8 +20,6 @@ _CHECKSUM_BYTES = 32
 
 
 class KernelCache:
-    """It is used in job of `run_uninterrupted`s, where no signal's handler runs."""
-
     def __init__(self, folder: CacheFolder, most_bytes: int = MOST_BYTES) -> None:
         self.folder = folder
         self.most_bytes = most_bytes
@@ -31,7 +29,8 @@ class KernelCache:
         try:
             with self.folder.open(symbol + SUFFIX) as file:
                 checksum, contents = file.read(_CHECKSUM_BYTES), file.read(self.most_bytes)
-        except OSError:
+        except OSError as error:
+            reraise_interruption(error)
             return None
         if checksum != _checksum(symbol, contents):
             return None
@@ -40,7 +39,7 @@ class KernelCache:
 
     def write(self, symbol: str, code: ObjectCode) -> None:
         contents = " ".join(code.imports).encode() + b"\n" + code.object_file
-        with suppress(OSError):
+        with suppress_own(OSError):
             self.folder.prepare()
             if installation.is_as_imported():
                 self._make_room(_CHECKSUM_BYTES + len(contents) + BLOCK_BYTES)

@@ -5,8 +5,6 @@ Each step leaves every result as it was, bit for bit.
 
 from __future__ import annotations
 
-import numpy as np
-
 from dataflow.passes.editor import Editor
 from dataflow.passes.patterns import is_standard
 from nodes.node import Node
@@ -14,6 +12,7 @@ from nodes.quantized.linear import Dequantize, Quantize
 from nodes.registry import make
 from nodes.support.input_types import BYTES
 from tensor_map.dtypes import DType
+from tensor_map.values import are_equal
 
 _MOVES = (
     *("DepthToSpace", "Flatten", "Gather", "MaxPool", "Pad", "Reshape", "Resize", "Slice"),
@@ -113,7 +112,7 @@ def _skip_round_trip(editor: Editor, name: str) -> None:
 
 def are_equal_constants(editor: Editor, first: str, second: str) -> bool:
     a, b = editor.constants.get(first), editor.constants.get(second)
-    return a is not None and b is not None and a.dtype == b.dtype and np.array_equal(a, b)
+    return a is not None and b is not None and a.dtype == b.dtype and are_equal(a, b)
 
 
 def _new_codes(editor: Editor, real: str, dtype: DType) -> str:

@@ -25,6 +25,7 @@ from tensor_map.memory.slabs import zeros_for_weights
 from tensor_map.memory.weights import WeightStore
 from tensor_map.narrow_dtypes import BFLOAT16, HALVES
 from tensor_map.sizes.dimensions import ceiling_divide, round_up
+from tensor_map.values import are_equal
 
 _LARGE = 1 << 16  # elements: fewer stay in cache, and NumPy packs them sooner than LLVM compiles
 _SAMPLE = 16
@@ -78,7 +79,7 @@ def pack_narrowest(store: WeightStore, matrices: Array) -> Array:
 
 def fits_exactly(values: Array, half: DType) -> bool:
     with np.errstate(all="ignore"):
-        return np.array_equal(values.astype(half).astype(FLOAT32), values)
+        return are_equal(values.astype(half).astype(FLOAT32), values)
 
 
 def _suits_a_kernel(matrix: Array) -> bool:

@@ -35,6 +35,7 @@ from tensor_map.memory.allocation import aligned_zeros
 from tensor_map.memory.entries import Entry
 from tensor_map.sizes.dimensions import ceiling_divide, round_up
 from tensor_map.sizes.specs import freeze
+from tensor_map.values import are_equal
 
 MOST_TAPS_ACROSS = 64  # since their loop is unrolled
 _PIXELS = 7  # whose sums are in registers at once
@@ -70,7 +71,7 @@ def pack_filters(codes: Array, zero_points: Array) -> DepthwiseFilters:
     """`codes` is [channels, taps down, taps across]."""
     centred = codes.astype(INT16) - zero_points.reshape(-1, 1, 1)
     channels, down, across = centred.shape
-    method = dot_method(host()) if np.array_equal(centred, centred.astype(INT8)) else None
+    method = dot_method(host()) if are_equal(centred, centred.astype(INT8)) else None
     dtype, lanes = INT16 if method is None else INT8, host().lanes(INT32)
     in_word = INT32.itemsize // dtype.itemsize
     stacks = ceiling_divide(down, in_word)

@@ -18,6 +18,7 @@ from dataflow.native.kernels.strides import Axis, as_matrices
 from dataflow.native.kernels.tensor.bits import seen_as
 from tensor_map.dtypes import INT32, INT64, DType
 from tensor_map.memory.entries import Entry
+from tensor_map.values import are_equal
 
 IndexMatrix: TypeAlias = Annotated[InTensor, Option.ANY_DTYPE, Strides(2, is_adjacent=True)]
 
@@ -94,8 +95,8 @@ def as_grid(data: Entry, indices: Entry) -> Strided | None:
     moves = steps != 0
     if (moves.sum(axis=1) != np.greater(counts, 1)).any() or (moves.sum(axis=0) > 1).any():
         return None
-    grid = first + np.tensordot(np.indices(counts), steps, axes=(0, 0))
-    if tuples.min() < 0 or not np.array_equal(tuples, grid):
+    grid = first + np.moveaxis(np.indices(counts), 0, -1) @ steps
+    if tuples.min() < 0 or not are_equal(tuples, grid):
         return None
     greatest = tuples.reshape(math.prod(counts), length).max(axis=0).tolist()
     if any(index >= size for index, size in zip(greatest, data.shape, strict=False)):

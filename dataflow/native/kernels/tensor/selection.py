@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -87,33 +88,63 @@ def lower_find(node: FindNonZero, context: LoweringContext, x: Entry, count: Ent
     )
 
 
-def _sorted_rows(k: Builder, x: Tensor, space: Tensor) -> Pointer:
-    """The numbers of the slices x[:, row, :] in order, with equal ones as they came.
+class _Runs:
+    """The numbers of the slices x[:, row, :] in `order`, with equal ones as they came.
 
-    They are sorted by each of their elements in turn, from the last to the first.
+    A run holds slices that are equal as far as they have been read. All NaNs are alike.
     """
-    outer, rows, inner = x.shape
-    items, order = Items(k, [space.pointer(0), space.pointer(1)]), space.pointer(2)
-    with k.loop(rows) as place:
-        order[place] = place
-    with k.loop(outer) as blocks_done, k.loop(inner) as offsets_done:
-        with k.loop(rows) as place:
-            element = x[outer - 1 - blocks_done, order[place], inner - 1 - offsets_done]
-            items[place] = Item(~sorting_key(element).astype(INT64), place)
-        items.sort(rows)
-        with k.loop(rows) as place:
-            space[0, place] = order[space[1, place]]
-        k.copy(order, space.pointer(0), rows)
-    return order
 
+    def __init__(self, k: Builder, x: Tensor, space: Tensor) -> None:
+        self.k, self.x = k, x
+        self._items = Items(k, [space.pointer(0), space.pointer(1)])
+        self.order = space.pointer(2)
+        self._stops = space.pointer(3)  # at the place where a run starts, the place after its end
 
-def _differ(k: Builder, x: Tensor, first: Value, second: Value) -> Value:
-    """Whether two slices x[:, row, :] do. All NaNs are alike."""
-    differences = k.variable(0)
-    with k.loop(x.shape[0]) as block, k.loop(x.shape[2]) as offset:
-        left, right = (sorting_key(x[block, row, offset]) for row in (first, second))
-        differences.value |= (left != right).astype(INT64)
-    return differences.value != 0
+    def sort(self) -> None:
+        """One element after another splits the runs, until no two slices share one."""
+        k, (outer, rows, inner) = self.k, self.x.shape
+        with k.loop(rows) as place:
+            self.order[place] = place
+        self._stops[0] = rows
+        count, read = k.variable(1), k.variable(0)
+        with k.while_(lambda: (count.value < rows) & (read.value < outer * inner)):
+            block, offset = read.value // inner, read.value % inner
+            for first, stop in self.each():
+                with k.when(stop - first > 1):
+                    count.value += self._split(first, stop - first, block, offset)
+            read.value += 1
+
+    def each(self) -> Iterator[tuple[Value, Value]]:
+        first = self.k.variable(0)
+        with self.k.while_(lambda: first.value < self.x.shape[1]):
+            stop = self._stops[first.value]
+            yield first.value, stop
+            first.value = stop
+
+    def _split(self, first: Value, length: Value, block: Value, offset: Value) -> Value:
+        """By the element x[block, row, offset]. Returns how many more runs there are."""
+        k, items = self.k, self._items
+        differences, added, start = k.variable(0), k.variable(0), k.variable(first)
+
+        def item_at(place: Value) -> Item:
+            row = self.order[place]
+            return Item(~sorting_key(self.x[block, row, offset]).astype(INT64), row)
+
+        first_key = item_at(first).key
+        with k.loop(first + 1, first + length) as place:
+            differences.value |= item_at(place).key ^ first_key
+        with k.when(differences.value != 0):
+            with k.loop(length) as place:
+                items[place] = item_at(first + place)
+            items.sort(length)
+            k.copy(self.order + first, items.parts[1], length)
+            with k.loop(1, length) as place:
+                is_new = items[place].key != items[place - 1].key
+                self._stops[start.value] = first + place
+                start.value = is_new.where(first + place, start.value)
+                added.value += is_new.astype(INT64)
+            self._stops[start.value] = first + length
+        return added.value
 
 
 @kernel
@@ -126,13 +157,14 @@ def tabulate_unique(
     *,
     dtype: DType,
 ) -> None:
-    """Of the slices x[:, row, :]. `space` has three rows, each with room to sort them."""
+    """Of the slices x[:, row, :]. `space` has four rows, each with room to sort them."""
     (indices, inverse, counts, count), rows = tables, x.shape[1]
-    order, earliest = _sorted_rows(k, x, space), k.variable(0)
-    with k.loop(rows) as place:  # for now, the inverse has the earliest row that each one equals
-        row = order[place]
-        is_new = (place == 0) | _differ(k, x, earliest.value, row)
-        inverse[row] = earliest.value = is_new.where(row, earliest.value)
+    runs = _Runs(k, x, space)
+    runs.sort()
+    order = runs.order
+    for first, stop in runs.each():  # for now, the inverse has the earliest row that each equals
+        with k.loop(first, stop) as place:
+            inverse[order[place]] = order[first]
     found = k.variable(0)
     with k.loop(rows) as place:  # in either order, the earliest of equal rows comes first
         row = (is_sorted != 0).where(order[place], place)
@@ -153,7 +185,7 @@ def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowe
     return tabulate_unique(
         x=grouped(x, 0, x.rank) if axis is None else grouped(x, axis, axis + 1),
         is_sorted=node.unique.sorted,
-        space=context.scratch((3, context.out.size + SORTING_ROOM), INT64),
+        space=context.scratch((4, context.out.size + SORTING_ROOM), INT64),
         tables=context.outputs,
         dtype=x.dtype,
     )

@@ -35,3 +35,19 @@ def test_unique_slices(is_sorted):
     unique = node("Unique", "x", "y first inverse counts", axis=1, sorted=is_sorted)
     proto = model(unique, {"x": (np.int64, [2, "n", 2])}, "y first inverse counts")
     check(proto, *[{"x": numbers(np.int64, 2, length, 2) % 3} for length in LENGTHS])
+
+
+@pytest.mark.parametrize("is_sorted", [0, 1])
+def test_unique_wide_rows_that_differ_late_or_never(is_sorted):
+    unique = node("Unique", "x", "y first inverse counts", axis=0, sorted=is_sorted)
+    proto = model(unique, {"x": (np.float32, ["n", "width"])}, "y first inverse counts")
+    picks = np.random.default_rng(0).integers(0, 40, 300)
+    steps = np.eye(40, dtype=np.float32)
+    check(proto, *[{"x": x} for x in (steps, steps[picks], -steps[picks, ::-1], steps * 0)])
+
+
+def test_unique_rows_are_told_apart_after_a_nan():
+    """onnxruntime takes rows that start with NaN for equal."""
+    x = np.float32([[np.nan, 0, 1], [np.nan, -0.0, 1], [np.nan, 0, -1]])
+    proto = model(node("Unique", "x", axis=0), {"x": x})
+    check(proto, {"x": x}, want=[x[[2, 0]]])

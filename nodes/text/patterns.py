@@ -6,6 +6,7 @@ time. It is much quicker to call, though, so it serves the few forms on which th
 
 from __future__ import annotations
 
+import encodings.utf_32_le  # noqa: F401  # or its first use imports it, and may lose a time-out
 import re
 import sys
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A bitonic sort of keys and their positions. It is all vectors, and never branches on the data."""
+"""Orders keys and their positions: by a heap, or by a bitonic sort that is all vectors."""
 
 from __future__ import annotations
 
@@ -97,6 +97,31 @@ class Items:
 
     def _load(self, slot: Operand, lanes: int) -> Item:
         return Item(*((part + slot).load(lanes) for part in self.parts))
+
+
+class Heap(Items):
+    """Its root, in slot 0, is the item that comes last."""
+
+    def arrange(self, size: Value) -> None:
+        """Makes a heap of items in any order."""
+        with self.k.loop(size >> 1) as done:
+            slot = (size >> 1) - 1 - done
+            self.sink(self[slot], slot, size)
+
+    def sink(self, item: Item, start: Operand, size: Value) -> None:
+        """Put `item` in the slot `start`, or below it where there are later ones."""
+        k = self.k
+        slot, limit = k.variable(start), k.variable(size)
+        with k.while_(lambda: 2 * slot.value + 1 < limit.value):
+            left = 2 * slot.value + 1
+            right = (left + 1).at_most(size - 1)
+            later = left + (self[left].comes_before(self[right])).astype(INT64)
+            for sinks in k.either(item.comes_before(self[later])):
+                if sinks:
+                    self[slot.value], slot.value = self[later], later
+                else:
+                    limit.value = 0
+        self[slot.value] = item
 
 
 def _merged(k: Builder, vector: Item, distance: int) -> Item:

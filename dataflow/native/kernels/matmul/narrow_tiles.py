@@ -15,19 +15,23 @@ from tensor_map.sizes.recording import is_recorded
 
 _NARROWEST = 16  # bytes of a vector
 _USUAL_SIZE = 16  # of rows or depth, where that can vary
-_FEWEST_TERMS = 4096  # of all rows; fewer do not repay compiling one more kernel
+FEWEST_TERMS = 4096  # of all rows; fewer do not repay compiling one more kernel
 _MOST_PANELS = 4  # of more, half of one is too small a share
+
+
+def narrow_tiles_may_pay(rows: int, depth: int, columns: int, dtype: DType) -> bool:
+    width = panel_width(dtype)
+    if is_recorded(columns) or columns > _MOST_PANELS * width:
+        return False
+    rows, depth = (_USUAL_SIZE if is_recorded(size) else size for size in (rows, depth))
+    return 0 < columns % width <= host().lanes(dtype) and rows > 1 and rows * depth >= FEWEST_TERMS
 
 
 def narrow_tiles_for(rows: int, depth: int, columns: int, dtype: DType) -> CompiledKernel | None:
     """Their code, if it may pay. It takes the last panel of exactly so many `columns`."""
-    width = panel_width(dtype)
-    if is_recorded(columns) or columns > _MOST_PANELS * width:
+    if not narrow_tiles_may_pay(rows, depth, columns, dtype):
         return None
-    rows, depth = (_USUAL_SIZE if is_recorded(size) else size for size in (rows, depth))
-    last = columns % width
-    if not 0 < last <= host().lanes(dtype) or rows == 1 or rows * depth < _FEWEST_TERMS:
-        return None
+    last = columns % panel_width(dtype)
     lanes = max(1 << (last - 1).bit_length(), _NARROWEST // dtype.itemsize)
     return multiply_narrow_tiles.compiled(dtype=dtype, lanes=lanes)
 

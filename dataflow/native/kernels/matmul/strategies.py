@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dataflow.native.codegen.expressions import as_formula
-from dataflow.native.codegen.target import host
 from dataflow.native.context import Epilogue, LoweringContext
 from dataflow.native.jit.calls import Call
 from dataflow.native.kernels.matmul.blocking import STREAMING_ROWS, Weights, product_call
-from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded
+from dataflow.native.kernels.matmul.narrow_tiles import FEWEST_TERMS, narrow_tiles_may_pay
+from dataflow.native.kernels.matmul.panels import pack_narrowest, pack_panels, padded, panel_width
 from dataflow.native.kernels.matmul.skinny import (
     MOST_ROWS_IN_PLACE,
     DotOperands,
@@ -38,7 +38,6 @@ from tensor_map.sizes.recording import allows_shortcut
 from tensor_map.sizes.specs import freeze
 
 _USUAL_DEPTH = 256  # where it can vary
-_FEWEST_TERMS = 4096  # of all rows; fewer, by constant weights, do not repay another kernel
 _ROWS_THAT_REPAY_TRANSPOSING = 16
 _ROWS_THAT_REPAY_PACKING = 64  # a panel that is half padding
 _ADD = as_formula(lambda sums, bias: sums + bias)
@@ -176,11 +175,16 @@ def _skinny_calls(context: LoweringContext, factors: Factors) -> list[Call]:
             return [_along_depth_call(factors, b, out)]
         if not transposed and rows and rows <= MOST_ROWS_IN_PLACE:
             return [_in_place_call(factors, rows, out)]
-    elif (rows or 1) * depth * math.prod(b.value.shape[:-2]) < _FEWEST_TERMS:
+    elif (rows or 1) * depth * math.prod(b.value.shape[:-2]) < FEWEST_TERMS:
         return []
     if not columns:
         return []
-    has_narrow_tiles = columns <= host().lanes(a.dtype) and (rows or 0) > _ROWS_THAT_REPAY_PACKING
+    has_narrow_tiles = (
+        rows is not None
+        and rows > _ROWS_THAT_REPAY_PACKING
+        and columns < panel_width(a.dtype)
+        and narrow_tiles_may_pay(rows, depth, columns, a.dtype)
+    )
     if not is_sooner_along_depth(depth, columns, a.dtype, has_narrow_tiles):
         return []
     calls, lines = _with_terms_side_by_side(context, factors)

@@ -181,7 +181,10 @@ def pooling_calls(
     calls: list[Call] = []
     divisors = []
     if isinstance(node, AveragePool):
-        divisors = [_counts(node, context, some, calls) for some in (slides[-1:], slides[:-1])]
+        for some in (slides[-1:], slides[:-1]):
+            counting, counts = _counts(node, context, some)
+            calls += counting
+            divisors.append(counts)
     for axis, slide in zip(axes, slides, strict=True):
         target = out if axis == axes[-1] else scratch_like(context, x, [axis], out)
         divides = bool(divisors) and target is out
@@ -217,10 +220,10 @@ def _lines_to_pool(x: Entry, axis: int, slide: Slide, earlier: int | None) -> tu
 
 
 def _counts(
-    node: AveragePool, context: LoweringContext, slides: Sequence[Slide], calls: list[Call]
-) -> Shaped:
-    """For each output along these axes, its count of taps. What writes them joins the `calls`."""
-    dtype = context.out.dtype
+    node: AveragePool, context: LoweringContext, slides: Sequence[Slide]
+) -> tuple[list[Call], Shaped]:
+    """For each output along these axes, its count of taps, after the calls that write them."""
+    dtype, calls = context.out.dtype, []
     factors = shaped(np.ones(1, dtype), 1)
     for slide in slides:
         (rows,), (first, stop) = factors.shape, node.counted_positions(slide)
@@ -231,7 +234,7 @@ def _counts(
             )
         )
         factors = grouped(counts)
-    return factors
+    return calls, factors
 
 
 def _form_of(node: Pool, slide: Slide, is_last_axis: bool) -> Form:

@@ -10,14 +10,14 @@ from dataflow.native.codegen.dtypes import FLOATS, INTEGERS
 from dataflow.native.codegen.loops import each_index
 from dataflow.native.codegen.parameters import InTensor, OutTensor
 from dataflow.native.codegen.tensors import Tensor
-from dataflow.native.codegen.values import Operand, Value
+from dataflow.native.codegen.values import Value
 from dataflow.native.codegen.vector_math import lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
 from dataflow.native.kernels.order_keys import sorting_key
 from dataflow.native.kernels.shapes import around
-from dataflow.native.kernels.sorting import SORTING_ROOM, Item, Items
+from dataflow.native.kernels.sorting import SORTING_ROOM, Heap, Item
 from nodes.reduction.top_k import TopK
 from tensor_map.dtypes import INT64, DType
 from tensor_map.memory.entries import Entry
@@ -26,23 +26,6 @@ from tensor_map.sizes.dimensions import minimum
 _GAP = SORTING_ROOM + 8  # words after a heap, so that no two threads write to one cache line
 _POSITIONS = 1 << 32  # that fit in one word with the key of an element of up to 32 bits
 _FEWEST_SORTED = 8  # fewer items are sooner taken from the heap one by one
-
-
-class Heap(Items):
-    def sink(self, item: Item, start: Operand, size: Value) -> None:
-        """Put `item` in the slot `start`, or below it where there are worse ones."""
-        k = self.k
-        slot, limit = k.variable(start), k.variable(size)
-        with k.while_(lambda: 2 * slot.value + 1 < limit.value):
-            left = 2 * slot.value + 1
-            right = (left + 1).at_most(size - 1)
-            worse = left + (self[left].comes_before(self[right])).astype(INT64)
-            for sinks in k.either(item.comes_before(self[worse])):
-                if sinks:
-                    self[slot.value], slot.value = self[worse], worse
-                else:
-                    limit.value = 0
-        self[slot.value] = item
 
 
 @kernel
@@ -82,9 +65,7 @@ def top_k(
         return ~(value <= worst if largest else value >= worst)
 
     def keep_best(heap: Heap, outer: Value, inner: Value) -> None:
-        with k.loop(count >> 1) as done:
-            slot = (count >> 1) - 1 - done
-            heap.sink(heap[slot], slot, count)
+        heap.arrange(count)
         worst, position = k.variable(x[outer, position_of(heap[0]), inner]), k.variable(count)
         with k.while_(lambda: position.value < length):
             _skip(x, (outer, inner), position, lambda some: may_beat(some, worst.value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import encodings.utf_32_le  # noqa: F401  # or its first use imports it, and may lose a time-out
 from collections.abc import Collection
 from typing import Annotated
 

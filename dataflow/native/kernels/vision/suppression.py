@@ -9,11 +9,12 @@ import numpy as np
 from dataflow.native.codegen.builder import Builder, Chunk
 from dataflow.native.codegen.parameters import InTensor, MaybeIn, Out, OutTensor, Record
 from dataflow.native.codegen.tensors import Tensor
-from dataflow.native.codegen.values import Operand, Pointer, Value
+from dataflow.native.codegen.values import Pointer, Value
 from dataflow.native.codegen.vector_math import any_lane, maximum, minimum
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import decline, require_dtype
 from dataflow.native.jit.kernel import kernel
+from dataflow.native.kernels.sorting import Heap
 from dataflow.native.kernels.vision.sampler import MOST_LANES
 from nodes.fused.suppression import SurvivingBoxes
 from tensor_map.dtypes import BOOL, FLOAT32, INT32, INT64, DType
@@ -62,14 +63,12 @@ def suppress_boxes(
     with k.loop(scores.shape[0]) as image, k.loop(scores.shape[1]) as label:
         waiting = k.variable(_collect(k, scores.part(image, label), limits.score, keys))
         kept = k.variable(0)
-        parents = waiting.value // 2
-        with k.loop(parents) as done:
-            slot = parents - 1 - done
-            _sink(k, keys, keys[slot], slot, waiting.value)
+        heap = Heap(k, [keys])
+        heap.arrange(waiting.value)
         with k.while_(lambda: (waiting.value > 0) & (kept.value < most)):
-            index = ~keys[0] & _INDEX_MASK
+            index = keys[0] & _INDEX_MASK
             waiting.value -= 1
-            _sink(k, keys, keys[waiting.value], 0, waiting.value)
+            heap.sink(heap[waiting.value], 0, waiting.value)
             box = _read_box(boxes.part(image, index), is_centred)
             with k.when(~_is_covered(k, box, survivors, kept.value, overlap)):
                 for field, value in enumerate(box):
@@ -101,25 +100,10 @@ def _collect(k: Builder, scores: Tensor, least: Pointer, keys: Pointer) -> Value
 
 
 def _key(score: Value, index: Value) -> Value:
-    """An integer that is greater for a higher score, then for an earlier box. NaN is the lowest."""
+    """An integer that is less for a higher score, then for an earlier box. NaN scores lowest."""
     bits = (score + 0).view(INT32)  # adding zero makes -0 equal to 0
     rank = (score == score).where((bits < 0).where(bits ^ ~_LOWEST_RANK, bits), _LOWEST_RANK)
-    return (rank.astype(INT64) << _INDEX_BITS) | (~index & _INDEX_MASK)
-
-
-def _sink(k: Builder, heap: Pointer, key: Value, start: Operand, size: Value) -> None:
-    """Put `key` in the slot `start`, or below it where there are greater ones."""
-    slot, limit = k.variable(start), k.variable(size)
-    with k.while_(lambda: 2 * slot.value + 1 < limit.value):
-        left = 2 * slot.value + 1
-        right = (left + 1).at_most(size - 1)
-        child = left + (heap[right] > heap[left]).astype(INT64)
-        for sinks in k.either(heap[child] > key):
-            if sinks:
-                heap[slot.value], slot.value = heap[child], child
-            else:
-                limit.value = 0
-    heap[slot.value] = key
+    return (~rank.astype(INT64) << _INDEX_BITS) | index
 
 
 def _read_box(numbers: Tensor, is_centred: bool) -> Box:

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 import dataflow
 from dataflow.planning.actions import operations_in
 from dataflow.steady_state import steady_state
+from tensor_map.process import uninterrupted
 
 ENGINES = ("native", "numpy")
 OPSET = 21
@@ -168,3 +169,9 @@ def bert_feeds(*lengths, seed=0):
     mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
     ids = np.random.default_rng(seed).integers(1000, 30000, mask.shape) * mask
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
+
+
+def hide_module(monkeypatch, name):
+    """As if it were not installed."""
+    monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(uninterrupted._imported, name, raising=False)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dataflow.bert.pooling import Pooling, read_pooling
+from dataflow.bert.progress import ProgressBar
 from dataflow.bert.scoring import Scoring, read_scoring
 from dataflow.bert.texts import Encoded, TextEncoder, checked_text, checked_texts
 from dataflow.bert.tokens import (
@@ -29,7 +31,6 @@ from tensor_map.errors import DataflowError, ExecutionError, FeedError, ShapeErr
 
 _BATCH_TOKENS = 512  # enough to amortise reading the weights; more only spills the caches
 _TEXTS_AT_A_TIME = 4096  # tokenised and sorted together
-_QUIET_SECONDS = 2  # before a progress bar appears
 
 
 class _ForText(NamedTuple):
@@ -148,15 +149,14 @@ class BertModel:
         if not texts:  # only a run tells how wide a row is
             return self._for_each(["a"], encode, finish, progress=False)[:0]
         results = None
-        bar = import_extra("tqdm.auto").tqdm
-        with bar(total=len(texts), unit="text", delay=_QUIET_SECONDS, disable=not progress) as done:
+        with closing(ProgressBar(len(texts), progress)) as bar:
             for positions, batch in self._batches(texts, encode):
                 ids, types = zip(*batch, strict=True)
                 rows = finish(self.run(ids, None, types), list(map(len, ids)))
                 if results is None:
                     results = np.empty((len(texts), *rows.shape[1:]), FLOAT32)
                 results[positions] = rows
-                done.update(len(positions))
+                bar.advance(len(positions))
         assert results is not None
         return results
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from dataflow.pretrained import Pretrained, import_extra, special_tokens
 from tensor_map.errors import FeedError, ModelError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.plain_thread import sheltered
 
 _FILE = "chat_template.jinja"
 
@@ -32,6 +33,7 @@ def read_template(files: Pretrained, has_tools: bool) -> str:
     return found
 
 
+@sheltered
 def render_chat(
     files: Pretrained, messages: list[Mapping[str, Any]], variables: Mapping[str, Any]
 ) -> str:

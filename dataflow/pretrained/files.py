@@ -16,6 +16,7 @@ from tensor_map.errors import DataflowError, ModelError
 from tensor_map.memory.paging import Pager, disk_of
 from tensor_map.process.interruptions import reraise_interruption
 from tensor_map.process.paths import exists, is_file, is_folder
+from tensor_map.process.plain_thread import sheltered
 from tensor_map.process.uninterrupted import imported
 
 _EXPORTS = "onnx"
@@ -150,6 +151,7 @@ class Pretrained:
                 return self._found[place]
         return None
 
+    @sheltered
     def _find(self, name: str, may_be_unknown: bool = False) -> Path | None:
         if self.is_folder:
             path = Path(self.name, name)

@@ -6,7 +6,6 @@ A decoder takes blocks as rows of bytes, and returns each block's float32 elemen
 from __future__ import annotations
 
 import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -18,6 +17,7 @@ from nodes.node import Node, Step
 from nodes.registry import implements
 from tensor_map.dtypes import FLOAT32, INT8, UINT8, Array, dtype_from_code
 from tensor_map.errors import ModelError, ShapeError
+from tensor_map.process.uninterrupted import imported
 from tensor_map.sizes.assumptions import same_size
 from tensor_map.sizes.specs import TensorSpec
 
@@ -150,7 +150,7 @@ def _decoder(name: str) -> Callable[[Array], Any]:
     if (decode := FORMATS[name].decode) is not None:
         return decode
     try:
-        gguf = importlib.import_module("gguf")
+        gguf = imported("gguf")
     except ImportError:
         raise ModelError(f"format gguf:{name} needs a codebook: pip install gguf") from None
     return functools.partial(gguf.dequantize, qtype=gguf.GGMLQuantizationType[name.upper()])

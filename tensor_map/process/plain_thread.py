@@ -71,8 +71,12 @@ def run_aside(job: Callable[[], Result]) -> Result:
 
 
 def sheltered(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a short function of a library that would catch what the program's handlers raise."""
+    """For code of a library that would catch what the program's handlers raise.
 
+    After an interruption the function still runs to its end, so it must hold nothing of ours.
+    """
+
+    @functools.wraps(function, updated=())
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         job = functools.partial(function, *arguments, **keywords)
         return run_aside(job) if own_handlers() else job()

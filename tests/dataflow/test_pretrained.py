@@ -1,7 +1,11 @@
 """The Hub is a folder here: nothing is downloaded."""
 
+import contextlib
 import json
 import shutil
+import signal
+import threading
+import time
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -165,3 +169,24 @@ def test_a_broken_file_is_named(tmp_path, text, words):
     (tmp_path / "config.json").write_text(text)
     with pytest.raises(dataflow.ModelError, match=rf"cannot read config\.json.*{words}"):
         Pretrained(tmp_path, None).read_json("config.json")
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_a_programs_time_out_is_not_taken_for_a_failed_download(hub, monkeypatch):
+    def expire(*_):
+        raise TimeoutError
+
+    def download(*_, **__):
+        with contextlib.suppress(OSError):  # the library then turns to its cache
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            time.sleep(0.05)
+        raise LocalEntryNotFoundError("offline")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    earlier = signal.signal(signal.SIGUSR1, expire)
+    try:
+        with pytest.raises(TimeoutError):
+            Pretrained("someone/model", None).read_json("config.json")
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)

@@ -20,6 +20,7 @@ from dataflow.loading.outline import LARGEST_MESSAGE, filled_in, take_weights_ou
 from tensor_map.dtypes import Array, dtype_code
 from tensor_map.errors import DataflowError
 from tensor_map.process.interruptions import reraise_interruption
+from tensor_map.process.plain_thread import sheltered
 from tensor_map.sizes.specs import spec_of
 
 _FED = " (as fed)"
@@ -83,7 +84,7 @@ def open_onnxruntime(model: Model, options: Any, proto: onnx.ModelProto | None =
                 list(files), list(files.values()), list(map(len, files.values()))
             )
         data = proto.SerializeToString()
-        session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+        session = sheltered(onnxruntime.InferenceSession)(data, options, ["CPUExecutionProvider"])
     session.weight_files = files  # which it may go on reading
     return session
 

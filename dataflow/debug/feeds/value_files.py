@@ -21,6 +21,7 @@ from tensor_map.dtypes import STRING, is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.process.interruptions import reraise_interruption
 from tensor_map.process.paths import exists, is_folder
+from tensor_map.process.plain_thread import sheltered
 from tensor_map.sizes.specs import MapSpec, OptionalSpec, SequenceSpec, Spec
 
 _SUFFIXES = (".npy", ".npz", ".pb", ".json")
@@ -93,6 +94,7 @@ class FeedReader:
         for key, one in self._members(value, name, path).items():
             self._add_json(key, one)
 
+    @sheltered
     def _read_arrays(self, path: Path, name: str | None) -> None:
         with path.open("rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):

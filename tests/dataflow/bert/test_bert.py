@@ -11,7 +11,7 @@ import tokenizers
 import dataflow
 from dataflow.bert import BertModel
 from dataflow.bert import model as bert_module
-from tests.support import download, model, node, normal, reference_session
+from tests.support import download, hide_module, model, node, normal, reference_session
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 NAMES = ("input_ids", "attention_mask", "token_type_ids")
@@ -133,7 +133,7 @@ def test_embedding_from_a_folder(folder, monkeypatch, capsys):
     assert (bert.embed("a").shape, bert.embed([]).shape) == ((4,), (0, 4))
     assert capsys.readouterr().err == ""
 
-    monkeypatch.setattr(bert_module, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("dataflow.bert.progress._QUIET_SECONDS", 0)
     monkeypatch.setattr(bert_module, "_TEXTS_AT_A_TIME", 3)
     np.testing.assert_allclose(bert.embed(texts), want, atol=1e-6)
     assert "4/4" in capsys.readouterr().err
@@ -305,7 +305,7 @@ def test_what_is_missing_is_named(folder, monkeypatch):
     (folder / "tokenizer.json").unlink()
     with pytest.raises(dataflow.ModelError, match=r"has no tokenizer\.json"):
         BertModel.from_pretrained(folder)
-    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    hide_module(monkeypatch, "tokenizers")
     with pytest.raises(dataflow.DataflowError, match=r"onnx-dataflow\[text\]"):
         BertModel.from_pretrained(folder)
 

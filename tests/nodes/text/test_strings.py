@@ -1,10 +1,9 @@
-import sys
 
 import numpy as np
 import pytest
 
 import dataflow
-from tests.support import check, check_node, model, node
+from tests.support import check, check_node, hide_module, model, node
 
 
 def strings(*values):
@@ -63,7 +62,7 @@ def test_a_bad_pattern_is_refused_at_load():
 
 
 def test_a_missing_re2_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "re2", None)
+    hide_module(monkeypatch, "re2")
     proto = model(node("RegexFullMatch", "x", pattern="a"), {"x": strings("a")})
     with pytest.raises(dataflow.DataflowError, match=r"onnx-dataflow\[regex\]"):
         dataflow.InferenceSession(proto)

@@ -1,4 +1,3 @@
-import sys
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import strategies as st
 
 import dataflow
 from nodes.text.patterns import Matches, Pieces
-from tests.support import check, model, node
+from tests.support import check, hide_module, model, node
 
 TEXTS = np.array(
     [
@@ -54,7 +53,7 @@ def test_against_onnxruntime(rule, mark, shortest):
 
 @pytest.mark.parametrize("pattern", RUNS)
 def test_plain_patterns_need_no_re2(pattern, monkeypatch):
-    monkeypatch.setitem(sys.modules, "re2", None)
+    hide_module(monkeypatch, "re2")
     check(tokenizer(tokenexp=pattern), {"x": TEXTS})
 
 

@@ -1,12 +1,11 @@
 import io
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import dataflow
-from tests.support import check, model, node
+from tests.support import check, hide_module, model, node
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 GREY = PIXELS[..., :1]
@@ -38,6 +37,6 @@ def test_decoding(encoded, pixel_format, want):
 
 
 def test_a_missing_pillow_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
+    hide_module(monkeypatch, "PIL")
     with pytest.raises(dataflow.DataflowError, match=r"onnx-dataflow\[images\]"):
         dataflow.InferenceSession(decoder())

@@ -12,7 +12,7 @@ from dataflow.native.codegen.dtypes import FLOATS, NUMBERS
 from dataflow.native.codegen.parameters import In, Int, InTensor, Out, OutTensor
 from dataflow.native.codegen.tensors import Tensor
 from dataflow.native.codegen.values import Pointer, Value
-from dataflow.native.codegen.vector_math import lane_bits
+from dataflow.native.codegen.vector_math import any_lane, lane_bits
 from dataflow.native.context import Lowered, LoweringContext, lowers
 from dataflow.native.declining import require_dtype
 from dataflow.native.jit.kernel import kernel
@@ -99,19 +99,26 @@ class _Runs:
         self._items = Items(k, [space.pointer(0), space.pointer(1)])
         self.order = space.pointer(2)
         self._stops = space.pointer(3)  # at the place where a run starts, the place after its end
+        self._is_settled = space.pointer(4)  # there, whether its slices are known to be equal
 
     def sort(self) -> None:
-        """One element after another splits the runs, until no two slices share one."""
+        """One element after another splits the runs, until each is settled."""
         k, (outer, rows, inner) = self.k, self.x.shape
         with k.loop(rows) as place:
-            self.order[place] = place
+            self.order[place], self._is_settled[place] = place, 0
         self._stops[0] = rows
-        count, read = k.variable(1), k.variable(0)
-        with k.while_(lambda: (count.value < rows) & (read.value < outer * inner)):
+        read, has_ties = k.variable(0), k.variable(1)
+        with k.while_(lambda: (has_ties.value != 0) & (read.value < outer * inner)):
             block, offset = read.value // inner, read.value % inner
+            # Comparing whole slices may be in vain, so it is tried ever more seldom.
+            compares = (read.value > 0) & (read.value & (read.value - 1) == 0)
+            has_ties.value = 0
             for first, stop in self.each():
-                with k.when(stop - first > 1):
-                    count.value += self._split(first, stop - first, block, offset)
+                with k.when((stop - first > 1) & (self._is_settled[first] == 0)):
+                    has_ties.value = 1
+                    with k.when(compares):
+                        self._is_settled[first] = self._are_equal(first, stop).astype(INT64)
+                    self._split(first, stop - first, block, offset)
             read.value += 1
 
     def each(self) -> Iterator[tuple[Value, Value]]:
@@ -121,10 +128,21 @@ class _Runs:
             yield first.value, stop
             first.value = stop
 
-    def _split(self, first: Value, length: Value, block: Value, offset: Value) -> Value:
-        """By the element x[block, row, offset]. Returns how many more runs there are."""
+    def _are_equal(self, first: Value, stop: Value) -> Value:
+        k, place = self.k, self.k.variable(first + 1)
+        differs = k.variable(k.constant(False, BOOL))
+        with k.while_(lambda: (place.value < stop) & ~differs.value):
+            with k.loop(self.x.shape[0]) as block:
+                left, right = (self.x.part(block, self.order[at]) for at in (first, place.value))
+                for chunk in left.chunks():
+                    differs.value |= any_lane(sorting_key(left[chunk]) != sorting_key(right[chunk]))
+            place.value += 1
+        return ~differs.value
+
+    def _split(self, first: Value, length: Value, block: Value, offset: Value) -> None:
+        """By the element x[block, row, offset]."""
         k, items = self.k, self._items
-        differences, added, start = k.variable(0), k.variable(0), k.variable(first)
+        differences, start = k.variable(0), k.variable(first)
 
         def item_at(place: Value) -> Item:
             row = self.order[place]
@@ -142,9 +160,7 @@ class _Runs:
                 is_new = items[place].key != items[place - 1].key
                 self._stops[start.value] = first + place
                 start.value = is_new.where(first + place, start.value)
-                added.value += is_new.astype(INT64)
             self._stops[start.value] = first + length
-        return added.value
 
 
 @kernel
@@ -157,7 +173,7 @@ def tabulate_unique(
     *,
     dtype: DType,
 ) -> None:
-    """Of the slices x[:, row, :]. `space` has four rows, each with room to sort them."""
+    """Of the slices x[:, row, :]. `space` has five rows, each with room to sort them."""
     (indices, inverse, counts, count), rows = tables, x.shape[1]
     runs = _Runs(k, x, space)
     runs.sort()
@@ -185,7 +201,7 @@ def lower_unique(node: UniqueTables, context: LoweringContext, x: Entry) -> Lowe
     return tabulate_unique(
         x=grouped(x, 0, x.rank) if axis is None else grouped(x, axis, axis + 1),
         is_sorted=node.unique.sorted,
-        space=context.scratch((4, context.out.size + SORTING_ROOM), INT64),
+        space=context.scratch((5, context.out.size + SORTING_ROOM), INT64),
         tables=context.outputs,
         dtype=x.dtype,
     )

@@ -87,13 +87,15 @@ def test_another_users_folder_is_not_used(cache, folder, monkeypatch):
     assert cache.read(SYMBOL) is None
 
 
-@pytest.mark.parametrize("failing", ["makedirs", "listdir", "replace"])
+@pytest.mark.parametrize(
+    "failing", ["dataflow.cache_folder.make_folders", "os.listdir", "os.replace"]
+)
 def test_a_full_or_read_only_disk_is_still_read(cache, file, folder, monkeypatch, failing):
     def refuse(*arguments, **options):
         raise OSError("no space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, failing, refuse)
+        patch.setattr(failing, refuse)
         KernelCache(CacheFolder(str(folder))).write(SYMBOL + "4", CODE)
         assert cache.read(SYMBOL) == CODE
     assert list(folder.iterdir()) == [file]

@@ -108,14 +108,23 @@ def test_a_folder_that_vanishes_is_made_again(cache, folder):
     assert cache.read(SYMBOL) == CODE
 
 
-def test_a_reader_never_sees_half_of_a_write(cache, folder):
+def test_a_reader_never_sees_half_of_a_write(cache, file, folder):
+    whole = file.read_bytes()
+
     def write_and_read(_):
         own = KernelCache(CacheFolder(str(folder)))
         own.write(SYMBOL, CODE)
-        return own.read(SYMBOL)
+        while True:
+            try:
+                with own.folder.open(file.name) as opened:
+                    return opened.read()
+            except PermissionError:  # Windows opens no file while it is being replaced
+                if sys.platform != "win32":
+                    raise
 
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(write_and_read, range(40))) == [CODE] * 40
+        assert list(threads.map(write_and_read, range(40))) == [whole] * 40
+    assert cache.read(SYMBOL) == CODE
 
 
 def test_the_cap_drops_our_files_that_were_used_longest_ago(cache, file, folder):

@@ -44,6 +44,7 @@ class Recorder:
 
     def run(self, executor: Executor, values: Sequence[Any]) -> list[Any]:
         with self._lock:
+            self._leave_parents_file()
             if executor not in self._stopwatches:
                 self._stopwatches[executor] = Stopwatch(executor.request)
             stopwatch, start = self._stopwatches[executor], self._now()
@@ -88,7 +89,6 @@ class Recorder:
         return (time.time_ns() - self.started_ns) / 1e3
 
     def _add(self, category: str, name: str, start: float, length: float, **details: str) -> None:
-        self._leave_parents_file()
         if self._count < _MOST_EVENTS:
             span = {"ph": "X", "ts": round(start), "dur": round(length)}
             where = {"pid": os.getpid(), "tid": threading.get_native_id()}

@@ -77,7 +77,7 @@ def test_an_exception_anywhere_reaches_the_caller_unchanged(kind, engine, tmp_pa
 
 
 def test_no_library_swallows_what_is_raised_inside_it(engine, tmp_path, storing):
-    """Each function of Python's and NumPy's that we call is interrupted once, from each line."""
+    """Functions of paths, enums and NumPy's `numeric` are interrupted once from each line."""
     shutil.copy(Path(dataflow.__path__[0], "demo", "digits.onnx"), tmp_path)
     tree = {"nodes_treeids": [0] * 3, "nodes_nodeids": [0, 1, 2], "nodes_featureids": [0] * 3}
     tree |= {"nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"], "nodes_values": [0.5, 0.0, 0.0]}

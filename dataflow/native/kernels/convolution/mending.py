@@ -24,10 +24,13 @@ from tensor_map.dtypes import INT32, INT64, Array, DType
 from tensor_map.memory.slabs import zeros_for_weights
 from tensor_map.memory.weights import WeightStore
 
-_LEAST_OF_MEAN = 1 / 128  # a trusted output, over the mean magnitude of its patch's outputs
-_LEAST_OF_PEAK = 1 / 4096  # and over the largest input of its patch times its largest weight
+# A trusted output, over the scale of its patch. The transforms magnify a rounding of that scale up
+# to 20 times, so this holds an error to about 1e-4 of the output.
+_LEAST_OF_SCALE = 1 / 64
 _LEAST_OF_BIAS = 1 / 8  # an output's terms count as at least this much of its bias
-_QUIET = 16  # limits; an output under this for a whole vector of filters is not so by chance
+# An output under this much of its patch's mean, for a whole vector of filters, is not so by chance.
+# Its terms are small too, and the long sums of a louder window would round by too much for them.
+_QUIET = 1 / 4
 _VECTORS_AT_ONCE = 4
 
 
@@ -77,26 +80,31 @@ def largest_magnitude(values: Sequence[Value]) -> Value:
     return _pairwise(Value.at_least, [abs(value) for value in values])
 
 
-def in_doubt(k: Builder, outputs: Sequence[Value], peak: Value, bias: Value) -> Value:
+def in_doubt(
+    k: Builder, outputs: Sequence[Value], errors: Sequence[float], peak: Value, bias: Value
+) -> Value:
     """For each filter's lane, a bit for each of the patch's `outputs` that must be mended.
 
-    The outputs lack their `bias` yet. `peak` is the largest input times the largest weight, which
-    bounds the terms even where they cancel and leave no output large.
+    The outputs lack their `bias` yet, and `errors` say how much each rounds, the worst being 1.
+    `peak` is the largest input times the largest weight, which bounds the terms even where they
+    cancel and leave no output large. The patch's scale is that, or the mean of its outputs'
+    magnitudes where many terms add up to more.
     """
     sizes = [abs(output) for output in outputs]
-    total = _pairwise(operator.add, sizes)
-    limit = (total * (_LEAST_OF_MEAN / len(sizes))).at_least(peak * _LEAST_OF_PEAK)
-    # A limit of NaN or infinity passes neither test.
+    least = _pairwise(Value.at_most, sizes)
+    mean = _pairwise(operator.add, sizes) * (1 / len(sizes))
+    limit, quiet = mean.at_least(peak) * _LEAST_OF_SCALE, mean * _QUIET
+    # A limit of NaN or infinity passes no test.
     is_under_bias = multiply_add(abs(bias), -_LEAST_OF_BIAS, limit) <= 0
-    is_trusted = is_under_bias | (_pairwise(Value.at_most, sizes) > limit)
     none = k.constant(0, INT32, limit.lanes)
     bits = k.variable(none)
-    with k.when(any_lane(~is_trusted)):
+    with k.when(any_lane(~(is_under_bias | (least > limit)))):
+        for place, (size, error) in enumerate(zip(sizes, errors, strict=True)):
+            bits.value |= (size > limit * error).where(none, 1 << place)
+    with k.when(~any_lane(least > quiet)):
         for place, size in enumerate(sizes):
-            is_loud = any_lane(size > limit * _QUIET)
-            bits.value |= ((size > limit) & is_loud).where(none, 1 << place)
-        bits.value = is_under_bias.where(none, bits.value)
-    return bits.value
+            bits.value |= any_lane(size > quiet).where(none, 1 << place)
+    return is_under_bias.where(none, bits.value)
 
 
 def _pairwise(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:

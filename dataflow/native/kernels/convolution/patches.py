@@ -95,6 +95,7 @@ def collect_patches(
     """Transforms the products of filters `first` to `stop` into a block that starts at `corner`."""
     down, along = transforms
     area, number, doubts = down.places * along.places, k.variable(0), k.local(INT32, lanes)
+    errors = [of_row * of_column for of_row in down.errors for of_column in along.errors]
     with _each_patch(k, patches, transforms) as (row, column):
         dilations = {name: getattr(patches, name) for name in ("row_dilation", "column_dilation")}
         spot = Spot(row=row, column=column, columns=along.outputs, **dilations)
@@ -115,7 +116,7 @@ def collect_patches(
                 shift.value = (bias + channel).load(lanes)
             outputs = _both_ways(down.to_outputs, along.to_outputs, square)
             peak = peaks[number.value] * (windows.peaks + channel).load(lanes)
-            bits = in_doubt(k, outputs, peak, shift.value) & bits_inside
+            bits = in_doubt(k, outputs, errors, peak, shift.value) & bits_inside
             sums = [k.variable(output + shift.value) for output in outputs]
             offsets = [line + channel + pixel for line in rows for pixel in columns]
             finish.apply(k, sums, offsets)

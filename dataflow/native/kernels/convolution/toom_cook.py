@@ -29,6 +29,11 @@ class Transform(NamedTuple):
     def outputs(self) -> int:
         return self.places - self.taps + 1
 
+    @property
+    def errors(self) -> list[float]:
+        """How much each output rounds, the worst being 1. The two at the ends round most."""
+        return [1 if output in (0, self.outputs - 1) else 0.5 for output in range(self.outputs)]
+
     def of_filter(self) -> Array:
         """A matrix [places, taps]."""
         if self.places == 1:

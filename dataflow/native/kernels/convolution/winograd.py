@@ -128,7 +128,7 @@ def winograd_call(context: LoweringContext, layer: Layer) -> Call | None:
     """None where the definition costs less."""
     (filters, channels), dtype, volume = layer.weights.shape[:2], layer.out.dtype, layer.volume
     transforms = _choose(layer)
-    if transforms is None or _is_masked(context, layer.weights):
+    if transforms is None or _needs_the_definition(context, layer.weights):
         return None
     lanes, tiling = lanes_for(channels, dtype), Tiling(filters, dtype, channels)
     spread = spread_patches.compiled(dtype=dtype, lanes=lanes, transforms=transforms)
@@ -214,14 +214,26 @@ def _choose(layer: Layer) -> Transforms | None:
     return None
 
 
-def _is_masked(context: LoweringContext, weights: Array) -> bool:
-    """Whether a filter ignores some taps, as a causal one does. Not even rounding may show them."""
-
+def _needs_the_definition(context: LoweringContext, weights: Array) -> bool:
     def find() -> bool:
-        reads = weights.any(axis=1).reshape(len(weights), -1)
-        return bool((reads.any(axis=1) & ~reads.all(axis=1)).any())
+        by_tap = weights.reshape(*weights.shape[:2], -1)
+        return _is_masked(by_tap) or _repeats_its_channels(by_tap)
 
-    return context.weights.derived(weights, "is masked", find)
+    return context.weights.derived(weights, "needs the definition", find)
+
+
+def _is_masked(by_tap: Array) -> bool:
+    """Whether a filter ignores some taps, as a causal one does. Not even rounding may show them."""
+    reads = np.asarray(by_tap.any(axis=1))
+    return bool((reads.any(axis=1) & ~reads.all(axis=1)).any())
+
+
+def _repeats_its_channels(by_tap: Array) -> bool:
+    """Whether a filter weighs all channels alike, as one of ones does. Equal terms all round the
+    same way, which no check of a patch can see."""
+    first = by_tap[:, :1]
+    alike = (first == by_tap[:, 1:2]).all(axis=(1, 2)) & first.any(axis=(1, 2))
+    return bool((by_tap[alike] == first[alike]).all(axis=(1, 2)).any())
 
 
 def _is_a_signal_that_varies(volume: Volume) -> bool:

@@ -56,10 +56,10 @@ LAYERS = [((2, 21, 22, 23), (3, 3), 1), ((1, 64, 23, 30), (3, 3), 2), ((1, 64, 3
     [
         ("one scale", 1e-6),
         ("pixels", 5e-5),
-        ("elements", 7e-4),
+        ("elements", 1e-4),
         ("masked", 1e-5),
         ("not finite", 1e-6),
-        ("huge", 7e-4),
+        ("huge", 1e-4),
     ],
 )
 def test_an_output_is_within_rounding_of_its_own_window(shape, taps, dilation, kind, bound):
@@ -82,10 +82,30 @@ def test_large_terms_that_cancel_disturb_no_neighbour():
     assert_within_own_terms(1e-5, x, weights, np.zeros(32, np.float32))
 
 
+@pytest.mark.parametrize("channels", [64, 512])
+def test_long_sums_of_one_sign_disturb_no_quiet_window(channels):
+    x = abs(normal(1, channels, 16, 16)) * 30 ** normal(1, 1, 16, 16, seed=1)
+    weights = abs(normal(32, channels, 3, 3))
+    assert_within_own_terms(5e-5, x, weights, np.zeros(32, np.float32))
+
+
+def test_filters_of_ones_count_exactly():
+    x = np.broadcast_to(np.round(abs(normal(1, 1, 14, 14)) * 9), (1, 64, 14, 14)).copy()
+    (got,) = session_of(x, np.ones((32, 64, 3, 3), np.float32)).run(None, {"x": x})
+    windows = np.lib.stride_tricks.sliding_window_view(x[0, 0], (3, 3))
+    np.testing.assert_array_equal(got[0, 5], 64 * windows.sum(axis=(2, 3)))
+
+
+def test_a_pruned_filter_leaves_its_layer_fast():
+    x, weights = normal(1, 32, 20, 20), normal(32, 32, 3, 3)
+    weights[3] = 0
+    assert_within_own_terms(1e-6, x, weights, np.zeros(32, np.float32))
+
+
 def test_a_filter_of_one_channel_sees_that_channels_zeros():
     x = normal(1, 32, 20, 20) * (normal(1, 32, 20, 20, seed=1) > 1)
     weights = normal(32, 32, 3, 3) * np.eye(32, dtype=np.float32)[:, :, None, None]
-    assert_within_own_terms(7e-4, x, weights, np.zeros(32, np.float32))
+    assert_within_own_terms(1e-4, x, weights, np.zeros(32, np.float32))
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -151,11 +151,14 @@ class Pretrained:
                 return self._found[place]
         return None
 
-    @sheltered
     def _find(self, name: str, may_be_unknown: bool = False) -> Path | None:
         if self.is_folder:
             path = Path(self.name, name)
             return path if is_file(path) else None
+        return self._download(name, may_be_unknown)
+
+    @sheltered
+    def _download(self, name: str, may_be_unknown: bool) -> Path | None:
         hub = import_extra("huggingface_hub")
         try:
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision))

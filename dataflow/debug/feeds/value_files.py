@@ -17,7 +17,7 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_help
 from dataflow.debug.feeds.json_values import from_json, parse_json, to_json
 from dataflow.loading.tensors import read_tensor
 from dataflow.misspellings import suggestion
-from tensor_map.dtypes import STRING, is_float
+from tensor_map.dtypes import STRING, Array, is_float
 from tensor_map.errors import DataflowError, FeedError
 from tensor_map.process.interruptions import reraise_interruption
 from tensor_map.process.paths import exists, is_folder
@@ -94,19 +94,8 @@ class FeedReader:
         for key, one in self._members(value, name, path).items():
             self._add_json(key, one)
 
-    @sheltered
     def _read_arrays(self, path: Path, name: str | None) -> None:
-        with path.open("rb") as file:
-            if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise ValueError("it was not written by numpy.save or numpy.savez")
-            file.seek(0)
-            try:
-                loaded = np.load(file, allow_pickle=False)
-                loaded = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-            except ValueError as error:
-                if "allow_pickle" in str(error):
-                    raise ValueError("it holds Python objects; save text as dtype str") from None
-                raise
+        loaded = _load_arrays(path)
         if isinstance(loaded, np.ndarray):
             return self._add(name or self._name_for(path), loaded)
         for key, one in self._members(loaded, name, path).items():
@@ -206,3 +195,18 @@ def _portable(array: Any) -> Any:
     if array.dtype.isbuiltin != 2:
         return array
     return array.astype(np.float32 if is_float(array.dtype) else np.int8)
+
+
+@sheltered
+def _load_arrays(path: Path) -> Array | dict[str, Array]:
+    with path.open("rb") as file:
+        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+            raise ValueError("it was not written by numpy.save or numpy.savez")
+        file.seek(0)
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except ValueError as error:
+            if "allow_pickle" in str(error):
+                raise ValueError("it holds Python objects; save text as dtype str") from None
+            raise
